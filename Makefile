@@ -6,6 +6,7 @@ PY := $(BIN)/python
 # AgentDojo has a venv of its own, so that what it needs never mixes with the gateway's.
 DOJO := bench/containment/.venv
 PEERS := tests/interop/node_modules/.package-lock.json
+AXE := tests/browser/node_modules/.package-lock.json
 INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
 # The headers that uv writes would record the command line and where packages came from.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header
@@ -17,7 +18,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$each $(NEW_ENOUGH) && echo $$each && exit; done; echo python3)
 
-.PHONY: help demo test test-apis test-agents test-mcp test-records test-packaging test-deploy test-commands test-crash test-interop lint bench bench-containment pin
+.PHONY: help demo test test-apis test-agents test-mcp test-records test-packaging test-deploy test-commands test-crash test-interop test-browser lint bench bench-containment pin
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s%s\n", $$1, $$2}' Makefile
@@ -55,6 +56,9 @@ test-crash: $(VENV)/.dev ## Kill, drain and reload the gateway's processes; kill
 test-interop: $(VENV)/.dev $(PEERS) ## Run MCP, OAuth and agent libraries against their real peers; needs Node 22
 	$(PY) -m pytest -n 3 tests/interop $(ARGS)
 
+test-browser: $(VENV)/.dev $(AXE) ## Run the console, the browser client, the demo and the examples; needs Chromium
+	$(PY) -m pytest -n 2 tests/browser $(ARGS)
+
 lint: $(VENV)/.dev ## Check style, types and the layering of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -79,8 +83,8 @@ $(BIN)/pip:
 		echo "$(PYTHON) lacks its venv module. On Debian or Ubuntu: sudo apt install python3-venv"; exit 1; } >&2
 	@$(PYTHON) -m venv $(VENV)
 
-$(PEERS): tests/interop/package-lock.json
-	cd tests/interop && npm ci --engine-strict --ignore-scripts --no-audit --no-fund
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --engine-strict --ignore-scripts --no-audit --no-fund
 
 $(DOJO)/.installed: bench/containment/requirements.txt | $(BIN)/pip
 	@echo "Installing AgentDojo in $(DOJO) ..."

@@ -47,3 +47,6 @@ def _model(visit: Visit, name: str) -> dict[str, Any]:
     agent = visit.gateway.agents.get(name)
     about = {"agent": True, "description": agent.config.description} if agent else {}
     return {"id": name, "object": "model", "created": 0, "owned_by": "wispgate", **about}
+
+
+ROUTES = [list_models, show_model, list_tools]

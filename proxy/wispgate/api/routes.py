@@ -38,9 +38,7 @@ def build_routes(openapi: OpenAPIConfig | None = None) -> Litestar:
         [
             *models.ROUTES,
             *responses.ROUTES,
-            listings.list_models,
-            listings.show_model,
-            listings.list_tools,
+            *listings.ROUTES,
             approvals.list_approvals,
             approvals.show_approval,
             approvals.decide_approval,
