@@ -23,6 +23,7 @@ from wispgate.api.edge import Edge
 from wispgate.api.gateway import Gateway
 from wispgate.api.routes import build_routes
 from wispgate.config import Config, Settings
+from wispgate.console import routes as console
 from wispgate.core.errors import SetupError
 from wispgate.core.lean import without
 from wispgate.core.secrets import Secrets
@@ -55,7 +56,7 @@ class App:
         self._broker: Broker | None = None
         self.secrets = Secrets(config.secrets)
         with without("pydantic"):
-            routes = build_routes()
+            routes = build_routes(pages=console.ROUTES)
         self.edge = Edge(routes, self._build(config))
 
     def reload(self, config: Config) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from wispgate.access import tokens
 from wispgate.access.issuers import Issuers
 from wispgate.access.keys import Key, Keys, hash_of
+from wispgate.access.sessions import Sessions, SessionSecret, address_in
 from wispgate.config import Settings
 from wispgate.core.caller import MASTER, Caller, Token
 from wispgate.core.errors import GatewayError, unauthenticated
@@ -31,6 +32,7 @@ class Identity(Struct, frozen=True):
 class Callers:
     def __init__(self, store: Store, keys: Keys, issuers: Issuers, settings: Settings) -> None:
         self._store, self._keys, self._issuers, self._settings = store, keys, issuers, settings
+        self.sessions = Sessions(store, settings)
         self._master = Identity(MASTER, hash_of(settings.master_key), guessable=True)
         self._cache: dict[str, Identity] = {}
         self._cache_until = 0.0
@@ -40,6 +42,10 @@ class Callers:
             message = "Send a key or token in the header `Authorization: Bearer ...`."
             raise unauthenticated("missing_credential", message)
         hashed = hash_of(credential)
+        if isinstance(credential, SessionSecret):
+            if not (operator := await self.sessions.caller_of(credential)):
+                raise unauthenticated("expired_session", "This session has ended. Sign in again.")
+            return Identity(operator, hashed)
         if hmac.compare_digest(hashed, self._master.hash):
             return self._master
         if time.monotonic() > self._cache_until:
@@ -56,7 +62,11 @@ class Callers:
     async def renew(self, caller: Caller) -> Caller:
         """The caller as it stands now, for a run, which outlasts its request and its token."""
         if caller.kind == "master":
-            now = MASTER
+            if (address := address_in(caller)) and not self.sessions.is_operator(address):
+                raise unauthenticated(
+                    "revoked_operator", "This operator is no longer in the gateway's config."
+                )
+            now = replace(MASTER, key_id=caller.key_id)
         elif caller.kind == "jwt":
             now = self._issuers.renew(caller)
         else:

@@ -7,7 +7,7 @@ from litestar.handlers import ASGIRouteHandler, BaseRouteHandler
 
 from wispgate.access.callers import Identity
 from wispgate.api.addresses import address_of
-from wispgate.api.gateway import Visit, visit_of
+from wispgate.api.gateway import CSRF_HEADER, Visit, visit_of
 from wispgate.api.scrapers import is_scraper
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
@@ -19,6 +19,7 @@ OPERATOR = {"access": "operator"}
 SCRAPERS = {"access": "scrapers"}
 
 _GUESSES = ("invalid_api_key", "invalid_token")
+_DOWNLOAD = "/admin/audit/export"
 
 
 async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
@@ -26,6 +27,8 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     if access == "anyone" or (access == "scrapers" and is_scraper(connection.scope)):
         return
     visit = visit_of(connection.scope)
+    if connection.scope["path"] == _DOWNLOAD:  # A link can't send a header.
+        visit.headers.setdefault(CSRF_HEADER, connection.query_params.get("csrf", "").encode())
     visit.identity = await _identify(visit, connection.scope)
     _require_access(visit.caller, access)
     origin = visit.header(b"origin")

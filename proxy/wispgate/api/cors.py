@@ -24,6 +24,7 @@ _EXPOSED = ", ".join(
     ]
 ).encode()
 _CACHE_SECONDS = 5
+_PUBLIC_FILES = ("/wispgate.js", "/wispgate.d.ts")
 
 
 class Cors:
@@ -31,8 +32,10 @@ class Cors:
         self._of_keys: dict[str, float] = {}
         """Origins that some key names, each with when to look again."""
 
-    async def admit(self, visit: Visit, method: str) -> Literal["request", "preflight"]:
+    async def admit(self, visit: Visit, method: str, path: str) -> Literal["request", "preflight"]:
         """Give the response its CORS headers, or refuse the origin."""
+        if path in _PUBLIC_FILES:
+            return "request"
         origin, gateway = visit.header(b"origin"), visit.gateway
         is_known = visit.is_from_configured_origin or origin in gateway.issuers.origins
         if not (is_known or await self._some_key_has(gateway.keys, origin)):

@@ -43,7 +43,8 @@ class Edge:
         scope["wispgate.visit"] = visit
         watch = telemetry.RequestWatch(scope, visit.headers)
         try:
-            if visit.headers.get(b"origin") and await self._cors.admit(visit, scope["method"]) == "preflight":
+            origin = visit.headers.get(b"origin")
+            if origin and await self._cors.admit(visit, scope["method"], scope["path"]) == "preflight":
                 await visit.send({"type": "http.response.start", "status": 204, "headers": []})
                 await send({"type": "http.response.body"})
             else:

@@ -1,5 +1,6 @@
 """What the routes work with."""
 
+import hmac
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
@@ -12,6 +13,7 @@ from wispgate.access.brake import Brake
 from wispgate.access.callers import Callers, Identity
 from wispgate.access.issuers import Issuers
 from wispgate.access.keys import Keys
+from wispgate.access.sessions import SessionSecret
 from wispgate.agents.agent import Agent
 from wispgate.agents.hooks import Hooks
 from wispgate.audit import AuditLog
@@ -28,6 +30,8 @@ from wispgate.tools.catalogue import Catalogue
 
 if TYPE_CHECKING:
     from wispgate.oauth.connections import Connections
+
+CSRF_HEADER = b"x-wispgate-csrf"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -80,14 +84,26 @@ class Visit:
     @property
     def credential(self) -> str:
         scheme, _, credential = self.header(b"authorization").partition(" ")
-        return credential.strip() if scheme.lower() == "bearer" else self.header(b"x-api-key").strip()
+        explicit = credential.strip() if scheme.lower() == "bearer" else self.header(b"x-api-key").strip()
+        return explicit or self._proven_session()
+
+    @property
+    def session(self) -> SessionSecret | None:
+        """The console's cookie, which counts only from the gateway's own pages."""
+        secret = self.cookie(self.gateway.callers.sessions.cookie_name)
+        return SessionSecret(secret) if secret and self.is_same_origin else None
+
+    @property
+    def is_same_origin(self) -> bool:
+        """As far as a browser says. It names no origin on a plain GET, and no site over plain http."""
+        is_own = b"origin" not in self.headers or self._is_own(self.header(b"origin"))
+        return is_own and self.header(b"sec-fetch-site") in ("", "same-origin")
 
     @property
     def is_from_configured_origin(self) -> bool:
         """Whether it comes from the gateway's own pages, or one of `cors_origins`."""
-        origin, settings = self.header(b"origin"), self.gateway.config.settings
-        is_own = origin == settings.public_origin or origin.partition("://")[2] == self.header(b"host")
-        return is_own or origin in settings.cors_origins
+        origin = self.header(b"origin")
+        return self._is_own(origin) or origin in self.gateway.config.settings.cors_origins
 
     def use_model(self, name: str) -> None:
         """If that is an agent, the caller has from now on only the agent's tools."""
@@ -108,6 +124,18 @@ class Visit:
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
+
+    def cookie(self, name: str) -> str:
+        pairs = (each.strip().partition("=") for each in self.header(b"cookie").split(";"))
+        return next((value for key, _, value in pairs if key == name), "")
+
+    def _is_own(self, origin: str) -> bool:
+        public_origin = self.gateway.config.settings.public_origin
+        return origin == public_origin or origin.partition("://")[2] == self.header(b"host")
+
+    def _proven_session(self) -> str:
+        secret, csrf = self.session, self.headers.get(CSRF_HEADER, b"")
+        return secret if secret and hmac.compare_digest(csrf, secret.csrf.encode()) else ""
 
 
 TheVisit = NamedDependency[SkipValidation[Visit]]

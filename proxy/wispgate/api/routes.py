@@ -1,12 +1,13 @@
 """Every route, behind the one guard."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from litestar import Litestar, get
 from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
-from litestar.types import Scope
+from litestar.types import ControllerRouterHandler, Scope
 
 from wispgate.api import (
     approvals,
@@ -33,7 +34,10 @@ from wispgate.api.problems import respond_to_error
 from wispgate.api.responses import routes as responses
 
 
-def build_routes(openapi: OpenAPIConfig | None = None) -> Litestar:
+def build_routes(
+    openapi: OpenAPIConfig | None = None, *, pages: Sequence[ControllerRouterHandler] = ()
+) -> Litestar:
+    """`pages` are the console's routes, which are no part of the API's description."""
     return Litestar(
         [
             *models.ROUTES,
@@ -69,6 +73,7 @@ def build_routes(openapi: OpenAPIConfig | None = None) -> Litestar:
             metrics.show_metrics,
             health.liveness,
             health.readiness,
+            *pages,
         ],
         guards=[guard],
         dependencies={"visit": Provide(_visit)},

@@ -41,6 +41,14 @@ def check_key_source(text: str, *, loopback: bool = True) -> None:
         raise ValueError("use https; plain http is accepted only for an issuer on localhost")
 
 
+def check_issuer(issuer: str, node: Node) -> None:
+    with node.blamed():
+        check_key_source(issuer)
+    url = urlsplit(issuer)
+    if url.query or "/.well-known/" in url.path:
+        raise node.mistake("this is the tokens' `iss`; leave out any query and /.well-known/ path")
+
+
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:
@@ -86,10 +94,7 @@ def _check_addresses(issuer: IssuerConfig, node: Node, warnings: list[str]) -> N
             check_key_source(issuer.jwks_url)
         if "://" not in issuer.issuer:
             return  # With nothing to discover, `iss` may be any name.
-    with node["issuer"].blamed():
-        check_key_source(issuer.issuer)
+    check_issuer(issuer.issuer, node["issuer"])
     url = urlsplit(issuer.issuer)
-    if url.query or "/.well-known/" in url.path:
-        raise node["issuer"].mistake("this is the tokens' `iss`; leave out any query and /.well-known/ path")
     if url.netloc.endswith(".auth0.com") and not url.path:
         warnings.append(node["issuer"].remark("Auth0's `iss` ends with a slash; add it"))

@@ -56,6 +56,8 @@ def _in_settings(settings: Settings, variables: Mapping[str, str]) -> Iterator[s
     if settings.webhook:
         yield settings.webhook.secret.removeprefix("whsec_")
         requests.append((settings.webhook.url, {}))
+    if settings.console.oidc:
+        yield settings.console.oidc.client_secret
     if search := settings.built_in.web_search:
         yield search.api_key
         requests.append((search.base_url, {}))

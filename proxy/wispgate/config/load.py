@@ -19,6 +19,7 @@ from wispgate.config.addresses import (
 )
 from wispgate.config.agents import resolve_agents
 from wispgate.config.audit import resolve_audit
+from wispgate.config.console import resolve_console
 from wispgate.config.convert import convert, refuse_unknown_keys
 from wispgate.config.environment import expand, first_set, read_dotenv
 from wispgate.config.issuers import resolve_issuers
@@ -134,6 +135,7 @@ def _resolve(root: Node, variables: Mapping[str, str], warnings: list[str]) -> S
         store=store,
         public_url=public_url,
         audit=resolve_audit(settings.audit, root["audit"]),
+        console=resolve_console(settings.console, root, public_url),
         cors_origins=parse_each(root["cors_origins"], parse_origin),
         trusted_proxies=parse_each(root["trusted_proxies"], parse_network),
         models=resolve_models(settings, root, variables, warnings),

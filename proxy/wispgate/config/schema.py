@@ -184,6 +184,20 @@ class Metrics(Section, frozen=True):
     public: bool = False
 
 
+class Oidc(Section, frozen=True):
+    issuer: str
+    client_id: str
+    operators: list[str]
+    """E-mail addresses. Once loaded: in lower case."""
+    client_secret: str = ""
+
+
+class Console(Section, frozen=True):
+    enabled: bool = True
+    session: Duration = Duration(DAY / 2)
+    oidc: Oidc | None = None
+
+
 class Webhook(Section, frozen=True):
     url: str
     secret: str
@@ -263,6 +277,7 @@ class Settings(Section, frozen=True):
     trusted_proxies: list[str] = []
     policies: str = ""
     metrics: Metrics = Metrics()
+    console: Console = Console()
     shutdown: Shutdown = Shutdown()
     approvals: Approvals = Approvals()
     runs: Runs = Runs()

@@ -1,0 +1,110 @@
+"""Operators' sessions in the console. The store holds only a hash of each one's secret."""
+
+import hmac
+import time
+from secrets import token_urlsafe
+from typing import cast
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wispgate import audit
+from wispgate.access.keys import hash_of
+from wispgate.config import Settings
+from wispgate.core.caller import MASTER, Caller
+from wispgate.store import Delete, Put, Store
+
+_OPERATOR = "operator:"
+_INDEX = "sessions"
+_PAGE = 200
+
+
+class SessionSecret(str):
+    """A cookie's value. It has its own type so that the same text is no credential in a header."""
+
+    __slots__ = ()
+
+    @property
+    def csrf(self) -> str:
+        return hmac.new(self.encode(), b"csrf", "sha256").hexdigest()
+
+
+class _Session(Struct, frozen=True):
+    operator: str | None
+    """An e-mail address, or None for the master key."""
+    basis: str
+    """A keyed hash of what vouched for it: the master key, or the issuer."""
+
+
+def operator_caller(address: str) -> Caller:
+    """Named as a key is, and never as a user: no user's runs, memory or erasure can then be theirs."""
+    return replace(MASTER, key_id=_OPERATOR + address)
+
+
+def address_in(caller: Caller) -> str | None:
+    """Of a caller whose kind is `master`."""
+    return caller.key_id.removeprefix(_OPERATOR) if caller.key_id.startswith(_OPERATOR) else None
+
+
+class Sessions:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings = store, settings
+        # Browsers share cookies among all of a host's ports and paths, where other gateways may be.
+        self.cookie_name = f"wispgate-{self._keyed('cookie')[:8]}"
+
+    def is_operator(self, address: str) -> bool:
+        console = self._settings.console
+        return bool(console.enabled and console.oidc and address in console.oidc.operators)
+
+    async def begin(self, operator: str | None, *, address: str) -> SessionSecret:
+        secret, session = SessionSecret(token_urlsafe(32)), _Session(operator, self._basis(operator))
+        key, expires_at = _key(secret), time.time() + self._settings.console.session
+        await self._store.commit(
+            Put(key, msgspec.json.encode(session), 0, expires_at, {_INDEX: key}),
+            audit.record(cast(audit.RecordType, "operator_signed_in"), _caller(session), address=address),
+        )
+        return secret
+
+    async def caller_of(self, secret: SessionSecret) -> Caller | None:
+        """Read afresh each time, so that signing out counts on every replica at once."""
+        record = await self._store.get(_key(secret))
+        session = msgspec.json.decode(record.value, type=_Session) if record else None
+        return _caller(session) if session and self._stands(session) else None
+
+    async def end(self, secret: SessionSecret) -> None:
+        if caller := await self.caller_of(secret):
+            record = audit.record(cast(audit.RecordType, "operator_signed_out"), caller)
+            await self._store.commit(Delete(_key(secret)), record, durable=True)
+
+    async def drop_lapsed(self) -> None:
+        """Or putting a name back on the list would revive its sessions."""
+        after = None
+        while page := await self._store.scan(_INDEX, after=after, limit=_PAGE):
+            sessions = {each.key: msgspec.json.decode(each.value, type=_Session) for each in page}
+            if lapsed := [Delete(key) for key, session in sessions.items() if not self._stands(session)]:
+                await self._store.commit(*lapsed)
+            after = page[-1].key
+
+    def _stands(self, session: _Session) -> bool:
+        is_allowed = (
+            self.is_operator(session.operator) if session.operator else self._settings.console.enabled
+        )
+        return is_allowed and hmac.compare_digest(session.basis, self._basis(session.operator))
+
+    def _basis(self, operator: str | None) -> str:
+        oidc = self._settings.console.oidc
+        if operator and oidc:
+            return self._keyed(f"issuer {oidc.issuer}")
+        return self._keyed(f"master key {self._settings.master_key}")
+
+    def _keyed(self, text: str) -> str:
+        return hmac.new(self._settings.secret_key.encode(), f"session {text}".encode(), "sha256").hexdigest()
+
+
+def _caller(session: _Session) -> Caller:
+    return operator_caller(session.operator) if session.operator else MASTER
+
+
+def _key(secret: SessionSecret) -> str:
+    return f"session/{hash_of(secret)}"
