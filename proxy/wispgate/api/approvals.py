@@ -58,6 +58,7 @@ def _shown(approval: Approval, caller: Caller) -> dict[str, Any]:
     return {
         "id": approval.id,
         "run_id": approval.run_ids[0],
+        "key_id": approval.caller.key_id,
         "user": approval.caller.user_id,
         "tool": approval.tool,
         "arguments": approval.arguments,
