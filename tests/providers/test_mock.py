@@ -24,3 +24,38 @@ def test_the_scripted_model_plays_its_scene_or_echoes(own_gateway, api):
     first, second = (chat(gateway, gateway.key(), "delete 3", stream=False) for _ in range(2))
     assert first.named_calls == [("delete_task", '{"id":3}')]
     assert (first.calls, first.usage) == (second.calls, second.usage)
+
+
+def test_a_step_takes_fields_from_earlier_results_and_stops_without_them(own_gateway):
+    def call(name, **arguments):
+        return {"calls": [{"name": name, "arguments": arguments}]}
+
+    titles = "{get_plan.items.title}"
+    script = [
+        {
+            "when": r"^plan (?P<title>.*)",
+            "steps": [
+                call("create_plan", title="A {title}", items=["Pack", "Go"]),
+                call(
+                    "update_plan_item", plan_id="{result.plan_id}", item_id="{result.item_ids.1}", title="7"
+                ),
+                call("get_plan", plan_id="{create_plan.plan_id}"),
+                {"say": f"{{result.title}}, {{get_plan.items.0.id}}:\n{titles}\n{{example.com}}"},
+            ],
+        },
+        {
+            "when": "copy",
+            "steps": [call("create_plan", title="Copy", items=titles), {"say": "{result.item_ids}"}],
+        },
+        {"when": "empty", "steps": [call("create_plan", title="Empty"), {"say": "{result.item_ids}"}]},
+    ]
+    gateway = own_gateway(models={"chat": {"provider": "mock", "script": script}})
+    agent = BrowserAgent(gateway, gateway.key(tools=["plans"], user_id="ada", policy="open"))
+    assert agent.run("copy") == "I need get_plan.items.title, and have none yet."
+    assert agent.run("plan trip") == "A trip, 1:\n• Pack\n• 7\n{example.com}"
+    assert agent.run("copy") == "• 1\n• 2"
+    assert agent.run("empty") == "(none)"
+
+    refused = BrowserAgent(gateway, gateway.key(tools=["plans"], user_id="bob", policy="closed"))
+    answer = refused.run("plan trip")
+    assert [answer] == [record["error"] for record in gateway.audit(user="bob", type="policy_denied")]

@@ -1,7 +1,7 @@
 """`provider: mock`, a model that plays a script from the config and needs no network."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,11 +9,9 @@ import msgspec
 from wispgate.config import MockStep, ModelConfig
 from wispgate.core.ids import digest
 from wispgate.core.items import Delta, Prompt, ToolCall, Turn, Usage, text_of
+from wispgate.providers.placeholders import MissingFieldError, Placeholders
 from wispgate.wire import json
 from wispgate.wire.chat.reply import ReplyWriter
-
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 
 
 class MockAnswer:
@@ -42,45 +40,48 @@ class MockAnswer:
 
 
 def _play(model: ModelConfig, request: dict[str, Any]) -> tuple[str, tuple[ToolCall, ...]]:
-    said, steps_played, values = "", 0, {"result": ""}
+    said, steps_played, tools_by_call = "", 0, {}
+    results = {call.name: "" for scene in model.script for step in scene.steps for call in step.calls}
+    results["result"] = ""
     for message in request["messages"]:
         if message["role"] == "user":
             said, steps_played = text_of(message.get("content")), 0
         elif message["role"] == "assistant":
             steps_played += 1
+            tools_by_call = _tools_by_call(message)
         elif message["role"] == "tool":
-            values["result"] = text_of(message.get("content"))
+            tool = tools_by_call.get(str(message.get("tool_call_id")), "result")
+            results["result"] = results[tool] = text_of(message.get("content"))
 
     for scene in model.script:
         if match := re.search(scene.when, said, re.IGNORECASE):
-            values |= match.groupdict("")
+            placeholders = Placeholders(match.groupdict(""), results)
             step = scene.steps[steps_played] if steps_played < len(scene.steps) else MockStep(say="{result}")
             break
     else:
         return said, ()
 
-    calls = tuple(
-        ToolCall(
-            f"call_{digest(request['messages'], position)[:24]}",
-            call.name,
-            json.encode(_fill(call.arguments, values)).decode(),
+    try:
+        calls = tuple(
+            ToolCall(
+                f"call_{digest(request['messages'], position)[:24]}",
+                call.name,
+                json.encode(placeholders.fill(call.arguments)).decode(),
+            )
+            for position, call in enumerate(step.calls)
+            if request.get("tool_choice") != "none"
         )
-        for position, call in enumerate(step.calls)
-        if request.get("tool_choice") != "none"
-    )
-    return _fill_text(step.say, values), calls
+        return placeholders.fill_text(step.say), calls
+    except MissingFieldError as missing:
+        # Going on would report a success that never was.
+        return str(missing), ()
 
 
-def _fill(value: Any, values: Mapping[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {name: _fill(item, values) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_fill(item, values) for item in value]
-    if not isinstance(value, str):
-        return value
-    text = _fill_text(value, values)
-    return msgspec.json.decode(text) if _PLACEHOLDER.fullmatch(value) and _NUMBER.fullmatch(text) else text
-
-
-def _fill_text(text: str, values: Mapping[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
+def _tools_by_call(message: dict[str, Any]) -> dict[str, str]:
+    """A relayed request is as its client wrote it, so it may hold anything here."""
+    tools = {}
+    for call in calls if isinstance(calls := message.get("tool_calls"), list) else ():
+        match call:
+            case {"id": str(call_id), "function": {"name": str(name)}}:
+                tools[call_id] = name
+    return tools
