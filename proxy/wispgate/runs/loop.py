@@ -189,7 +189,8 @@ class Loop:
                 if now < run.waits[0].until
                 else ending.abandon(self.journal)
             )
-        elif run.attended:
+        elif run.attended or (run.is_background and run.asked.prompt.api == "chat"):
+            # Such a run's client reads its calls from the events, however long ago its reply ended.
             until = now + self.gate.settings.approvals.expires
             if handed := await client_calls.screen(self.gate.checks, self.journal, calls):
                 waits = tuple(ev.Wait(call.id, until, "client") for call in handed)

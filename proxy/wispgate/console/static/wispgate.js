@@ -1,0 +1,632 @@
+// Wispgate's browser client. wispgate.d.ts has the types, and docs/browser.md is the manual.
+
+const HOLD_MS = 45_000;
+const SILENCE_MS = 30_000; // The gateway sends a heartbeat every 5 seconds.
+const RETRY_MS = [250, 500, 1000, 2000, 4000];
+const UNKNOWN_OUTCOME = "The page was left while this tool ran, so it may or may not have taken effect.";
+
+export class WispgateError extends Error {
+  name = "WispgateError";
+
+  constructor(status, code, message) {
+    super(message);
+    Object.assign(this, { status, code });
+  }
+}
+
+export async function serverTools({ model, ...options } = {}) {
+  const query = model ? `?model=${encodeURIComponent(model)}` : "";
+  const { data } = await new Http(options).request(`/v1/tools${query}`);
+  return data.map(({ name, description, parameters, tier }) => ({
+    name,
+    description,
+    parameters,
+    // Never `read`: a stub is called only for a confirmation, so the agent's dialog has to open.
+    riskTier: tier === "destructive" ? tier : "write",
+    handler: () => ({ approved: true }),
+  }));
+}
+
+export function createClient(options = {}) {
+  const http = new Http(options);
+  return {
+    request: (path, options) => http.request(path, options),
+    connect: (name, options) => connect(http, name, options),
+    chat: (options) => createChat(http, options),
+  };
+}
+
+// Requests
+
+class Http {
+  #token;
+  #headers;
+  #current = null;
+
+  constructor({ baseUrl, token, headers }) {
+    const url = baseUrl ? new URL(baseUrl, globalThis.location?.href) : new URL(".", import.meta.url);
+    this.origin = url.origin;
+    this.base = url.origin + url.pathname.replace(/(\/v1)?(\/chat\/completions)?\/*$/, "");
+    this.#token = token;
+    this.#headers = headers;
+  }
+
+  async request(path, options) {
+    const response = await this.fetch(path, options);
+    const text = await this.overNetwork(response.text(), options?.signal);
+    return text ? parse(text) : null;
+  }
+
+  async fetch(path, { body, method = body === undefined ? "GET" : "POST", headers, signal } = {}) {
+    // Anything else could change the host, and the token would go there.
+    if (!path.startsWith("/")) throw new TypeError(`A path begins with "/", and ${path} doesn't.`);
+    for (let refused; ; ) {
+      const token = await this.#freshToken(refused);
+      const all = new Headers(typeof this.#headers === "function" ? this.#headers() : this.#headers);
+      if (token) all.set("authorization", `Bearer ${token}`);
+      if (body !== undefined) all.set("content-type", "application/json");
+      for (const name in headers) all.set(name, headers[name]);
+      const init = { method, headers: all, body: JSON.stringify(body), signal, cache: "no-store" };
+      const response = await this.overNetwork(fetch(this.base + path, init), signal);
+      if (response.ok) return response;
+      const { code, message } = (await response.json().catch(() => null))?.error ?? {};
+      if (response.status !== 401 || refused || typeof this.#token !== "function") {
+        const { status } = response;
+        throw new WispgateError(status, code ?? "http_error", message ?? `The gateway answered ${status}.`);
+      }
+      refused = token;
+    }
+  }
+
+  /** Yields `[id, data]` for each event. Only a stream that ends cleanly ends without an error. */
+  async *events(path, lastId, signal) {
+    const cut = new AbortController();
+    const headers = { "last-event-id": lastId };
+    let silence;
+    const listen = (promise) => {
+      clearTimeout(silence);
+      silence = setTimeout(() => cut.abort(this.#lost()), SILENCE_MS);
+      return promise;
+    };
+    try {
+      const response = await listen(this.fetch(path, { headers, signal: AbortSignal.any([signal, cut.signal]) }));
+      if (response.status === 204) return;
+      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+      let rest = "";
+      for (let read; !(read = await listen(this.overNetwork(reader.read(), signal))).done; ) {
+        const frames = (rest + read.value).split("\n\n");
+        rest = frames.pop();
+        for (const frame of frames) {
+          const [, id, data] = /^(?:id: (\d+)\n)?data: (.*)$/s.exec(frame) ?? [];
+          if (data) yield [id, parse(data)];
+        }
+      }
+      if (rest) throw this.#lost();
+    } finally {
+      clearTimeout(silence);
+      cut.abort();
+    }
+  }
+
+  overNetwork(promise, signal) {
+    return promise.catch(() => Promise.reject(signal?.aborted ? signal.reason : this.#lost()));
+  }
+
+  #lost() {
+    const message = `The connection to ${this.origin} failed, or the gateway doesn't allow this page's origin.`;
+    return new WispgateError(0, "network_error", message);
+  }
+
+  /** Requests that need a new token at the same time share one call for it. */
+  async #freshToken(refused) {
+    if (typeof this.#token !== "function") return this.#token;
+    const asked = this.#current;
+    const held = await asked;
+    if (held && held.token !== refused && Date.now() < held.renewAt) return held.token;
+    if (this.#current === asked) {
+      this.#current = this.#mint();
+      this.#current.catch(() => (this.#current = null));
+    }
+    return (await this.#current).token;
+  }
+
+  async #mint() {
+    const given = await this.#token();
+    const { token, expires_at } = typeof given === "string" ? { token: given } : (given ?? {});
+    if (!token) throw new TypeError("The `token` function must give a string, or {token, expires_at}.");
+    const life = Date.parse(expires_at) - Date.now();
+    // By a clock that is far ahead, every token has expired. Then only a 401 tells.
+    return { token, renewAt: life > 0 ? Date.now() + life - Math.min(life / 2, 60_000) : Infinity };
+  }
+}
+
+function parse(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new WispgateError(0, "bad_response", "The answer is not JSON. Is `baseUrl` the gateway's?");
+  }
+}
+
+const isPassing = (error) => error.code === "network_error" || [429, 502, 503, 504].includes(error.status);
+
+/** Only for requests that do no harm if they arrive twice. */
+async function retrying(work, delays = RETRY_MS) {
+  for (const delay of delays) {
+    try {
+      return await work();
+    } catch (error) {
+      if (!isPassing(error)) throw error;
+      await new Promise((resolve) => setTimeout(resolve, delay));
+    }
+  }
+  return work();
+}
+
+// Signing in
+
+/** By name: how a pasted code settles the `connect` whose pop-up is still open. */
+const signingIn = new Map();
+
+async function connect(http, name, { code, signal } = {}) {
+  const confirm = (code) => http.request("/v1/connections/confirm", { body: { code }, signal });
+  if (code !== undefined) {
+    const connection = await confirm(code);
+    signingIn.get(connection.name)?.(connection);
+    return connection;
+  }
+  signal?.throwIfAborted();
+  // Before any `await`, or the click no longer counts and the pop-up is blocked.
+  const popup = open("", "_blank", "popup,width=520,height=720");
+  if (!popup) throw new WispgateError(0, "popup_blocked", "The browser blocked the sign-in pop-up.");
+  let hear, watch;
+  try {
+    return await new Promise((resolve, reject) => {
+      signingIn.set(name, resolve);
+      signal?.addEventListener("abort", () => reject(signal.reason));
+      hear = ({ origin, source, data }) => {
+        if (source !== popup || origin !== linkOrigin) return;
+        if (data?.type !== "wispgate:connection" || data.name !== name) return;
+        clearInterval(watch);
+        confirm(data.code).then(resolve, reject);
+      };
+      addEventListener("message", hear);
+      // A sign-in page that cuts the pop-up off from its opener looks the same as a closed one.
+      const closed = "The pop-up was closed or cut off. If it shows a code, paste that.";
+      watch = setInterval(() => popup.closed && reject(new WispgateError(0, "popup_closed", closed)), 300);
+      let linkOrigin; // That of `public_url`, which need not be how this page reaches the gateway.
+      const go = ({ link }) => {
+        linkOrigin = new URL(link).origin;
+        if (!popup.closed) popup.location = link;
+      };
+      http.request("/v1/connections", { body: { name }, signal }).then(go).catch(reject);
+    });
+  } finally {
+    signingIn.delete(name);
+    removeEventListener("message", hear);
+    clearInterval(watch);
+    popup.close();
+  }
+}
+
+// Conversations
+
+function createChat(http, options) {
+  const { storageKey, tools = [] } = options;
+  const risky = tools.find(needsConfirming);
+  if (risky && !options.onConfirm) throw new TypeError(`The tool ${risky.name} needs \`onConfirm\`.`);
+
+  // `open` holds, by a reply's id, what a reloaded page needs to go on with it.
+  const { messages = [...(options.messages ?? [])], open = {} } = load(storageKey);
+  const followers = new Map();
+  const shared = { http, options, open, dialogs: Promise.resolve() };
+  shared.save = () => store(storageKey, messages.length ? { messages, open } : null);
+  const unfinished = () => messages.filter((each) => open[each.id]);
+
+  function follow(reply) {
+    if (!followers.get(reply)?.isLive) followers.set(reply, new Follower(shared, reply));
+    return followers.get(reply);
+  }
+
+  const chat = {
+    messages,
+
+    async send(content, { signal, fields } = {}) {
+      signal?.throwIfAborted();
+      if ([...followers.values()].some((each) => each.isLive && !each.turn.isLate)) {
+        throw new WispgateError(0, "busy", "A reply is under way. Wait for it, or stop it.");
+      }
+      const reply = newReply();
+      const asked = { role: "user", content };
+      open[reply.id] = { body: requestBody(options, fields, [...messages, asked]), results: {} };
+      messages.push(asked, reply);
+      shared.save();
+      // If the gateway can't be told, the reply fails for the same cause.
+      signal?.addEventListener("abort", () => chat.stop(reply).catch(() => {}));
+      return follow(reply).given;
+    },
+
+    async resume() {
+      const awaited = unfinished().filter((reply) => !open[reply.id].isLate).at(-1);
+      for (const reply of unfinished()) {
+        open[reply.id].isLate = reply !== awaited;
+        follow(reply);
+      }
+      return awaited ? follow(awaited).given : null;
+    },
+
+    async stop(reply = unfinished().at(-1)) {
+      if (open[reply?.id]) await follow(reply).stop();
+    },
+
+    close() {
+      followers.forEach((each) => each.close());
+      followers.clear();
+    },
+
+    clear() {
+      chat.close();
+      for (const { id } of messages.splice(0)) delete open[id];
+      shared.save();
+    },
+  };
+  return chat;
+}
+
+const needsConfirming = ({ riskTier = "read" }) => riskTier !== "read";
+
+function newReply() {
+  const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const empty = { content: "", reasoning: "", toolCalls: [], waits: [], finishReason: null, usage: null };
+  return { role: "assistant", id, runId: null, status: "running", ...empty, error: null };
+}
+
+function requestBody({ model, system, tools = [], fields }, more, messages) {
+  // A turn that came to nothing is left out: if its message was the cause, every later turn would fail too.
+  const isVoid = (reply) => reply?.error && !reply.toolCalls.length;
+  const history = messages
+    .filter((each, place) => !isVoid(each) && !isVoid(messages[place + 1]))
+    // By this mark the gateway puts the run's hidden rounds back, as they stand now.
+    .map(({ role, content, runId, toolCalls }) => ({
+      role,
+      content: toolCalls?.length ? `[Wispgate ${runId}] ${content}` : content,
+    }));
+  const functions = tools.map(({ name, description, parameters = { type: "object", properties: {} } }) => ({
+    type: "function",
+    function: { name, description, parameters },
+  }));
+  return {
+    model,
+    ...fields,
+    ...more,
+    ...(functions.length && { tools: functions }),
+    messages: system ? [{ role: "system", content: system }, ...history] : history,
+    stream: true,
+    background: true,
+  };
+}
+
+function load(key) {
+  try {
+    return (key && JSON.parse(sessionStorage.getItem(key))) || {};
+  } catch {
+    return {};
+  }
+}
+
+function store(key, value) {
+  if (!key) return;
+  try {
+    // First, since if there is no room, an older copy would not know which tools have run since.
+    sessionStorage.removeItem(key);
+    if (value) sessionStorage.setItem(key, JSON.stringify(value));
+  } catch (error) {
+    console.warn("Wispgate: this conversation won't survive a reload.", error);
+  }
+}
+
+/** Begins one reply's run, folds its events into the reply, and answers what it waits for. */
+class Follower {
+  #life = new AbortController();
+  #lastId = "0";
+  #rounds = [];
+  #round = { content: "", reasoning: "" };
+  #handed = [];
+  #ended = null;
+  #attending = new Map();
+  #pause = 0;
+  #wake = () => {};
+  #release;
+  #begun;
+  #lock;
+
+  constructor(chat, reply) {
+    Object.assign(this, { chat, reply, turn: chat.open[reply.id] });
+    Object.assign(reply, { status: "running", waits: [], error: null });
+    /** What `send` gives. */
+    this.given = new Promise((resolve, reject) => {
+      this.#release = resolve;
+      this.#begun = this.#begin();
+      this.#begun.then(() => this.#follow()).then(() => this.#finish(resolve), (error) => this.#finish(reject, error));
+    });
+    this.given.catch(() => {}); // Nobody awaits a late one.
+  }
+
+  get isLive() {
+    return !this.#life.signal.aborted;
+  }
+
+  close(reason = new WispgateError(0, "closed", "The chat was closed.")) {
+    this.#life.abort(reason);
+    this.#hurry();
+  }
+
+  async stop() {
+    this.turn.isStopped = true;
+    await this.#begun;
+    await retrying(() => this.chat.http.request(`/v1/runs/${this.reply.runId}/cancel`, { method: "POST" }));
+    this.#hurry();
+  }
+
+  async #begin() {
+    const { reply, turn, chat } = this;
+    // With the key, a page that was reloaded before it heard back finds the same run.
+    const post = () => this.#post(turn.body, { "idempotency-key": reply.id });
+    reply.runId ??= (await post().catch((error) => (error.code === "network_error" ? post() : Promise.reject(error)))).id;
+    if (this.isLive) chat.save();
+  }
+
+  #post(body, headers) {
+    return this.chat.http.request("/v1/chat/completions", { body, headers: { prefer: "respond-async", ...headers } });
+  }
+
+  /** The stream ends whenever the run waits, and is then polled: a browser has six connections to a host. */
+  async #follow() {
+    const { reply, turn, chat } = this;
+    for (let heldSince = Date.now(); ; ) {
+      const before = this.#lastId;
+      await retrying(() => this.#read()).catch((error) => {
+        if (!(turn.isLate && isPassing(error))) throw error; // A long wait outlasts a lost network.
+      });
+      if (this.#ended) break;
+      if (this.#lastId !== before) this.#pause = 0;
+      if (this.#attend() || this.#lastId !== before) heldSince = Date.now();
+      else if (!turn.isLate && Date.now() - heldSince >= (chat.options.holdMs ?? HOLD_MS)) {
+        turn.isLate = true;
+        chat.save();
+        this.#release(reply);
+      }
+      this.#pause = Math.min(this.#pause * 1.5 + 50, turn.isLate ? 5000 : 1500);
+      await new Promise((resolve) => setTimeout((this.#wake = resolve), this.#pause));
+    }
+    const { status, error, usage, output_text } = this.#ended;
+    reply.usage = usage;
+    if (status !== "completed") {
+      throw new WispgateError(0, error?.code ?? "run_cancelled", error?.message ?? "The run was cancelled.");
+    }
+    if (reply.content !== output_text) this.#tell("onText", (reply.content = output_text));
+  }
+
+  #hurry() {
+    this.#pause = 0;
+    this.#wake();
+  }
+
+  async #read() {
+    const { reply, chat } = this;
+    const { signal } = this.#life;
+    const path = `/v1/runs/${reply.runId}/events?live=true`;
+    for (let isRenewing = true; isRenewing; ) {
+      signal.throwIfAborted();
+      isRenewing = false;
+      this.#round = { content: "", reasoning: "" }; // Deltas have no ids, so the round comes again.
+      for await (const [id, event] of chat.http.events(path, this.#lastId, signal)) {
+        if (!event.type) {
+          // Whatever ended the stream, such as the token's expiry, the next request mends it or is refused.
+          if (event.error?.type !== "authentication_error") break;
+          isRenewing = true;
+          break;
+        }
+        this.#lastId = id ?? this.#lastId;
+        this.#apply(event);
+      }
+    }
+    if (!this.#ended && reply.status !== "waiting") {
+      throw new WispgateError(0, "network_error", "The stream was cut before the run had ended.");
+    }
+  }
+
+  #apply({ type, ...event }) {
+    const { reply } = this;
+    if (type === "running") {
+      this.#ended = null;
+      this.#round = { content: "", reasoning: "" };
+      reply.status = "running";
+      if (event.restarts_round) this.#show(true);
+    } else if (type === "delta") {
+      this.#round.content += event.text;
+      this.#round.reasoning += event.reasoning;
+      this.#setWaits([]);
+      this.#show();
+    } else if (type === "round") {
+      this.#rounds.push(this.#round);
+      this.#round = { content: "", reasoning: "" };
+      this.#setWaits([]);
+      reply.finishReason = event.finish_reason;
+      for (const call of event.tool_calls) this.#update({ ...call, ...this.turn.results[call.id] });
+    } else if (type === "tool_call") {
+      this.#setWaits(reply.waits.filter((wait) => wait.call_id !== event.id));
+      this.#update(event);
+    } else if (type === "progress") {
+      const { call_id, ...progress } = event;
+      this.#update({ id: call_id, progress });
+    } else if (type === "waiting") {
+      reply.status = "waiting";
+      if (event.tool_calls.length) this.#handed = event.tool_calls;
+      this.#setWaits(event.waits);
+    } else if (type === "ended") {
+      this.#ended = event;
+    }
+  }
+
+  /** What comes again, after a reload or a cut, is not shown again. */
+  #show(mayShrink) {
+    for (const [field, callback] of [["reasoning", "onReasoning"], ["content", "onText"]]) {
+      const text = [...this.#rounds, this.#round].map((each) => each[field]).filter(Boolean).join("\n\n");
+      const shown = this.reply[field];
+      if (mayShrink ? shown !== text : !shown.startsWith(text)) this.#tell(callback, (this.reply[field] = text));
+    }
+  }
+
+  #update(change) {
+    const { toolCalls } = this.reply;
+    const call = toolCalls.find(({ id }) => id === change.id) ?? toolCalls[toolCalls.push({}) - 1];
+    this.#tell("onToolCall", Object.assign(call, change));
+  }
+
+  #setWaits(waits) {
+    const keys = waits.map(keyOf);
+    for (const [key, asking] of this.#attending) {
+      if (keys.includes(key)) continue;
+      this.#attending.delete(key);
+      asking.abort();
+    }
+    if (`${keys}` !== `${this.reply.waits.map(keyOf)}`) this.#tell("onWaiting", (this.reply.waits = waits));
+  }
+
+  /** A fault in the page's own drawing must not lose the run. */
+  #tell(callback, value) {
+    try {
+      this.chat.options[callback]?.(value, this.reply);
+    } catch (error) {
+      reportError(error);
+    }
+  }
+
+  #finish(settle, error) {
+    const { reply, turn, chat } = this;
+    const wasClosed = this.#life.signal.reason?.code === "closed";
+    this.close(error);
+    if (wasClosed) return settle(error ?? reply);
+    this.#setWaits([]);
+    reply.status = this.#ended?.status ?? "failed";
+    if (error) reply.error = { status: error.status ?? 0, code: error.code ?? "page_error", message: error.message };
+    // Otherwise the run may still be going, and `resume` can follow it again.
+    if (this.#ended || !reply.runId || [404, 410].includes(error?.status)) delete chat.open[reply.id];
+    chat.save();
+    settle(error ?? reply);
+    if (turn.isLate) this.#tell("onLateReply", reply);
+  }
+
+  /** Starts on each wait that this page can answer. True while there is one. */
+  #attend() {
+    const { onConfirm, onQuestion, onConnect } = this.chat.options;
+    const { waits, status } = this.reply;
+    const first = (kind) => waits.find((wait) => wait.kind === kind);
+    const consents = waits.filter((wait) => wait.kind === "consent");
+    const ours = [
+      [first("client"), this.#runTools],
+      [onConfirm && first("confirm"), this.#confirm],
+      [onQuestion && first("question"), this.#answer],
+      [onConnect && consents[0], this.#offerSignIn],
+    ].filter(([wait]) => wait && status === "waiting" && !this.turn.isStopped);
+    for (const [wait, act] of ours) {
+      if (this.#attending.has(keyOf(wait))) continue;
+      const asking = new AbortController();
+      const signal = AbortSignal.any([asking.signal, this.#life.signal]);
+      this.#attending.set(keyOf(wait), asking);
+      act.call(this, wait, signal).then(
+        () => this.#hurry(),
+        // A 409 means that it was answered elsewhere first.
+        (error) => signal.aborted || error?.status === 409 || this.close(error),
+      );
+    }
+    return ours.length > 0;
+  }
+
+  /** One at a time, across the chat's runs. A dialog that ignores its signal holds no other up. */
+  #ask(callback, about, signal) {
+    const { chat, reply } = this;
+    const answer = chat.dialogs.then(() => {
+      signal.throwIfAborted();
+      return new Promise((resolve, reject) => {
+        signal.addEventListener("abort", () => reject(signal.reason));
+        Promise.resolve(chat.options[callback](about, { signal, reply })).then(resolve, reject);
+      });
+    });
+    chat.dialogs = answer.catch(() => {});
+    return answer;
+  }
+
+  async #confirm({ approval_id }, signal) {
+    const request = (body) => retrying(() => this.chat.http.request(`/v1/approvals/${approval_id}`, { body }));
+    const { status, tool, arguments: args, tier, reason } = await request();
+    if (status !== "pending") return;
+    const answer = await this.#ask("onConfirm", { tool, arguments: args, tier, reason }, signal);
+    await request({ approve: answer === true });
+  }
+
+  async #answer({ question, server, schema }, signal) {
+    const body = (await this.#ask("onQuestion", { question, server, schema }, signal)) ?? null;
+    // Not retried: if it came twice, it could answer the next question too.
+    await this.chat.http.request(`/v1/runs/${this.reply.runId}/signals/answer`, { body });
+  }
+
+  async #offerSignIn({ server, link }, signal) {
+    await this.chat.options.onConnect({ name: server, link }, { signal, reply: this.reply });
+  }
+
+  async #runTools(_, signal) {
+    const { turn } = this;
+    const calls = this.#handed;
+    await this.#beOnlyTab(signal);
+    for (const { id } of calls) if (!turn.results[id]) await this.#runTool(id, signal);
+    const results = calls.map(({ id }) => ({ role: "tool", tool_call_id: id, content: turn.results[id].result }));
+    const messages = [...turn.body.messages, { role: "assistant", content: null, tool_calls: calls }, ...results];
+    signal.throwIfAborted();
+    await retrying(() => this.#post({ ...turn.body, messages }));
+  }
+
+  /** A duplicated tab has a copy of the storage, and must not run the same tools. */
+  #beOnlyTab(signal) {
+    const locks = globalThis.navigator?.locks;
+    const life = this.#life.signal;
+    this.#lock ??= new Promise((granted, refused) => {
+      const hold = () => new Promise((free) => (granted(), life.addEventListener("abort", free)));
+      locks ? locks.request(`wispgate ${this.reply.runId}`, { signal: life }, hold).catch(refused) : granted();
+    });
+    return this.#lock.then(() => signal.throwIfAborted());
+  }
+
+  async #runTool(id, signal) {
+    const { chat, turn, reply } = this;
+    const { name, arguments: args } = reply.toolCalls.find((call) => call.id === id);
+    const tool = chat.options.tools?.find((each) => each.name === name);
+    const note = (status, value) => {
+      turn.results[id] = { status, result: JSON.stringify(value) ?? "null" };
+      if (this.isLive) chat.save();
+    };
+    if (!tool) {
+      note("errored", { error: "The page no longer has this tool." });
+    } else if (!args || typeof args !== "object" || Array.isArray(args)) {
+      note("invalid", { error: "The arguments are not a JSON object." });
+    } else if (
+      needsConfirming(tool) &&
+      (await this.#ask("onConfirm", { tool: name, arguments: args, tier: tool.riskTier, reason: null }, signal)) !== true
+    ) {
+      note("rejected", { error: "The user rejected this call, so it did not run." });
+    } else {
+      signal.throwIfAborted();
+      note("unknown", { error: UNKNOWN_OUTCOME }); // This is the result, if the page is reloaded now.
+      this.#update({ id, status: "started" });
+      try {
+        note("executed", await tool.handler(args, { signal }));
+      } catch (error) {
+        note("errored", { error: error?.message ?? String(error) });
+      }
+    }
+    this.#update({ id, ...turn.results[id] });
+  }
+}
+
+const keyOf = ({ kind, call_id }) => `${kind} ${call_id}`;
