@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import click
 from rich.console import Console, RenderableType
@@ -25,6 +25,7 @@ class Screen:
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._console.width = min(self._console.width, _WIDEST)
         self._steps = 0
+        self.is_watched = sys.stdin.isatty() and sys.stdout.isatty()
 
     def box(self, title: str, markup: str) -> None:
         heading = Text(title, "bold")
@@ -54,7 +55,7 @@ class Screen:
 
     def confirm(self, tool: str, arguments: str) -> bool:
         question = f"Run {tool} {arguments}?"
-        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        if not self.is_watched:
             self.say("confirm", f"{question} yes (auto-confirmed: no terminal)")
             return True
         label = click.style(f"{'confirm':{_SPEAKER_WIDTH}}", _COLOURS["confirm"], bold=True)
@@ -64,6 +65,15 @@ class Screen:
     def commands(self, lines: Iterable[str]) -> None:
         for line in lines:
             self._console.out(_MARGIN + line, style="cyan")
+
+    def fields(self, title: str, fields: Mapping[str, str], closing: str) -> None:
+        """Never wrapped, so that an address or a key can be copied."""
+        self._pause(_SECONDS_A_STEP)
+        self._console.print(f"\n{title}\n", style="bold")
+        for name, value in fields.items():
+            self._console.out(f"{_MARGIN}{name:12}", style="dim", end="")
+            self._console.out(value, style="bold cyan" if value.startswith("http") else None)
+        self._console.out(f"\n{_MARGIN}{closing}", style="dim")
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table = Table(box=None, pad_edge=False, header_style="dim")

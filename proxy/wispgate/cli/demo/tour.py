@@ -12,13 +12,14 @@ import httpx
 from wispgate.cli.demo.agent import Agent
 from wispgate.cli.demo.gateway import client_of, temporary_gateway
 from wispgate.cli.demo.screen import Screen
+from wispgate.cli.init import write_starter
 from wispgate.cli.terminal import shown
 
 _OPENING = """\
 A web page talks to a model through Wispgate, which runs the model's tools on the server, asks before \
 the risky ones and records everything.
 
-The gateway, key, tools and audit log here are real. [bold]The model is scripted[/], so this needs no \
+The gateway, key, tools and audit log here are real. [bold]The model is scripted[/], so this tour needs no \
 provider key or network."""
 
 _FIRST_COMMANDS = ["wispgate init my-gateway", "cd my-gateway", "wispgate serve"]
@@ -27,12 +28,14 @@ For a real model, put OPENAI_API_KEY in .env and uncomment gpt-4o in wispgate.ya
 Anthropic, Gemini, Ollama and any OpenAI-compatible server work too."""
 
 
-def run() -> None:
-    screen = Screen()
+def run(screen: Screen) -> None:
     screen.box("Wispgate", _OPENING)
     try:
-        with temporary_gateway() as (url, master_key), client_of(url, master_key) as operator:
-            with client_of(url, _mint_key(screen, operator)) as page:
+        with (
+            temporary_gateway(write_starter) as gateway,
+            client_of(gateway.url, gateway.master_key) as operator,
+        ):
+            with client_of(gateway.url, _mint_key(screen, operator)) as page:
                 _converse(screen, page)
             _show_audit_trail(screen, operator)
     except httpx.HTTPError as error:

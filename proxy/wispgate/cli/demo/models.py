@@ -1,0 +1,114 @@
+"""Which model the task manager talks to."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+import httpx
+
+from wispgate.access.prices import tariff_of
+from wispgate.cli.terminal import shown
+from wispgate.config import ModelConfig
+from wispgate.config.providers import PROVIDERS
+
+# In the order that their keys are looked for. Each is cheap, calls tools and has a list price.
+USUAL_MODELS = {
+    "openai": "gpt-5.4-mini",
+    "anthropic": "claude-haiku-4-5",
+    "openrouter": "openai/gpt-5.4-mini",
+    "gemini": "gemini-3.5-flash",
+    "groq": "openai/gpt-oss-120b",
+    "mistral": "mistral-small-latest",
+    "deepseek": "deepseek-v4-flash",
+    "xai": "grok-4.3",
+}
+# A budget needs a price. This one errs on the dear side.
+_ASSUMED_PRICE = {"input": 5, "output": 25}
+_OLLAMA_PORT = 11434
+
+
+@dataclass(frozen=True, slots=True)
+class RealModel:
+    name: str
+    source: str
+    """Why this one, for the user."""
+    config: dict[str, Any]
+    """Its entry in `models`."""
+    is_paid: bool
+
+
+def choose(wanted: str | None) -> RealModel | None:
+    """Gives None for the scripted model."""
+    if wanted is None:
+        usable = [name for name in USUAL_MODELS if _key_variable(name)]
+        wanted = usable[0] if usable else "ollama" if _variable("OLLAMA_HOST") else "scripted"
+    if wanted == "scripted":
+        return None
+    provider, _, model = wanted.partition("/")
+    if provider == "ollama":
+        return _local(model)
+    if provider not in USUAL_MODELS:
+        choices = ", ".join(["scripted", *USUAL_MODELS, "ollama"])
+        raise click.BadParameter(f"{provider!r} is not one of {choices}.", param_hint="--model")
+    return _hosted(provider, model or USUAL_MODELS[provider])
+
+
+def _hosted(provider: str, model: str) -> RealModel:
+    if not (variable := _key_variable(provider)):
+        raise click.ClickException(f"--model {provider} needs {PROVIDERS[provider].key_variables[0]}.")
+    config: dict[str, Any] = {"provider": provider, "model": model, "api_key": f"${{{variable}}}"}
+    source = variable
+    # As in the providers' SDKs. A key that was issued by a proxy must not go to the provider.
+    if _variable(address := f"{provider.upper()}_BASE_URL"):
+        config["base_url"], source = f"${{{address}}}", f"{variable} and {address}"
+    if not tariff_of(ModelConfig(provider=provider, model=model)):
+        config["price"] = _ASSUMED_PRICE
+    return RealModel(f"{provider}/{model}", source, config, is_paid=True)
+
+
+def _local(model: str) -> RealModel:
+    url = _ollama_url()
+    model = model or _first_that_calls_tools(url)
+    # Loading a model can take minutes.
+    config = {"provider": "ollama", "model": model, "base_url": url, "timeout": "5m"}
+    return RealModel(f"ollama/{model}", url, config, is_paid=False)
+
+
+def _ollama_url() -> str:
+    """Ollama lets its variable leave out the scheme, the host or the port."""
+    given = _variable("OLLAMA_HOST").rstrip("/")
+    if "://" in given:
+        return given
+    try:
+        parts = urlsplit(f"//{given}")
+        port = parts.port or _OLLAMA_PORT
+    except ValueError as error:
+        raise click.ClickException(f"OLLAMA_HOST is not an address: {shown(str(error))}") from None
+    host = "127.0.0.1" if parts.hostname in (None, "0.0.0.0", "::") else parts.hostname
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _first_that_calls_tools(url: str) -> str:
+    try:
+        with httpx.Client(base_url=url, timeout=10, trust_env=False) as ollama:
+            for each in ollama.get("/api/tags").raise_for_status().json()["models"]:
+                if "tools" in ollama.post("/api/show", json={"model": each["name"]}).json().get(
+                    "capabilities", ()
+                ):
+                    return str(each["name"])
+        problem = "has no model that calls tools. Try `ollama pull qwen3`"
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError, AttributeError):
+        problem = "didn't list its models. Start it"
+    raise click.ClickException(f"Ollama at {shown(url)} {problem}, or run wispgate demo --model scripted.")
+
+
+def _key_variable(provider: str) -> str | None:
+    # Not GOOGLE_API_KEY, which is often a key for something else.
+    name = PROVIDERS[provider].key_variables[0]
+    return name if _variable(name) else None
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()

@@ -1,0 +1,112 @@
+// The turns, each reply with its calls. Elements are kept and refilled, so that focus and open rows stay.
+
+import { fill, h, withText } from "./dom.js";
+
+const log = document.getElementById("conversation");
+const drawn = new WeakMap();
+const STATES = {
+  new: ["busy", "Checking"],
+  started: ["busy", "Running"],
+  waiting: ["warn", "Waiting"],
+  executed: ["good", "Done"],
+  rejected: ["bad", "Rejected"],
+  denied: ["bad", "Denied"],
+  invalid: ["bad", "Invalid"],
+  errored: ["bad", "Failed"],
+  unknown: ["warn", "Outcome unknown"],
+};
+
+const prose = (name, text) => withText(name, text, { prose: true });
+
+export function showConversation(messages, actions) {
+  if (messages.length) log.querySelector(".welcome")?.remove();
+  for (const message of messages) {
+    if (!drawn.has(message)) {
+      drawn.set(message, message.role === "user" ? { element: prose("p.said", message.content) } : newReply());
+      log.append(drawn.get(message).element);
+      log.scrollTop = log.scrollHeight;
+    }
+    if (message.role !== "user") showReply(message, actions);
+  }
+}
+
+function newReply() {
+  const parts = { calls: h("ol.calls"), text: h("div"), status: h("div") };
+  return { ...parts, rows: new Map(), element: h("div.reply", Object.values(parts)) };
+}
+
+export function showReply(reply, actions) {
+  const view = drawn.get(reply);
+  if (!view) return;
+  const wasAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
+  for (const call of reply.toolCalls) showCall(view, call);
+  redraw(view.text, reply.content, () => reply.content && prose("p.answer", reply.content));
+  redraw(view.status, [reply.status, reply.waits, reply.error, reply.finishReason], () => statusOf(reply, actions));
+  if (wasAtEnd) log.scrollTop = log.scrollHeight;
+}
+
+/** A screen reader reads out whatever is put into the log, changed or not. */
+function redraw(element, state, draw) {
+  const key = JSON.stringify(state);
+  if (drawn.get(element) === key) return;
+  drawn.set(element, key);
+  fill(element, draw());
+}
+
+function showCall(view, call) {
+  if (!view.rows.has(call.id)) {
+    const row = { summary: h("summary"), body: h("dl"), nested: h("ol.calls") };
+    const list = view.rows.get(call.parent_id)?.nested ?? view.calls;
+    list.append(h("li.call", h("details", row.summary, row.body), row.nested));
+    view.rows.set(call.id, row);
+  }
+  const { summary, body } = view.rows.get(call.id);
+  const [tone, state] = STATES[call.status] ?? ["busy", call.status];
+  const args = JSON.stringify(call.arguments);
+  redraw(summary, [call.status, args], () => [
+    h(`span.dot.${tone}`),
+    h("code.name", call.name),
+    h("span.brief", brief(call.arguments)),
+    h(`span.state.${tone}`, state),
+  ]);
+  redraw(body, [args, call.result], () => [
+    h("dt", "Arguments"),
+    h("dd", h("pre", args)),
+    call.result !== null && [h("dt", "Result"), h("dd", h("pre", asText(call.result)))],
+  ]);
+}
+
+const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+
+function brief(args) {
+  if (args?.constructor !== Object) return asText(args);
+  const telling = Object.entries(args).filter(([name]) => name !== "plan_id");
+  return telling.map(([name, value]) => `${name}: ${[value].flat().map(asText).join(", ")}`).join(" · ");
+}
+
+function statusOf(reply, { gateway, connect, stop }) {
+  if (reply.status === "cancelled") return h("p.ending", "Stopped.");
+  if (reply.error) return h("p.ending.bad", reply.error.message);
+  if (reply.status === "completed") return reply.finishReason === "length" && h("p.ending", "The answer was cut short.");
+
+  const waitFor = (kind) => reply.waits.find((wait) => wait.kind === kind);
+  const giveUp = h("button", { onclick: () => stop(reply) }, "Never mind");
+  if (waitFor("consent")) {
+    const { server } = waitFor("consent");
+    return h(
+      "div.waiting",
+      h("p", h("strong", "Sign in to go on."), " The gateway keeps the grant, and this page never sees it."),
+      giveUp,
+      h("button.primary", { onclick: () => connect(server) }, `Connect ${server}`),
+    );
+  }
+  if (waitFor("approve")) {
+    return h(
+      "div.waiting",
+      h("p", h("strong", "An operator has to approve this."), " The master key is in your terminal."),
+      giveUp,
+      h("a.button.primary", { href: `${gateway}/console/`, target: "_blank" }, "Open the console"),
+    );
+  }
+  return h("p.working", { role: "img", "aria-label": "Working" }, h("i"), h("i"), h("i"));
+}
