@@ -56,7 +56,7 @@ async def _answer(scope: Scope, receive: Receive, codec: Codec) -> None:
     if not asking.is_run():
         return await Relay(visit, prompt).serve(receive)
     place = await asking.admit(asking.for_run())
-    if asking.request.background and not prompt.stream:
+    if asking.request.background and (not prompt.stream or "respond-async" in visit.header(b"prefer")):
         run = await run_for(visit.gateway.store, visit.caller, place.run_id)
         return await send_json(visit, json.encode(await shown(visit, run)), 202)
     return await asking.reply(place, Telling(prompt), codec.writer(token_hex(12), prompt), receive)
