@@ -64,7 +64,11 @@ def leaks(authority):
     """Gives the secrets that crossed a tap."""
 
     def through(tap):
-        tokens = [each for kind in ("access_token", "refresh_token", "client_secret") for each in authority.issued(kind)]
+        tokens = [
+            each
+            for kind in ("access_token", "refresh_token", "client_secret")
+            for each in authority.issued(kind)
+        ]
         return [each for each in (PROVIDER_KEY, API_TOKEN, MASTER_KEY, *tokens) if each and tap.carried(each)]
 
     return through

@@ -29,7 +29,10 @@ class Tab:
         self.page, self.gateway, self.user, self.tokens = page, gateway, new_user(), []
         built_in = ["ask_user", "wait_for_signal", "spawn_subagent"]
         self.key = gateway.key(can_mint=True, tools=["*", *built_in], policy=policy)
-        self.ttl, self.url = ttl, f"{site.url}/?{urlencode({'gateway': gateway.url, 'options': json.dumps(options)})}"
+        self.ttl, self.url = (
+            ttl,
+            f"{site.url}/?{urlencode({'gateway': gateway.url, 'options': json.dumps(options)})}",
+        )
         page.context.expose_function("mint", self._mint)
         page.goto(self.url)
         self.until("window.chat")

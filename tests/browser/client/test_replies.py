@@ -21,14 +21,22 @@ def test_text_shows_as_it_comes(tab, provider, tap):
         paused.go_on()
     reply = tab.value()
     assert tab.seen("texts") == ["Grüße, ", "Grüße, 🌍", "Grüße, 🌍 world."]
-    assert (reply["status"], reply["content"], reply["finishReason"]) == ("completed", "Grüße, 🌍 world.", "stop")
+    assert (reply["status"], reply["content"], reply["finishReason"]) == (
+        "completed",
+        "Grüße, 🌍 world.",
+        "stop",
+    )
     tab.eventually(lambda: not tap.streams)
 
 
 def test_reasoning_is_kept_apart_from_the_text(tab, provider):
     provider.will(turn("Four.", thought="Two and two."))
     reply = tab.send().value()
-    assert (reply["reasoning"], reply["content"], reply["usage"]["total_tokens"]) == ("Two and two.", "Four.", 15)
+    assert (reply["reasoning"], reply["content"], reply["usage"]["total_tokens"]) == (
+        "Two and two.",
+        "Four.",
+        15,
+    )
     expect(tab.page.locator("#reasoning")).to_have_text("Two and two.")
 
 
@@ -41,7 +49,11 @@ def test_server_calls_show_with_their_progress_and_their_parent(tab, provider):
     )
     reply = tab.send().value()
     parent, child = reply["toolCalls"]
-    assert (parent["name"], parent["status"], child["parent_id"]) == ("spawn_subagent", "executed", parent["id"])
+    assert (parent["name"], parent["status"], child["parent_id"]) == (
+        "spawn_subagent",
+        "executed",
+        parent["id"],
+    )
     told = [(each["status"], each.get("progress")) for each in tab.seen("calls") if each["id"] == child["id"]]
     half = {"progress": 1, "total": 2, "message": "Half way"}
     assert told == [("started", None), ("started", half), ("executed", half)]
@@ -55,13 +67,25 @@ def test_the_next_turn_has_the_hidden_rounds_and_the_extra_fields(new_tab, provi
     tab.page.evaluate("track(chat.send('And the second?', {fields: {seed: 2}}))")
     assert tab.value()["content"] == "Call Ada."
     sent = provider.last
-    assert [each["role"] for each in sent["messages"]] == ["system", "user", "assistant", "tool", "assistant", "user"]
+    assert [each["role"] for each in sent["messages"]] == [
+        "system",
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "user",
+    ]
     assert (sent["temperature"], sent["seed"], "Wispgate" in json.dumps(sent["messages"])) == (0.25, 2, False)
 
 
 @pytest.mark.parametrize(
     "answer",
-    [breaks("Half a"), stream(OPENING, text("Half a"), end=False), stream(OPENING, text("Half a")), error(400)],
+    [
+        breaks("Half a"),
+        stream(OPENING, text("Half a"), end=False),
+        stream(OPENING, text("Half a")),
+        error(400),
+    ],
     ids=["an error event", "a cut", "an early end", "a refusal"],
 )
 def test_a_providers_failure_is_an_error_and_is_left_out_of_the_next_turn(tab, provider, answer):
