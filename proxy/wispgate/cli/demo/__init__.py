@@ -1,9 +1,10 @@
 """`wispgate demo`."""
 
 import signal
-import sys
 
 import click
+
+_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @click.command()
@@ -15,21 +16,30 @@ import click
 )
 def demo(serve: bool, model: str | None) -> None:
     """Watch a real gateway run tools, then try it in a browser."""
+    # Being told to stop, or losing the terminal, cleans up as Ctrl-C does.
+    for stop in _STOPS:
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, _interrupt_once)
+
     from wispgate.cli.demo import models, tour
     from wispgate.cli.demo.screen import Screen
 
-    # Being told to stop, or losing the terminal, cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
-
-    screen, chosen = Screen(), models.choose(model)
+    screen = Screen()
+    # Without a terminal, nobody may be there to stop a server.
+    if not (serve or screen.is_watched):
+        tour.run(screen)
+        screen.box("In a browser", "[cyan]wispgate demo --serve[/] serves a task manager and the console.")
+        return
+    chosen = models.choose(model)  # First, so that a mistake in it doesn't wait for the tour's end.
     if not serve:
         tour.run(screen)
-    if serve or screen.is_watched:
-        from wispgate.cli.demo import showcase
+    from wispgate.cli.demo import showcase
 
-        showcase.run(screen, chosen)
-    else:
-        # Nobody may be there to stop a server.
-        screen.box("In a browser", "[cyan]wispgate demo --serve[/] serves a task manager and the console.")
+    showcase.run(screen, chosen)
+
+
+def _interrupt_once(*_: object) -> None:
+    """A second Ctrl-C would cut the cleaning up short."""
+    for stop in _STOPS:
+        signal.signal(stop, signal.SIG_IGN)
+    raise KeyboardInterrupt

@@ -53,7 +53,8 @@ def temporary_gateway(
             threading.Thread(target=deque, args=(server.stdout, 0), daemon=True).start()
             yield Gateway(url, master_key, server)
         finally:
-            server.terminate()
+            # Its data is about to be deleted, so there is nothing that it must finish.
+            server.kill()
             server.wait()
 
 

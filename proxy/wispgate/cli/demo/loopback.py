@@ -45,6 +45,7 @@ def _guarded(app: ASGIApp, origin: str, allowed_content: str) -> ASGIApp:
     added = {
         "content-security-policy": policy,
         "x-content-type-options": "nosniff",
+        "cross-origin-resource-policy": "same-origin",
         "referrer-policy": "same-origin",
         "cache-control": "no-store",
     }

@@ -9,7 +9,7 @@ import click
 import httpx
 
 from wispgate.access.prices import tariff_of
-from wispgate.cli.terminal import shown
+from wispgate.cli.terminal import note, shown
 from wispgate.config import ModelConfig
 from wispgate.config.providers import PROVIDERS
 
@@ -42,8 +42,7 @@ class RealModel:
 def choose(wanted: str | None) -> RealModel | None:
     """Gives None for the scripted model."""
     if wanted is None:
-        usable = [name for name in USUAL_MODELS if _key_variable(name)]
-        wanted = usable[0] if usable else "ollama" if _variable("OLLAMA_HOST") else "scripted"
+        return _found()
     if wanted == "scripted":
         return None
     provider, _, model = wanted.partition("/")
@@ -53,6 +52,18 @@ def choose(wanted: str | None) -> RealModel | None:
         choices = ", ".join(["scripted", *USUAL_MODELS, "ollama"])
         raise click.BadParameter(f"{provider!r} is not one of {choices}.", param_hint="--model")
     return _hosted(provider, model or USUAL_MODELS[provider])
+
+
+def _found() -> RealModel | None:
+    """It goes by variables alone, and knocks on no port that the user didn't name."""
+    for provider, model in USUAL_MODELS.items():
+        if _key_variable(provider):
+            return _hosted(provider, model)
+    try:
+        return _local("") if _variable("OLLAMA_HOST") else None
+    except click.ClickException as error:
+        note(f"{error.message} Using the scripted model.")
+        return None
 
 
 def _hosted(provider: str, model: str) -> RealModel:
@@ -80,7 +91,7 @@ def _ollama_url() -> str:
     """Ollama lets its variable leave out the scheme, the host or the port."""
     given = _variable("OLLAMA_HOST").rstrip("/")
     if "://" in given:
-        return given
+        return given.removesuffix("/v1")
     try:
         parts = urlsplit(f"//{given}")
         port = parts.port or _OLLAMA_PORT
@@ -94,14 +105,13 @@ def _first_that_calls_tools(url: str) -> str:
     try:
         with httpx.Client(base_url=url, timeout=10, trust_env=False) as ollama:
             for each in ollama.get("/api/tags").raise_for_status().json()["models"]:
-                if "tools" in ollama.post("/api/show", json={"model": each["name"]}).json().get(
-                    "capabilities", ()
-                ):
+                details = ollama.post("/api/show", json={"model": each["name"]}).json()
+                if "tools" in details.get("capabilities", ()):
                     return str(each["name"])
         problem = "has no model that calls tools. Try `ollama pull qwen3`"
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError, AttributeError):
-        problem = "didn't list its models. Start it"
-    raise click.ClickException(f"Ollama at {shown(url)} {problem}, or run wispgate demo --model scripted.")
+        problem = "didn't list its models. Check that it is running"
+    raise click.ClickException(f"Ollama at {shown(url)} {problem}.")
 
 
 def _key_variable(provider: str) -> str | None:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import click
 from rich.console import Console, RenderableType
@@ -62,18 +63,23 @@ class Screen:
         with interruptible():
             return click.confirm(f"{_MARGIN}{label}{question}", default=None, prompt_suffix=" ")
 
+    def busy(self, text: str) -> AbstractContextManager[object]:
+        return self._console.status(Text(text, "dim"))
+
     def commands(self, lines: Iterable[str]) -> None:
         for line in lines:
             self._console.out(_MARGIN + line, style="cyan")
 
-    def fields(self, title: str, fields: Mapping[str, str], closing: str) -> None:
+    def fields(self, title: str, fields: Mapping[str, str]) -> None:
         """Never wrapped, so that an address or a key can be copied."""
         self._pause(_SECONDS_A_STEP)
         self._console.print(f"\n{title}\n", style="bold")
         for name, value in fields.items():
             self._console.out(f"{_MARGIN}{name:12}", style="dim", end="")
             self._console.out(value, style="bold cyan" if value.startswith("http") else None)
-        self._console.out(f"\n{_MARGIN}{closing}", style="dim")
+
+    def remark(self, text: str) -> None:
+        self._console.out(f"\n{text}", style="dim")
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table = Table(box=None, pad_edge=False, header_style="dim")

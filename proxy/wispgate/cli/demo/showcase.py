@@ -30,7 +30,8 @@ _TOKEN_BUDGET, _WHOLE_BUDGET = 0.5, 2.0
 
 def run(screen: Screen, model: RealModel | None) -> None:
     with ExitStack() as stack:
-        gateway, page = _start(stack, model)
+        with screen.busy("Starting the task manager"):
+            gateway, page = _start(stack, model)
         # From here on, Ctrl-C is how it is meant to end.
         with suppress(KeyboardInterrupt):
             _announce(screen, gateway, page, model)
@@ -95,14 +96,17 @@ def _minting_key(gateway: Gateway, page: str, is_paid: bool) -> str:
 
 
 def _announce(screen: Screen, gateway: Gateway, page: str, model: RealModel | None) -> None:
-    fields = {"Page": page, "Console": f"{gateway.url}/console/", "Master key": gateway.master_key}
+    fields = {"Page": page}
     if model:
         fields["Model"] = shown(f"{model.name}, through {model.source}")
     else:
-        fields["Model"] = "scripted. For a real one, set OPENAI_API_KEY, ANTHROPIC_API_KEY or OLLAMA_HOST."
+        fields["Model"] = "scripted. For a real one, set OPENAI_API_KEY or pass --model ollama."
     if model and model.is_paid:
         fields["Budget"] = f"{dollars(_TOKEN_BUDGET)} a token, {dollars(_WHOLE_BUDGET)} in all"
-    screen.fields("A task manager, in your browser", fields, "Ctrl-C stops it and deletes its data.")
+    screen.fields("A task manager, in your browser", fields)
+    console = {"Console": f"{gateway.url}/console/", "Master key": gateway.master_key}
+    screen.fields("The operator's side: sign in with the master key", console)
+    screen.remark("Ctrl-C stops the demo and deletes its data.")
 
 
 def _has_a_desktop() -> bool:

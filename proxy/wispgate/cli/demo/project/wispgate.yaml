@@ -3,7 +3,6 @@
 public_url: ${DEMO_GATEWAY}
 cors_origins: ["${DEMO_SITE}"]
 policies: policies
-shutdown: {grace: 1s}
 
 agents:
   assistant:
@@ -60,9 +59,10 @@ models:
   scripted:
     provider: mock
     script:
-      - when: '(?s)^\s*(please )?add (?P<title>.*\S)'
+      # Text is taken in two parts, since a placeholder on its own makes a number of "2026".
+      - when: '(?s)^\s*(please )?add +“?(?P<first>\S)(?P<rest>.*?)”?\s*$'
         steps:
-          - calls: [{name: add_task, arguments: {title: "{title}"}}]
+          - calls: [{name: add_task, arguments: {title: "{first}{rest}"}}]
           - say: Added “{result.title}” as task {result.id}.
       - when: '\b(delete|remove) (task )?#?(?P<id>[1-9]\d*)'
         steps:
@@ -72,21 +72,21 @@ models:
         steps:
           - calls: [{name: clear_tasks}]
           - say: "An operator agreed, so these are gone:\n{result.title}"
-      - when: '\bnotes\b.*\b(about|for) (the )?(?P<query>\w[\w ]*)'
+      - when: '\bnotes\b.*\b(about|for) (the )?(?P<first>\w)(?P<rest>[\w ]*)'
         steps:
           # Until the user has connected, this call waits for them to.
-          - calls: [{name: notes__search, arguments: {query: "{query}"}}]
+          - calls: [{name: notes__search, arguments: {query: "{first}{rest}"}}]
           - say: "From your notes:\n{result.notes.text}"
       - when: '^Find out what day it is'   # the subagent's part
         steps:
           - calls: [{name: get_time}, {name: list_tasks, arguments: {due: today}}]
-          - say: "It is {get_time.weekday} ({get_time.timezone}), and due today are:\n{list_tasks.title}"
+          - say: "It is {get_time.weekday} in {get_time.timezone}. Due today:\n{list_tasks.title}"
       - when: '\b(subagent|delegate)\b'
         steps:
           - calls:
               - name: spawn_subagent
                 arguments: {task: Find out what day it is and what is due., tools: [get_time, list_tasks]}
-          - say: "The subagent reports: {result}"
+          - say: "The subagent reports back. {result}"
       - when: '\bfirst step\b'
         steps:
           - calls: [{name: update_plan_item, arguments: {plan_id: "{create_plan.plan_id}", item_id: 1, status: done}}]
@@ -96,10 +96,10 @@ models:
         steps:
           - calls: [{name: list_tasks, arguments: {due: today}}]
           - calls: [{name: create_plan, arguments: {title: Today, items: "{result.title}"}}]
-          - calls:
-              - name: update_plan_item
-                arguments: {plan_id: "{result.plan_id}", item_id: "{result.item_ids.0}", status: in_progress}
-          - say: I made a plan of what is due today. Start with “{list_tasks.0.title}”.
+          # So that even an empty day has a first step.
+          - calls: [{name: add_plan_item, arguments: {plan_id: "{create_plan.plan_id}", title: Go for a walk}}]
+          - calls: [{name: update_plan_item, arguments: {plan_id: "{create_plan.plan_id}", item_id: 1, status: in_progress}}]
+          - say: I made a plan of what is due today, with a walk at the end.
       - when: '\b(list|tasks)\b'
         steps:
           - calls: [{name: list_tasks}]

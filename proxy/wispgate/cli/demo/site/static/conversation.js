@@ -13,8 +13,20 @@ const STATES = {
   denied: ["bad", "Denied"],
   invalid: ["bad", "Invalid"],
   errored: ["bad", "Failed"],
+  dropped: ["bad", "Not run"],
   unknown: ["warn", "Outcome unknown"],
 };
+
+// The log stays at its end as it grows or the window changes, unless the reader has scrolled back.
+let isAtEnd = true;
+let lastTop = 0;
+const keepAtEnd = () => isAtEnd && log.querySelector(".said") && log.scrollTo(0, log.scrollHeight);
+new ResizeObserver(keepAtEnd).observe(log);
+log.addEventListener("scroll", () => {
+  const isNearEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+  if (isNearEnd || log.scrollTop < lastTop) isAtEnd = isNearEnd;
+  lastTop = log.scrollTop;
+});
 
 const prose = (name, text) => withText(name, text, { prose: true });
 
@@ -24,7 +36,7 @@ export function showConversation(messages, actions) {
     if (!drawn.has(message)) {
       drawn.set(message, message.role === "user" ? { element: prose("p.said", message.content) } : newReply());
       log.append(drawn.get(message).element);
-      log.scrollTop = log.scrollHeight;
+      isAtEnd = true;
     }
     if (message.role !== "user") showReply(message, actions);
   }
@@ -38,11 +50,10 @@ function newReply() {
 export function showReply(reply, actions) {
   const view = drawn.get(reply);
   if (!view) return;
-  const wasAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
-  for (const call of reply.toolCalls) showCall(view, call);
+  for (const call of reply.toolCalls) showCall(view, call, reply);
   redraw(view.text, reply.content, () => reply.content && prose("p.answer", reply.content));
   redraw(view.status, [reply.status, reply.waits, reply.error, reply.finishReason], () => statusOf(reply, actions));
-  if (wasAtEnd) log.scrollTop = log.scrollHeight;
+  keepAtEnd();
 }
 
 /** A screen reader reads out whatever is put into the log, changed or not. */
@@ -50,10 +61,12 @@ function redraw(element, state, draw) {
   const key = JSON.stringify(state);
   if (drawn.get(element) === key) return;
   drawn.set(element, key);
+  const hadFocus = element !== document.activeElement && element.contains(document.activeElement);
   fill(element, draw());
+  if (hadFocus) log.focus({ preventScroll: true });
 }
 
-function showCall(view, call) {
+function showCall(view, call, reply) {
   if (!view.rows.has(call.id)) {
     const row = { summary: h("summary"), body: h("dl"), nested: h("ol.calls") };
     const list = view.rows.get(call.parent_id)?.nested ?? view.calls;
@@ -61,9 +74,10 @@ function showCall(view, call) {
     view.rows.set(call.id, row);
   }
   const { summary, body } = view.rows.get(call.id);
-  const [tone, state] = STATES[call.status] ?? ["busy", call.status];
+  const status = statusOfCall(call, reply);
+  const [tone, state] = STATES[status] ?? ["busy", status];
   const args = JSON.stringify(call.arguments);
-  redraw(summary, [call.status, args], () => [
+  redraw(summary, [status, args], () => [
     h(`span.dot.${tone}`),
     h("code.name", call.name),
     h("span.brief", brief(call.arguments)),
@@ -74,6 +88,13 @@ function showCall(view, call) {
     h("dd", h("pre", args)),
     call.result !== null && [h("dt", "Result"), h("dd", h("pre", asText(call.result)))],
   ]);
+}
+
+/** A call's own status knows nothing of a sign-in that it waits for, or of its run's end. */
+function statusOfCall({ id, status }, reply) {
+  if (reply.waits.some((wait) => wait.call_id === id && wait.kind === "consent")) return "waiting";
+  if (reply.status !== "cancelled") return status;
+  return { new: "dropped", waiting: "dropped", started: "unknown" }[status] ?? status;
 }
 
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));

@@ -8,12 +8,13 @@ import { showPlans } from "./plans.js";
 import { showRecords } from "./records.js";
 import { showTasks, taskById } from "./tasks.js";
 
+const AFTER_A_PLAN = "I've done the first step";
 const PROMPTS = [
   "What's on my list?",
-  "Add Buy flowers",
+  "Add “Buy flowers”",
   "Delete task 2",
   "Plan my day",
-  "I've done the first step",
+  AFTER_A_PLAN,
   "Ask a subagent what's due",
   "What do my notes say about the launch?",
   "Clear my list",
@@ -46,9 +47,9 @@ async function backEnd(path, method = "GET") {
 
 async function mintToken() {
   const minted = await backEnd("/token", "POST");
-  const until = new Date(minted.expires_at).toLocaleTimeString([], { timeStyle: "short" });
-  const budget = session.budget ? ` or $${session.budget.toFixed(2)}` : "";
-  fill(byId("token"), "This page holds only a token for ", h("code", session.user), `, good until ${until}${budget}`);
+  const until = new Date(minted.expires_at).toLocaleTimeString([], { timeStyle: "short", hourCycle: "h23" });
+  const budget = session.budget ? `, up to $${session.budget.toFixed(2)}` : "";
+  fill(byId("token"), "This page holds only a token: ", h("code", session.user), `, until ${until}${budget}`);
   return minted;
 }
 
@@ -60,9 +61,13 @@ function setBusy(value) {
   isBusy = value;
   // Not `disabled`, which would take the keyboard's place away.
   for (const button of [byId("send"), ...byId("prompts").children]) button.ariaDisabled = isBusy;
-  if (!isBusy && document.activeElement === byId("stop")) byId("message").focus();
+  // Stop and Send take each other's place.
+  if (document.activeElement === byId(isBusy ? "send" : "stop")) byId("message").focus();
   byId("stop").hidden = !isBusy;
+  byId("prompts").children[PROMPTS.indexOf(AFTER_A_PLAN)].hidden = !chat.messages.some(madeAPlan);
 }
+
+const madeAPlan = ({ toolCalls }) => toolCalls?.some(({ name, status }) => name === "create_plan" && status === "executed");
 
 async function follow(turn) {
   setBusy(true);
@@ -148,7 +153,8 @@ byId("composer").addEventListener("submit", (event) => {
   event.preventDefault();
   if (ask(byId("message").value)) byId("message").value = "";
 });
-byId("stop").addEventListener("click", () => stop());
+// The second half of a double click on Send lands here.
+byId("stop").addEventListener("click", ({ detail }) => detail > 1 || stop());
 byId("restart").addEventListener("click", async () => {
   chat.clear();
   await backEnd("/session", "DELETE").then(() => location.reload(), showTrouble);

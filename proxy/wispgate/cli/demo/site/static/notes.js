@@ -16,7 +16,7 @@ export async function signIn(client, name) {
 
 export function showConnection({ name, connected }, client, refresh) {
   if (connected) failure = null;
-  const text = connected ? "Connected with OAuth" : (failure ?? "An MCP server, not connected");
+  const text = connected ? "Connected with OAuth" : (failure ?? "Not connected");
   if (state.textContent !== text) fill(state, text);
   state.classList.toggle("connected", connected);
   button.textContent = connected ? "Disconnect" : "Connect";

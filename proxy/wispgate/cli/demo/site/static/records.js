@@ -18,13 +18,13 @@ const TONES = {
 
 /** Takes those that are new. */
 export function showRecords(records) {
-  if (!calls.size) fill(panel, !records.length && h("p.empty", "Every step of every tool call will show here."));
+  if (!calls.size) fill(panel, !records.length && h("p.empty", "Ask for something, and each step of each tool call will show here as it is recorded."));
   for (const record of records) {
     const key = record.call_id ?? record.id;
     if (!calls.has(key)) calls.set(key, newCall(record));
     const { tier, steps } = calls.get(key);
     if (record.tier) fill(tier, h(`span.badge.${record.tier}`, record.tier));
-    const time = new Date(record.timestamp).toLocaleTimeString("en-GB");
+    const time = new Date(record.timestamp).toLocaleTimeString([], { hourCycle: "h23" });
     steps.append(h(`li.${TONES[record.type] ?? "plain"}`, h("code", record.type), " ", h("time", time)));
   }
 }
