@@ -13,13 +13,15 @@ from msgspec.structs import replace
 from wispgate import audit
 from wispgate.access import meters
 from wispgate.core.allowance import Account, Allowance
-from wispgate.core.caller import MASTER, Caller, Grant
+from wispgate.core.caller import Caller, Grant
 from wispgate.core.errors import GatewayError, not_found
 from wispgate.core.units import iso_time
-from wispgate.store import Change, ConflictError, Delete, Put, Record, Store
+from wispgate.store import Change, ConflictError, Delete, Put, Record, Reserve, Settle, Store
 
-_INDEX = "keys"
-_PAGE = 1000
+ALL = "keys"
+SEARCHED = ("alias", "user_id", "name")
+COUNT = "key-count"
+"""A meter on which each key holds a reservation, since only that can be given back."""
 
 
 class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -42,6 +44,8 @@ class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether someone else chose a secret of its, which may therefore be guessable."""
     retired: tuple[str, float] | None = None
     """The hash of the secret before this one, and when it stops working."""
+    is_listed: bool = False
+    """Whether it is counted and can be searched for. Older stores have keys that aren't."""
 
     @property
     def account(self) -> Account:
@@ -55,6 +59,22 @@ class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def rank(self) -> str:
         return f"{iso_time(self.created_at)} {self.id}"
+
+    @property
+    def ranks(self) -> dict[str, str]:
+        """By each field that it can be searched for."""
+        values = {field: getattr(self, field) for field in SEARCHED}
+        return {field: f"{searchable(value)} {self.rank}" for field, value in values.items() if value}
+
+    def saving(self, version: int) -> Put:
+        places = dict.fromkeys((ALL, *(f"origin/{each}" for each in self.grant.origins)), self.rank)
+        places |= {f"{ALL}/{field}": rank for field, rank in self.ranks.items()}
+        return Put(f"key/{self.id}", msgspec.json.encode(self), version, indexes=places)
+
+
+def searchable(text: str) -> str:
+    """Keeps prefixes, and holds none of the characters that end a rank or a range."""
+    return text.casefold().encode().hex()
 
 
 def new_secret() -> str:
@@ -74,38 +94,48 @@ class Keys:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def create(self, key: Key, *, spent: int = 0) -> None:
-        await self._save(key, None, 0, "key_created", spent)
+    async def create(self, key: Key, *, by: Caller, spent: int = 0) -> None:
+        await self._save(key, None, 0, _record("key_created", by, key), spent)
+
+    @staticmethod
+    def counting(more: int) -> Change:
+        return Reserve(COUNT, more) if more >= 0 else Settle(COUNT, -more, 0)
 
     async def was_retired(self, hashed: str) -> bool:
         """Of a secret that was brought along. Importing its file again must not revive it."""
         return bool(await self._store.get(f"key-retired/{hashed}"))
 
     async def change(
-        self, key_id: str, kind: audit.RecordType, changed: Callable[[Key], Key], *, spent: int | None = None
+        self,
+        key_id: str,
+        kind: audit.RecordType,
+        changed: Callable[[Key], Key],
+        *,
+        by: Caller,
+        spent: int | None = None,
     ) -> Key:
         """Setting the spend or the period's length begins a new period, since a meter never goes down."""
         while record := await self._store.get(f"key/{key_id}"):
-            old = _key(record)
+            old = key_in(record)
             key, opening = changed(old), spent
             if opening is None and key.account.period != old.account.period:
                 [opening] = await self.spend([old])
             key = key if opening is None else replace(key, budget_since=time.time())
             try:
-                await self._save(key, old, record.version, kind, opening or 0)
+                await self._save(key, old, record.version, _record(kind, by, key), opening or 0)
             except ConflictError:
                 continue
             return key
         raise not_found("key", key_id)
 
-    async def delete(self, keys: list[Key]) -> None:
+    async def delete(self, keys: list[Key], *, by: Caller) -> None:
         while keys:
             records = await self._store.get_many([f"key/{each}" for each in {key.id for key in keys}])
-            changes: list[Change] = []
-            for record in filter(None, records):
-                key = _key(record)
+            found = {record: key_in(record) for record in records if record}
+            changes = [self.counting(-sum(key.is_listed for key in found.values()))]
+            for record, key in found.items():
                 changes += [Delete(record.key, record.version), *map(Delete, _pointers(key)), *_retiring(key)]
-                changes.append(_record("key_deleted", key))
+                changes.append(_record("key_deleted", by, key))
             try:
                 await self._store.commit(*changes, durable=True)
             except ConflictError:
@@ -114,13 +144,16 @@ class Keys:
 
     async def by_id(self, key_id: str) -> Key | None:
         record = await self._store.get(f"key/{key_id}")
-        return _key(record) if record else None
+        return key_in(record) if record else None
 
     async def by_hash(self, hashed: str) -> Key | None:
         return await self._follow(f"key-hash/{hashed}")
 
+    async def with_alias(self, alias: str) -> Key | None:
+        return await self._follow(f"key-alias/{alias}")
+
     async def by_alias(self, alias: str) -> Key:
-        if key := await self._follow(f"key-alias/{alias}"):
+        if key := await self.with_alias(alias):
             return key
         raise not_found("key", alias)
 
@@ -129,14 +162,6 @@ class Keys:
         if key := await self.by_hash(hash_of(name)) or await self.by_id(name) or await self.by_hash(name):
             return key
         raise not_found("key", f"...{name[-4:]}")
-
-    async def newest_first(self) -> list[Key]:
-        keys: list[Key] = []
-        while page := await self._store.scan(
-            _INDEX, before=keys[-1].rank if keys else None, limit=_PAGE, reverse=True
-        ):
-            keys += map(_key, page)
-        return keys
 
     async def any_has_origin(self, origin: str) -> bool:
         return bool(await self._store.scan(f"origin/{origin}", limit=1))
@@ -147,18 +172,15 @@ class Keys:
         readings = await self._store.readings([meters.spend(key.account, now).meter for key in keys])
         return [reading.used for reading in readings]
 
-    async def _save(
-        self, key: Key, old: Key | None, version: int, kind: audit.RecordType, spent: int
-    ) -> None:
-        indexes = dict.fromkeys((_INDEX, *(f"origin/{each}" for each in key.grant.origins)), key.rank)
+    async def _save(self, key: Key, old: Key | None, version: int, record: Change, spent: int) -> None:
         had, has = _pointers(old) if old else {}, _pointers(key)
-        changes: list[Change] = [Put(f"key/{key.id}", msgspec.json.encode(key), version, indexes=indexes)]
+        changes = [replace(key, is_listed=True).saving(version), self.counting(0 if key.is_listed else 1)]
         changes += [Put(name, key.id.encode(), None if name in had else 0, end) for name, end in has.items()]
         changes += [Delete(name) for name in had if name not in has]
         changes += _retiring(old) if old and old.hash != key.hash else []
         changes += [meters.spend(key.account, time.time()).settling(spent)] if spent else []
         try:
-            await self._store.commit(*changes, _record(kind, key), durable=True)
+            await self._store.commit(*changes, record, durable=True)
         except ConflictError as conflict:
             if conflict.key.startswith("key-alias/"):
                 message = f"Another key has the alias {key.alias!r}. Delete it, or choose another."
@@ -172,7 +194,7 @@ class Keys:
         return await self.by_id(record.value.decode()) if record else None
 
 
-def _key(record: Record) -> Key:
+def key_in(record: Record) -> Key:
     return msgspec.json.decode(record.value, type=Key)
 
 
@@ -190,7 +212,7 @@ def _retiring(key: Key) -> list[Put]:
     return [Put(f"key-retired/{key.hash}", b"")] if key.brought else []
 
 
-def _record(kind: audit.RecordType, key: Key) -> Change:
+def _record(kind: audit.RecordType, by: Caller, key: Key) -> Change:
     terms = {
         "grant": key.grant,
         "limits": msgspec.to_builtins(key.allowance) or None,
@@ -200,4 +222,4 @@ def _record(kind: audit.RecordType, key: Key) -> Change:
         "blocked": key.blocked or None,
     }
     changed = terms if kind in ("key_created", "key_updated", "key_rotated") else {}
-    return audit.record(kind, MASTER, key=key.id, alias=key.alias, for_user=key.user_id, **changed)
+    return audit.record(kind, by, key=key.id, alias=key.alias, for_user=key.user_id, **changed)

@@ -2,50 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from wispgate.access import personal
+from wispgate.access.usage_rows import KEPT, Field, Row, Sum, Totals, dearest, summing
 from wispgate.audit.records import LOG
 from wispgate.core.allowance import NANO
-from wispgate.core.ids import digest
-from wispgate.core.units import DAY
-from wispgate.store import ConflictError, Delete, Entry, Put, Store, StoreDownError
+from wispgate.store import Change, ConflictError, Delete, Entry, Put, Store, StoreDownError
 
 _INDEX, _CURSOR = "usage", "usage-cursor"
-_KEPT = 400 * DAY
+_ALL_SUMMED = "usage-summed"
 _PAGE = 500
-
-
-class Totals(Struct, kw_only=True):
-    calls: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    cost: int = 0
-    estimated_cost: int = 0
-    """The part of `cost` for which the provider gave no count."""
-    unpriced_calls: int = 0
-
-    def add(self, other: "Totals") -> None:
-        for name in Totals.__struct_fields__:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-
-
-class Row(Struct):
-    day: str
-    key_id: str
-    user: str | None
-    model: str
-    totals: Totals = msgspec.field(default_factory=Totals)
-
-    @property
-    def rank(self) -> str:
-        return f"{self.day} {digest(self.key_id, self.user, self.model)}"
 
 
 class _Counts(Struct, gc=False):
@@ -55,7 +28,7 @@ class _Counts(Struct, gc=False):
 
 
 class _Call(Struct, gc=False):
-    timestamp: str
+    timestamp: Annotated[str, Meta(pattern=r"^[1-9][0-9]{3}-(0[1-9]|1[0-2])-")]
     type: Literal["model_call"]
     key_id: str
     model: str
@@ -75,6 +48,13 @@ async def rows(store: Store, first_day: str, last_day: str) -> AsyncIterator[Row
         after = page[-1].key.removeprefix("usage/")
         for record in page:
             yield _decode_row(record.value)
+
+
+async def of_month(store: Store, month: str, field: Field, after: str | None, limit: int) -> list[Sum]:
+    """The dearest first. `after` is a sum's rank."""
+    await catch_up(store)
+    await _sum_older_rows(store)
+    return await dearest(store, month, field, after, limit)
 
 
 async def keep_up(store: Store) -> None:
@@ -105,26 +85,40 @@ async def make_anonymous(store: Store, key: str) -> None:
         if not (cursor and record):
             return
         with suppress(ConflictError):
-            adding = await _adding(store, [replace(_decode_row(record.value), user=None)])
+            row = _decode_row(record.value)
+            adding = await _adding(store, [replace(row, user=None)], [row] if row.is_summed else [])
             await store.commit(Put(_CURSOR, cursor.value, cursor.version), Delete(key), *adding)
             return
 
 
-async def _adding(store: Store, new: list[Row]) -> list[Put]:
-    """To be guarded by the cursor's version."""
-    added, expires_at = {f"usage/{row.rank}": row for row in new}, time.time() + _KEPT
-    for record in filter(None, await store.get_many(list(added))):
-        added[record.key].totals.add(_decode_row(record.value).totals)
-    return [
-        Put(
-            key,
-            msgspec.json.encode(row),
-            None,
-            expires_at,
-            {_INDEX: row.rank} | personal.listing(row.user, row.key_id, key),
-        )
-        for key, row in added.items()
-    ]
+async def _sum_older_rows(store: Store) -> None:
+    """Once for a store, adds to their months the rows that it had before months were summed."""
+    after = None
+    while not await store.get(_ALL_SUMMED):
+        cursor = await store.get(_CURSOR)
+        page = [_decode_row(each.value) for each in await store.scan(_INDEX, after=after, limit=_PAGE)]
+        if not page:
+            await store.commit(Put(_ALL_SUMMED, b""))
+            return
+        with suppress(ConflictError):
+            if cursor and (older := [replace(row, totals=Totals()) for row in page if not row.is_summed]):
+                await store.commit(Put(_CURSOR, cursor.value, cursor.version), *await _adding(store, older))
+            after = page[-1].rank
+        await asyncio.sleep(0)  # SQLite's reads never give the loop away
+
+
+async def _adding(store: Store, new: list[Row], gone: Sequence[Row] = ()) -> list[Change]:
+    """To be guarded by the cursor's version. The `gone` are taken out of their months' sums."""
+    added, expires_at = {f"usage/{row.rank}": row for row in new}, time.time() + KEPT
+    stored = {each.key: _decode_row(each.value) for each in await store.get_many(list(added)) if each}
+    changes = await summing(store, [*new, *(row for row in stored.values() if not row.is_summed)], gone)
+    for key, row in added.items():
+        row.is_summed = True
+        if key in stored:
+            row.totals.add(stored[key].totals)
+        places = {_INDEX: row.rank} | personal.listing(row.user, row.key_id, key)
+        changes.append(Put(key, msgspec.json.encode(row), None, expires_at, places))
+    return changes
 
 
 def _call_in(record: bytes) -> _Call | None:

@@ -1,6 +1,7 @@
 """Reading, exporting and verifying the audit log."""
 
-from typing import Annotated, Any
+from contextlib import aclosing
+from typing import Annotated, Any, Literal
 
 from litestar import get, post
 from litestar.params import FromQuery, QueryParameter
@@ -9,9 +10,11 @@ from msgspec import Struct
 
 from wispgate.api.access import CALLERS, OPERATOR
 from wispgate.api.bodies import Body, post_json
-from wispgate.api.gateway import TheVisit
+from wispgate.api.gateway import TheVisit, Visit
 from wispgate.audit import RECORD_TYPES, Filter
 from wispgate.audit.chain import Checkpoint
+from wispgate.audit.last_verification import Verified
+from wispgate.audit.spreadsheet import as_csv
 from wispgate.audit.verifier import Report
 from wispgate.core.errors import bad_request
 
@@ -38,9 +41,14 @@ async def list_records(
     after: After = 0,
     limit: Limit = 100,
     wait: Annotated[float, QueryParameter(ge=0, le=30)] = 0,
+    order: FromQuery[Literal["asc", "desc"]] = "asc",
 ) -> dict[str, Any]:
-    """Oldest first. `next`, given as `after`, leads on; `wait` holds the request until there is more."""
-    where = Filter(run_id or None, _known(kind), user or None, key_id or None, function or None)
+    """`next`, given as `after`, leads on. Oldest first, `wait` holds the request until there is more."""
+    where = _filter(run_id, kind, user, key_id, function)
+    if order == "desc":
+        if wait:
+            raise bad_request("`wait` is for new records, so it needs the oldest first.", "wait")
+        return await _newest(visit, where, after or None, limit)
     records, cursor = await visit.gateway.audit_log.search(where, after=after, limit=limit, wait=wait)
     return {"data": records, "next": cursor}
 
@@ -65,10 +73,28 @@ async def list_own_records(
 
 @get("/admin/audit/export", opt=OPERATOR, media_type=_JSON_LINES)
 async def export_records(
-    visit: TheVisit, after: After = 0, limit: Annotated[int | None, QueryParameter(ge=1, le=10_000)] = None
+    visit: TheVisit,
+    after: After = 0,
+    limit: Annotated[int | None, QueryParameter(ge=1, le=10_000)] = None,
+    form: Annotated[Literal["jsonl", "csv"], QueryParameter(name="format")] = "jsonl",
+    kind: Kind = None,
+    run_id: FromQuery[str | None] = None,
+    user: FromQuery[str | None] = None,
+    key_id: FromQuery[str | None] = None,
+    function: FromQuery[str | None] = None,
 ) -> Response[Any]:
-    """A signed heading, then records with their seals, as JSON Lines. With `limit`, one part of an export."""
-    pages = await visit.gateway.audit_log.export(after=after, limit=limit)
+    """A signed heading, then records with their seals, as JSON Lines. With `limit`, one part of an export.
+
+    As CSV, the matching records, newest first, with no cell that a spreadsheet would take for a formula.
+    """
+    log, where = visit.gateway.audit_log, _filter(run_id, kind, user, key_id, function)
+    if form == "csv":
+        if after or limit:
+            raise bad_request("`after` and `limit` are for JSON Lines. A CSV takes filters.", "format")
+        return Stream(as_csv(await log.newest_first(where)), media_type="text/csv")
+    if where.wanted:
+        raise bad_request("A filtered export could not be verified, so filters need `format=csv`.", "format")
+    pages = await log.export(after=after, limit=limit)
     if limit:  # Gathered first, so that a failure gets its status.
         return Response(b"".join([b"".join(page) async for page in pages]), media_type=_JSON_LINES)
     return Stream((b"".join(page) async for page in pages), media_type=_JSON_LINES)
@@ -86,10 +112,37 @@ async def verify_records(visit: TheVisit, wanted: Body[Verification]) -> Report:
     return await visit.gateway.audit_log.verify(wanted.checkpoints, archives=wanted.archives)
 
 
+@get("/admin/audit/verify", opt=OPERATOR)
+async def show_verification(visit: TheVisit) -> dict[str, Verified | None]:
+    """The latest verification that a gateway made, if any. It checks nothing itself."""
+    return {"last": await visit.gateway.audit_log.last_verified()}
+
+
+async def _newest(visit: Visit, where: Filter, before: int | None, limit: int) -> dict[str, Any]:
+    found: list[dict[str, Any]] = []
+    async with aclosing(await visit.gateway.audit_log.newest_first(where, before)) as records:
+        async for record in records:
+            if len(found) == limit:
+                return {"data": found, "next": found[-1]["id"]}
+            found.append(record)
+    return {"data": found, "next": None}
+
+
+def _filter(run_id: str | None, kind: str | None, *others: str | None) -> Filter:
+    return Filter(run_id or None, _known(kind), *(each or None for each in others))
+
+
 def _known(kind: str | None) -> str | None:
     if kind and kind not in RECORD_TYPES:
         raise bad_request(f"`type` must be one of: {', '.join(RECORD_TYPES)}.", "type")
     return kind or None
 
 
-ROUTES = (list_records, list_own_records, export_records, make_checkpoint, verify_records)
+ROUTES = (
+    list_records,
+    list_own_records,
+    export_records,
+    make_checkpoint,
+    verify_records,
+    show_verification,
+)

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from wispgate import audit
+from wispgate.access import key_listing
 from wispgate.access.keys import Key, hash_of, name_of, new_secret
 from wispgate.api.access import OPERATOR
 from wispgate.api.bodies import Body, post_json
@@ -68,7 +69,7 @@ async def generate_key(visit: TheVisit, wanted: Body[NewKey]) -> dict[str, Any]:
         message = "This key was here, and was deleted or rotated. To bring it back, give its secret as `key`."
         raise GatewayError(400, "key_exists", message, param="key_hash")
     key = wanted.applied_to(key, visit.gateway.config)
-    await visit.gateway.keys.create(key, spent=wanted.spent or 0)
+    await visit.gateway.keys.create(key, by=visit.caller, spent=wanted.spent or 0)
     return {"key": secret, "duration": wanted.duration or None, **shown(key, wanted.spent or 0)}
 
 
@@ -86,15 +87,28 @@ async def list_keys(
     return_full_object: FromQuery[bool] = False,
     user_id: FromQuery[str | None] = None,
     key_alias: FromQuery[str | None] = None,
+    search: FromQuery[str | None] = None,
+    after: FromQuery[str | None] = None,
 ) -> dict[str, Any]:
-    every = await visit.gateway.keys.newest_first()
-    keys = [key for key in every if user_id in (None, key.user_id) and key_alias in (None, key.alias)]
-    listed = keys[(page - 1) * size : page * size]
+    """Newest first. `next`, given as `after`, leads on faster than `page`. A `search` isn't counted."""
+    store, skip, total, cursor = visit.gateway.store, (page - 1) * size, None, None
+    is_exact = user_id is not None or key_alias is not None
+    if (search or after) and (skip or is_exact):
+        raise bad_request("`search` and `after` can't be given with `page`, `user_id` or `key_alias`.")
+    if search:
+        keys, cursor = await key_listing.search(store, search, after=after, limit=size)
+    elif is_exact:
+        keys = await _exactly(visit, user_id, key_alias)
+        keys, total = keys[skip : skip + size], len(keys)
+    else:
+        total = await key_listing.count(store)
+        keys, cursor = await key_listing.newest_first(store, after=after, skip=skip, limit=size)
     return {
-        "keys": await _rows(visit, listed) if return_full_object else [key.hash for key in listed],
-        "total_count": len(keys),
+        "keys": await _rows(visit, keys) if return_full_object else [key.hash for key in keys],
+        "total_count": total,
         "current_page": page,
-        "total_pages": -(-len(keys) // size),
+        "total_pages": total and -(-total // size),
+        "next": cursor,
     }
 
 
@@ -134,16 +148,24 @@ async def delete_keys(visit: TheVisit, wanted: Body[Deletion]) -> dict[str, Any]
     keys, names, aliases = visit.gateway.keys, wanted.keys or [], wanted.key_aliases or []
     if not names and not aliases:
         raise bad_request("Name the keys to delete in `keys` or `key_aliases`.")
-    await keys.delete([await keys.find(name) for name in names] + [await keys.by_alias(a) for a in aliases])
+    found = [await keys.find(name) for name in names] + [await keys.by_alias(each) for each in aliases]
+    await keys.delete(found, by=visit.caller)
     visit.gateway.callers.forget()
     return {"deleted_keys": names + aliases}
+
+
+async def _exactly(visit: Visit, user_id: str | None, alias: str | None) -> list[Key]:
+    if alias is None:
+        return await key_listing.of_user(visit.gateway.store, user_id or "")
+    key = await visit.gateway.keys.with_alias(alias)
+    return [key] if key and user_id in (None, key.user_id) else []
 
 
 async def _change(
     visit: Visit, name: str, kind: audit.RecordType, changed: Callable[[Key], Key], spent: int | None = None
 ) -> dict[str, Any]:
     keys = visit.gateway.keys
-    key = await keys.change((await keys.find(name)).id, kind, changed, spent=spent)
+    key = await keys.change((await keys.find(name)).id, kind, changed, by=visit.caller, spent=spent)
     visit.gateway.callers.forget()
     [row] = await _rows(visit, [key])
     return row

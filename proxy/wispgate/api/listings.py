@@ -1,13 +1,15 @@
-"""The models and tools that a credential was granted."""
+"""The models and tools that a credential was granted, and all that an operator can grant."""
 
 from typing import Any
 
 from litestar import get
 from litestar.params import FromPath, FromQuery
 
-from wispgate.api.access import CALLERS
+from wispgate.api.access import CALLERS, OPERATOR
 from wispgate.api.gateway import TheVisit, Visit
+from wispgate.audit import RECORD_TYPES
 from wispgate.runs import stubs
+from wispgate.tools.definition import Tool
 
 
 @get(["/v1/models", "/models"], opt=CALLERS)
@@ -34,6 +36,29 @@ async def list_tools(visit: TheVisit, model: FromQuery[str | None] = None) -> di
     return {"data": list(map(stubs.describe, await visit.gateway.catalogue.granted(visit.caller)))}
 
 
+@get("/admin/tools", opt=OPERATOR)
+async def list_every_tool(visit: TheVisit) -> dict[str, Any]:
+    """Those of the config, of agents' skills and built in. MCP servers' are at `/admin/mcp`."""
+    catalogue = visit.gateway.catalogue
+    found = [_tool(tool, "config") for tool in catalogue.tools.values()]
+    for name, agent in catalogue.agents.items():
+        await agent.refresh()
+        found += [_tool(tool, "agent") | {"agent": name} for tool in agent.tools().values()]
+    built_in = (load() for name, load in catalogue.built_in.items() if name not in catalogue.tools)
+    return {"data": found + [_tool(tool, "built_in") for tool in built_in]}
+
+
+@get("/admin/names", opt=OPERATOR)
+async def list_names(visit: TheVisit) -> dict[str, Any]:
+    """What a key's `policy`, and an audit record's `type`, may be."""
+    return {"policies": sorted(visit.gateway.config.policies), "record_types": sorted(RECORD_TYPES)}
+
+
+def _tool(tool: Tool, source: str) -> dict[str, Any]:
+    spec = {"name": tool.spec.name, "description": tool.spec.description, "parameters": tool.spec.parameters}
+    return spec | {"tier": tool.tier, "labels": sorted(tool.labels), "source": source}
+
+
 def _choose(visit: Visit, name: str) -> None:
     visit.use_model(name)
     if not visit.caller.agent:
@@ -49,4 +74,4 @@ def _model(visit: Visit, name: str) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "wispgate", **about}
 
 
-ROUTES = [list_models, show_model, list_tools]
+ROUTES = [list_models, show_model, list_tools, list_every_tool, list_names]

@@ -59,7 +59,9 @@ async def _answer(scope: Scope, receive: Receive, codec: Codec) -> None:
     if asking.request.background and (not prompt.stream or "respond-async" in visit.header(b"prefer")):
         run = await run_for(visit.gateway.store, visit.caller, place.run_id)
         return await send_json(visit, json.encode(await shown(visit, run)), 202)
-    return await asking.reply(place, Telling(prompt), codec.writer(token_hex(12), prompt), receive)
+    return await asking.reply(
+        place, Telling(prompt, visit.links), codec.writer(token_hex(12), prompt), receive
+    )
 
 
 ROUTES = [chat_completions, messages, count_tokens, embeddings]

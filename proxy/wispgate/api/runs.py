@@ -19,7 +19,7 @@ from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.items import Message
 from wispgate.core.tool import SIGNAL_NAME
 from wispgate.core.units import KIB
-from wispgate.runs import due, erasure, listing, messages, repeats, signals, stops, views
+from wispgate.runs import due, erasure, listing, messages, repeats, signals, stops, timeline, views
 from wispgate.runs.journal import counting_bytes
 from wispgate.runs.log import run_for
 from wispgate.runs.replay import Export
@@ -55,11 +55,17 @@ async def list_runs(
 
 
 @get("/v1/runs/{run_id:str}", opt=CALLERS)
-async def show_run(visit: TheVisit, run_id: FromPath[str]) -> dict[str, Any]:
+async def show_run(
+    visit: TheVisit, run_id: FromPath[str], with_rounds: FromQuery[bool] = False
+) -> dict[str, Any]:
     """`messages` is the conversation as the model saw it, hidden rounds included."""
+    if with_rounds and visit.caller.kind != "master":  # No client is told a subagent's text.
+        raise GatewayError(403, "master_key_needed", "`with_rounds` needs the master key.")
     run = await run_for(visit.gateway.store, visit.caller, run_id)
     await repeats.mark_fetched(visit.gateway.store, visit.caller, run)
-    return await shown(visit, run)
+    history = await _history(visit, run)
+    inside = {"history_length": len(history), "rounds": timeline.rounds(run.rounds)} if with_rounds else {}
+    return views.whole(run, history) | inside
 
 
 @post("/v1/runs/{run_id:str}/cancel", opt=CALLERS, status_code=200)

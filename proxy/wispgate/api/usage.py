@@ -1,20 +1,22 @@
 """Spend by key, user, model and day."""
 
+import asyncio
 from collections import defaultdict
 from datetime import date
-from typing import Any
+from typing import Annotated, Any
 
 from litestar import get
-from litestar.params import FromQuery
+from litestar.params import FromQuery, QueryParameter
 from msgspec.structs import asdict
 
 from wispgate.access import usage
+from wispgate.access.usage_rows import Field, Totals
 from wispgate.api.access import OPERATOR
-from wispgate.api.gateway import TheVisit
+from wispgate.api.gateway import TheVisit, Visit
 from wispgate.core.allowance import NANO
 from wispgate.core.errors import bad_request
 
-_GROUPS = {"day": "day", "key": "key_id", "user": "user", "model": "model"}
+_GROUPS: dict[str, Field] = {"day": "day", "key": "key_id", "user": "user", "model": "model"}
 
 
 @get("/admin/usage", opt=OPERATOR)
@@ -26,14 +28,21 @@ async def show_usage(
     key_id: FromQuery[str | None] = None,
     user: FromQuery[str | None] = None,
     model: FromQuery[str | None] = None,
+    month: Annotated[str | None, QueryParameter(pattern=r"^[0-9]{4}-(0[1-9]|1[0-2])$")] = None,
+    after: FromQuery[str | None] = None,
+    limit: Annotated[int, QueryParameter(ge=1, le=1000)] = 100,
 ) -> dict[str, Any]:
-    """Days are in UTC, and both `start` and `end` count. Costs are in USD."""
+    """Days are in UTC, and both `start` and `end` count. Costs are in USD. Only a `month` is paged."""
     names = [name.strip() for name in group_by.split(",") if name.strip()]
     if not set(names) <= _GROUPS.keys():
         raise bad_request(f"`group_by` takes any of: {', '.join(_GROUPS)}.", "group_by")
     fields = [_GROUPS[name] for name in names]
-    groups: dict[tuple[str | None, ...], usage.Totals] = defaultdict(usage.Totals)
-    total = usage.Totals()
+    if month:
+        if len(fields) != 1 or (start, end, key_id, user, model) != (date.min, date.max, None, None, None):
+            raise bad_request("`month` takes one name in `group_by`, and no other filter.", "month")
+        return await _of_month(visit, month, fields[0], after, limit)
+    groups: dict[tuple[str | None, ...], Totals] = defaultdict(Totals)
+    total = Totals()
     async for row in usage.rows(visit.gateway.store, start.isoformat(), end.isoformat()):
         if key_id in (None, row.key_id) and user in (None, row.user) and model in (None, row.model):
             groups[tuple(getattr(row, field) for field in fields)].add(row.totals)
@@ -43,5 +52,17 @@ async def show_usage(
     return {"data": data, "total": _shown(total)}
 
 
-def _shown(totals: usage.Totals) -> dict[str, Any]:
+async def _of_month(visit: Visit, month: str, field: Field, after: str | None, limit: int) -> dict[str, Any]:
+    store, total = visit.gateway.store, Totals()
+    for day in await usage.of_month(store, month, "day", None, 31):
+        total.add(day.totals)
+    found = await usage.of_month(store, month, field, after, limit + 1)
+    data = [{field: each.value, **_shown(each.totals)} for each in found[:limit]]
+    if field == "key_id":
+        keys = await asyncio.gather(*(visit.gateway.keys.by_id(row["key_id"]) for row in data))
+        data = [row | {"key_alias": key and key.alias} for row, key in zip(data, keys, strict=True)]
+    return {"data": data, "total": _shown(total), "next": found[limit - 1].rank if found[limit:] else None}
+
+
+def _shown(totals: Totals) -> dict[str, Any]:
     return asdict(totals) | {"cost": totals.cost / NANO, "estimated_cost": totals.estimated_cost / NANO}

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from typing import Any
 
-from wispgate.audit import index
+from wispgate.audit import index, sketches
 from wispgate.audit.chain import Chain
 from wispgate.audit.records import LOG, parse
 from wispgate.audit.seals import PAGE
@@ -20,17 +20,19 @@ async def erase(store: Store, chain: Chain, user: str, key_id: str | None, *, by
     mark, after, count = b'user":' + json.encode(user), 0, 0
     while after < by and (entries := await store.read(LOG, after=after, limit=PAGE)):
         changes: list[Change] = []
+        pages: set[int] = set()
         owned: defaultdict[str | None, list[int]] = defaultdict(list)
         for entry in (entry for entry in entries if entry.position < by and mark in entry.value):
             if _is_of(record := parse(entry.value), user, key_id):
                 changes.append(Amend(LOG, entry.position, chain.erased(entry.position, entry.value, by)))
                 owned[record.get("owner")].append(entry.position)
+                pages.add(sketches.page_of(entry.position))
         after, count = entries[-1].position, count + len(changes)
         # An index is named by a digest of its owner, from which the user could be guessed.
         for owner, positions in owned.items():
             changes += await index.removals(store, index.of_owner(owner), positions) if owner else []
         if changes:
-            await store.commit(*changes, durable=True)
+            await store.commit(*changes, *map(sketches.blanking, pages), durable=True)
         await asyncio.sleep(0)  # SQLite's reads never give the loop away
     return count
 

@@ -1,7 +1,7 @@
 """The audit log as the rest of the gateway uses it, and its chores in the background."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import structlog
 
-from wispgate.audit import erasure, export, records
+from wispgate.audit import erasure, export, last_verification, records
 from wispgate.audit.chain import Chain, Checkpoint
 from wispgate.audit.redaction import Rules
 from wispgate.audit.retention import Retention
 from wispgate.audit.sealer import Sealer
 from wispgate.audit.seals import LAST_CHECKPOINT, read_end
-from wispgate.audit.search import Filter, search
+from wispgate.audit.search import Filter, newest_first, search
 from wispgate.audit.verification import verify_store
 from wispgate.audit.verifier import Report
 from wispgate.config import Config
@@ -102,6 +102,10 @@ class AuditLog:
         await self.flush()
         return await search(self._store, where, after=after, limit=limit, wait=wait)
 
+    async def newest_first(self, where: Filter, before: int | None = None) -> AsyncGenerator[dict[str, Any]]:
+        await self.flush()
+        return newest_first(self._store, where, before=before)
+
     async def checkpoint(self) -> Checkpoint:
         """Vouches for all that has been recorded so far."""
         await self._seal_now()
@@ -119,9 +123,16 @@ class AuditLog:
     async def verify(self, checkpoints: Sequence[Checkpoint] = (), *, archives: bool = False) -> Report:
         directory = self._retention.directory if archives else None
         try:
-            return await verify_store(self._store, self._chain, checkpoints, directory)
+            report = await verify_store(self._store, self._chain, checkpoints, directory)
         except SetupError as error:
             raise GatewayError(409, "archive_unreadable", str(error)) from None
+        if self._chores:  # A command may have been run with another key.
+            with suppress(StoreDownError):
+                await last_verification.save(self._store, self._chain, report)
+        return report
+
+    async def last_verified(self) -> last_verification.Verified | None:
+        return await last_verification.load(self._store, self._chain)
 
     async def erase_user(self, user: str, *, key_id: str | None = None, by: Caller = MASTER) -> int:
         """Blank the personal fields of a user's records in the store, and give their number.

@@ -66,6 +66,8 @@ RecordType = Literal[
     "mcp_tool_pinned",
     "mcp_tool_withheld",
     "mcp_tool_accepted",
+    "operator_signed_in",
+    "operator_signed_out",
     "config_reloaded",
     "config_refused",
 ]

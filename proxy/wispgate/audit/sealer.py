@@ -11,7 +11,7 @@ from contextlib import suppress
 import structlog
 from msgspec.structs import replace
 
-from wispgate.audit import index
+from wispgate.audit import index, sketches
 from wispgate.audit.chain import Chain, covered, from_hex
 from wispgate.audit.records import LOG, record
 from wispgate.audit.seals import PAGE, Block, End, blocks_after, read_end
@@ -55,6 +55,8 @@ class Sealer:
         moved = replace(head, point=point, total=block.total)
         await self._store.commit(moved.saving(), block.saving(), *index.additions(entries))
         self._last_seen = block.last
+        if block.last // PAGE > head.point.id // PAGE:
+            await sketches.ensure(self._store, block.last // PAGE - 1)
         return len(page) == PAGE or len(entries) < len(page)
 
     async def _record_break(self, chain: Chain, head: End) -> None:

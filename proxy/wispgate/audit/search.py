@@ -1,20 +1,21 @@
-"""Finds records: through an index where there is one, else by reading the log."""
+"""Finds records through the indexes of runs and owners, or the pages' sketches, and in the unsealed tail."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from wispgate.audit import index
+from wispgate.audit import index, sketches
 from wispgate.audit.records import LOG, parse
 from wispgate.audit.seals import PAGE, read_end
 from wispgate.store import Entry, Store
 from wispgate.wire import json
 
 _FIRST = ("timestamp", "type", "key_id", "user")
+_MOST_READ_SINGLY = 50
 
 
 class Filter(Struct, frozen=True, omit_defaults=True):
@@ -26,43 +27,100 @@ class Filter(Struct, frozen=True, omit_defaults=True):
     owner: str | None = None
     """A `Caller.owner`. Only the tool records of a user have one."""
 
+    @property
+    def wanted(self) -> dict[str, str]:
+        return dict(msgspec.to_builtins(self))
+
+    @property
+    def listed_in(self) -> str | None:
+        return index.of_owner(self.owner) if self.owner else self.run_id and index.of_run(self.run_id)
+
+    def among(self, entries: list[Entry]) -> Iterator[dict[str, Any]]:
+        # A test on the bytes spares parsing the many records that don't match.
+        for name, value in (wanted := self.wanted).items():
+            mark = json.encode({name: value})[1:-1]
+            entries = [entry for entry in entries if mark in entry.value]
+        for entry in entries:
+            if wanted.items() <= (record := parse(entry.value)).items():
+                yield _shown(entry.position, record)
+
 
 async def search(
     store: Store, where: Filter, *, after: int, limit: int, wait: float = 0
 ) -> tuple[list[dict[str, Any]], int]:
     """Matching records, oldest first, and the cursor to go on from."""
-    wanted: dict[str, str] = msgspec.to_builtins(where)
-    # A test on the bytes spares parsing the many records that don't match.
-    marks = [json.encode({name: value})[1:-1] for name, value in wanted.items()]
     found: list[dict[str, Any]] = []
-    async with aclosing(_candidates(store, where, after, wait)) as pages:
+    async with aclosing(_forward(store, where, after, wait)) as pages:
         async for entries, reached in pages:
-            for mark in marks:
-                entries = [entry for entry in entries if mark in entry.value]
-            for entry in entries:
-                if wanted.items() <= (record := parse(entry.value)).items():
-                    found.append(_shown(entry.position, record))
+            for record in where.among(entries):
+                found.append(record)
                 if len(found) == limit:
-                    return found, entry.position
+                    return found, record["id"]
             after = reached
             await asyncio.sleep(0)  # SQLite's reads never give the loop away
     return found, after
 
 
-async def _candidates(
+async def newest_first(store: Store, where: Filter, *, before: int | None) -> AsyncGenerator[dict[str, Any]]:
+    indexed = end = (await read_end(store, "head")).point.id
+    while before is None or end < before:
+        tail = await store.read(LOG, after=end, limit=PAGE)
+        end = tail[-1].position if tail else end
+        if len(tail) < PAGE:
+            break
+    end = end if before is None else min(end, before - 1)
+    async for entries in _backward(store, where, end, indexed):
+        for record in where.among(entries[::-1]):
+            yield record
+        await asyncio.sleep(0)
+
+
+async def _forward(
     store: Store, where: Filter, after: int, wait: float
 ) -> AsyncGenerator[tuple[list[Entry], int]]:
     """Pages that hold every match, each with the position that it leads up to."""
-    name = index.of_owner(where.owner) if where.owner else where.run_id and index.of_run(where.run_id)
-    if name and after < (indexed := (await read_end(store, "head")).point.id):
-        async for positions in index.positions(store, name, after):
+    indexed = (await read_end(store, "head")).point.id if where.wanted else 0
+    if where.listed_in and after < indexed:
+        async for positions in index.positions(store, where.listed_in, after):
             entries = await _entries_at(store, [position for position in positions if position <= indexed])
             wait = 0 if entries else wait
             yield entries, after
         yield [], (after := indexed)
+    elif after < indexed:
+        for page in range(sketches.page_of(max(after, await _start(store)) + 1), indexed // PAGE):
+            entries = await _in_page(store, where, page, after, after := (page + 1) * PAGE)
+            wait = 0 if entries else wait
+            yield entries, after
     while entries := await store.read(LOG, after=after, limit=PAGE, wait=wait):
         after, wait = entries[-1].position, 0
         yield entries, after
+
+
+async def _backward(store: Store, where: Filter, end: int, indexed: int) -> AsyncIterator[list[Entry]]:
+    """Pages that hold every match up to `end`, the last page first."""
+    start = max(await _start(store), indexed if where.listed_in else 0)
+    for page in range(sketches.page_of(end), sketches.page_of(start + 1) - 1, -1):
+        yield await _in_page(store, where, page, start, end)
+    if where.listed_in:
+        listings = [each async for each in index.positions(store, where.listed_in, 0)]
+        for positions in reversed(listings):
+            yield await _entries_at(store, [each for each in positions if each <= min(end, indexed)])
+
+
+async def _start(store: Store) -> int:
+    """The position before the oldest record that is still in the store."""
+    oldest = await store.read(LOG, limit=1)
+    return oldest[0].position - 1 if oldest else (await read_end(store, "head")).point.id
+
+
+async def _in_page(store: Store, where: Filter, page: int, after: int, through: int) -> list[Entry]:
+    after, through = max(after, page * PAGE), min(through, (page + 1) * PAGE)
+    is_sketched = where.wanted.keys() & sketches.FIELDS
+    positions = await sketches.positions(store, page, where.wanted) if is_sketched else None
+    if positions is not None and len(positions) <= _MOST_READ_SINGLY:
+        return await _entries_at(store, [position for position in positions if after < position <= through])
+    entries = await store.read(LOG, after=after, limit=through - after)
+    return [entry for entry in entries if entry.position <= through]
 
 
 async def _entries_at(store: Store, positions: list[int]) -> list[Entry]:

@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 
 from wispgate.config import McpServerConfig
+from wispgate.core.items import ToolSpec
+from wispgate.core.tool import Tier
 from wispgate.store import Store
 from wispgate.tools.mcp import definitions, pins
 from wispgate.tools.mcp.listing import CHANGED
@@ -20,12 +22,14 @@ async def describe(store: Store, server: str, config: McpServerConfig, offer: Of
     pinned = await pins.of_server(store, server)
     pinned = [pin for pin in pinned if definitions.is_allowed(pin.definition.name, config)]
     if offer:
-        tools = [(name, tool.tier, tool.labels) for name, tool in offer.listing.tools.items()]
+        listed = offer.listing.tools.items()
+        tools = [_tool(name, tool.spec, tool.tier, tool.labels) for name, tool in listed]
         withheld = offer.listing.withheld
     else:
         known = (pin.definition for pin in pinned)
         tools = [
-            (prefix + d.name, definitions.tier_of(d, config), definitions.labels_of(d, config)) for d in known
+            _tool(prefix + d.name, d, definitions.tier_of(d, config), definitions.labels_of(d, config))
+            for d in known
         ]
         reason = f"{CHANGED} for some user; those who are shown the pinned one keep it"
         withheld = {prefix + pin.definition.name: reason for pin in pinned if pin.pending}
@@ -34,7 +38,7 @@ async def describe(store: Store, server: str, config: McpServerConfig, offer: Of
         "state": "per_user" if not offer else "down" if offer.failure else "ready",
         "error": str(offer.failure) if offer and offer.failure else None,
         "revision": offer.listing.revision if offer else None,
-        "tools": [{"name": name, "tier": tier, "labels": sorted(labels)} for name, tier, labels in tools],
+        "tools": tools,
         "withheld": [{"name": name, "reason": why} for name, why in withheld.items()],
         "changes": [
             {
@@ -47,3 +51,10 @@ async def describe(store: Store, server: str, config: McpServerConfig, offer: Of
             for new in pin.pending
         ],
     }
+
+
+def _tool(
+    name: str, said: ToolSpec | definitions.Definition, tier: Tier, labels: frozenset[str]
+) -> dict[str, Any]:
+    about = {"description": said.description, "parameters": said.parameters}
+    return {"name": name, "tier": tier, "labels": sorted(labels), **about}

@@ -1,0 +1,92 @@
+"""What usage is kept as: a row for each day, key, user and model, and each month's sums by one of them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+from wispgate.core.ids import digest
+from wispgate.core.units import DAY
+from wispgate.store import Change, Delete, Put, Store
+
+KEPT = 400 * DAY
+
+Field = Literal["day", "key_id", "user", "model"]
+
+
+class Totals(Struct, kw_only=True):
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost: int = 0
+    estimated_cost: int = 0
+    """The part of `cost` for which the provider gave no count."""
+    unpriced_calls: int = 0
+
+    def add(self, other: "Totals", times: int = 1) -> None:
+        for name in Totals.__struct_fields__:
+            setattr(self, name, getattr(self, name) + times * getattr(other, name))
+
+
+class Row(Struct):
+    day: str
+    key_id: str
+    user: str | None
+    model: str
+    totals: Totals = msgspec.field(default_factory=Totals)
+    is_summed: bool = False
+    """Whether its month's sums include it. Older stores have rows that they don't."""
+
+    @property
+    def rank(self) -> str:
+        return f"{self.day} {digest(self.key_id, self.user, self.model)}"
+
+
+class Sum(Struct):
+    month: str
+    field: Field
+    value: str | None
+    totals: Totals = msgspec.field(default_factory=Totals)
+
+    @property
+    def key(self) -> str:
+        return f"usage-sum/{self.month}/{self.field}/{digest(self.value)}"
+
+    @property
+    def rank(self) -> str:
+        return f"{self.totals.cost:024}-{self.totals.calls:016}-{digest(self.value)}"
+
+    def saving(self) -> Change:
+        if self.totals.calls <= 0:
+            return Delete(self.key)
+        # It goes before any of its rows does, since erasure finds a user's sums through those.
+        expires_at = datetime.fromisoformat(f"{self.month}-01").replace(tzinfo=UTC).timestamp() + KEPT
+        places = {_index(self.month, self.field): self.rank}
+        return Put(self.key, msgspec.json.encode(self), None, expires_at, places)
+
+
+_decode_sum = msgspec.json.Decoder(Sum).decode
+
+
+async def dearest(store: Store, month: str, field: Field, after: str | None, limit: int) -> list[Sum]:
+    found = await store.scan(_index(month, field), before=after, limit=limit, reverse=True)
+    return [_decode_sum(record.value) for record in found]
+
+
+async def summing(store: Store, added: list[Row], removed: Sequence[Row]) -> list[Change]:
+    by_place: dict[tuple[str, Field, str | None], Sum] = {}
+    for rows, times in ((added, 1), (removed, -1)):
+        for row in rows:
+            for field in get_args(Field):
+                place = (row.day[:7], field, getattr(row, field))
+                (by_place.get(place) or by_place.setdefault(place, Sum(*place))).totals.add(row.totals, times)
+    sums = {each.key: each for each in by_place.values()}
+    for record in filter(None, await store.get_many(list(sums))):
+        sums[record.key].totals.add(_decode_sum(record.value).totals)
+    return [each.saving() for each in sums.values()]
+
+
+def _index(month: str, field: Field) -> str:
+    return f"usage-sums/{month}/{field}"
