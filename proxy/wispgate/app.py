@@ -43,6 +43,7 @@ from wispgate.tools.catalogue import load_catalogue
 
 if TYPE_CHECKING:
     from wispgate.oauth.connections import Connections
+    from wispgate.oauth.openid import OpenId
     from wispgate.tools.mcp.broker import Broker
 
 
@@ -54,6 +55,7 @@ class App:
         self.runner, self.holder = Runner(store), Holder(store, config.settings.runs.lease)
         self._brake = Brake()
         self._broker: Broker | None = None
+        self._tidying: set[asyncio.Task[None]] = set()
         self.secrets = Secrets(config.secrets)
         with without("pydantic"):
             routes = build_routes(pages=console.ROUTES)
@@ -68,6 +70,14 @@ class App:
         self.edge.gateway = self._build(config)
         self.audit_log.configure(config)
         self.start_mcp_servers()
+        self.drop_lapsed_sessions()
+
+    def drop_lapsed_sessions(self) -> None:
+        self._tidying.add(task := asyncio.create_task(self.edge.gateway.callers.sessions.drop_lapsed()))
+        task.add_done_callback(self._tidying.discard)
+
+    async def finish_tidying(self) -> None:
+        await asyncio.gather(*self._tidying)
 
     def start_mcp_servers(self) -> None:
         if self._broker:
@@ -92,6 +102,13 @@ class App:
         )
         self._broker.configure(settings, connections)
         return connections
+
+    def _open_id(self, settings: Settings) -> "OpenId | None":
+        if not settings.console.oidc:
+            return None
+        from wispgate.oauth.openid import OpenId  # authlib is slow to import
+
+        return OpenId(settings.console.oidc, f"{settings.public_url}/console/oidc/callback", self.clients)
 
     def _build(self, config: Config) -> Gateway:
         settings, store, keys = config.settings, self.store, Keys(self.store)
@@ -125,6 +142,7 @@ class App:
             models=models,
             catalogue=catalogue,
             connections=connections,
+            open_id=self._open_id(settings),
             agents=agents,
             hooks=hooks,
             approvals=approvals,
@@ -150,6 +168,7 @@ async def open_app(
             app.close_connections,
             app.holder.close,
             app.runner.close,
+            app.finish_tidying,
         ):
             stack.push_async_callback(close)
         if take_up_runs:
@@ -157,6 +176,7 @@ async def open_app(
             app.runner.start(only_own=only_own)
             app.audit_log.start()
             app.start_mcp_servers()
+            app.drop_lapsed_sessions()
             sending = webhooks.keep_sending(store, app.clients, lambda: app.runner.settings.webhook)
             telling = hooks_on_audit.keep_telling(store, lambda: app.edge.gateway.hooks)
             for chore in (usage.keep_up(store), sending, telling):

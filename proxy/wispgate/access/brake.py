@@ -18,19 +18,19 @@ class Brake:
         self._familiar: set[tuple[str, str]] = set()
 
     def failed(self, address: str, most: int) -> None:
-        self._refuse_past(address, most)
+        self.refuse_past(address, most)
         if len(self._failures) < _MOST_REMEMBERED or address in self._failures:
             self._failures[address] += 1
 
     def admit_guessable(self, address: str, hashed: str, most: int) -> None:
         """While the brake is on, a lucky guess gets the same answer as any other."""
         if (address, hashed) not in self._familiar:
-            self._refuse_past(address, most)
+            self.refuse_past(address, most)
             if len(self._familiar) >= _MOST_REMEMBERED:
                 self._familiar.clear()
             self._familiar.add((address, hashed))
 
-    def _refuse_past(self, address: str, most: int) -> None:
+    def refuse_past(self, address: str, most: int) -> None:
         now = time.monotonic()
         if now >= self._until:
             self._failures, self._until = Counter(), now + MINUTE

@@ -27,6 +27,8 @@ class Identity(Struct, frozen=True):
     expires_at: float = math.inf
     guessable: bool = False
     """Whether a person may have chosen the credential."""
+    key_hash: str = ""
+    """Of the key's secret that it is, or that minted it."""
 
 
 class Callers:
@@ -75,6 +77,14 @@ class Callers:
         now = self._with_sets(now)
         return self.as_agent(now, caller.agent) if caller.agent else now
 
+    async def key_hashes(self, caller: Caller) -> list[str]:
+        """Every `Identity.key_hash` that still works for it: two, in the grace after a rotation."""
+        if caller.kind == "jwt":
+            return [""]
+        if not (key := await self._keys.by_id(caller.key_id)):
+            return []
+        return [key.hash, key.retired[0]] if key.retired and time.time() < key.retired[1] else [key.hash]
+
     def as_agent(self, caller: Caller, name: str) -> Caller:
         """With only those of the agent's tools that it was granted. The master key has them all."""
         if not (agent := self._settings.agents.get(name)):
@@ -107,11 +117,13 @@ class Callers:
             key = await self._keys.by_hash(minted.key_hash)
             if not key or key.id != minted.key_id:
                 raise unauthenticated("revoked_token", "This token's key was deleted or rotated.")
-            return Identity(_of_token(minted.token, _usable(key)), hashed, minted.expires_at)
+            return Identity(
+                _of_token(minted.token, _usable(key)), hashed, minted.expires_at, key_hash=minted.key_hash
+            )
         if credential.count(".") == 2 and not credential.startswith("sk-"):
             return Identity(await self._issuers.identify(credential), hashed)
         key = _usable(await self._keys.by_hash(hashed))
-        return Identity(key.caller, hashed, key.expires_at or math.inf, key.brought)
+        return Identity(key.caller, hashed, key.expires_at or math.inf, key.brought, hashed)
 
 
 def _usable(key: Key | None) -> Key:

@@ -93,7 +93,7 @@ class IssuerKeys:
         except ValueError as error:
             self._fail(str(error))
         else:
-            self._keys = [key for published in key_set.keys if (key := _usable(published))]
+            self._keys = [key for published in key_set.keys if (key := usable_key(published))]
             self._fetched_at, self._failure = monotonic(), ""
             if not self._keys:
                 log.warning("issuer publishes no usable signing key", issuer=self._name)
@@ -133,7 +133,7 @@ class IssuerKeys:
             raise ValueError(f"{what} is malformed ({error})") from None
 
 
-def _usable(published: dict[str, Any]) -> PublicKey | None:
+def usable_key(published: dict[str, Any]) -> PublicKey | None:
     """A set may hold keys of other kinds and for other uses, which mustn't spoil the rest."""
     # With `d`, the private half is published too, so anyone could sign.
     if published.get("kty") in ("RSA", "EC", "OKP") and "d" not in published:

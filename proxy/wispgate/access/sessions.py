@@ -1,9 +1,10 @@
 """Operators' sessions in the console. The store holds only a hash of each one's secret."""
 
 import hmac
+import re
 import time
+from contextlib import suppress
 from secrets import token_urlsafe
-from typing import cast
 
 import msgspec
 from msgspec import Struct
@@ -13,10 +14,11 @@ from wispgate import audit
 from wispgate.access.keys import hash_of
 from wispgate.config import Settings
 from wispgate.core.caller import MASTER, Caller
-from wispgate.store import Delete, Put, Store
+from wispgate.store import Delete, Put, Store, StoreDownError
 
 _OPERATOR = "operator:"
 _INDEX = "sessions"
+_LIKE_AN_OPERATOR = re.compile(rf"(user:)*(master$|{_OPERATOR})")
 _PAGE = 200
 
 
@@ -34,7 +36,7 @@ class _Session(Struct, frozen=True):
     operator: str | None
     """An e-mail address, or None for the master key."""
     basis: str
-    """A keyed hash of what vouched for it: the master key, or the issuer."""
+    """A keyed hash of the master key, and of the issuer that vouched for an operator."""
 
 
 def operator_caller(address: str) -> Caller:
@@ -47,11 +49,21 @@ def address_in(caller: Caller) -> str | None:
     return caller.key_id.removeprefix(_OPERATOR) if caller.key_id.startswith(_OPERATOR) else None
 
 
+def name_of(caller: Caller) -> str:
+    """For where one string must say who acted. Apps choose their users' ids, and may choose any."""
+    if not caller.user_id:
+        return caller.key_id
+    return f"user:{caller.user_id}" if _LIKE_AN_OPERATOR.match(caller.user_id) else caller.user_id
+
+
 class Sessions:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
         # Browsers share cookies among all of a host's ports and paths, where other gateways may be.
-        self.cookie_name = f"wispgate-{self._keyed('cookie')[:8]}"
+        self.cookie_name = f"wispgate-{self.keyed('cookie')[:8]}"
+
+    def keyed(self, text: str) -> str:
+        return hmac.new(self._settings.secret_key.encode(), f"session {text}".encode(), "sha256").hexdigest()
 
     def is_operator(self, address: str) -> bool:
         console = self._settings.console
@@ -62,7 +74,7 @@ class Sessions:
         key, expires_at = _key(secret), time.time() + self._settings.console.session
         await self._store.commit(
             Put(key, msgspec.json.encode(session), 0, expires_at, {_INDEX: key}),
-            audit.record(cast(audit.RecordType, "operator_signed_in"), _caller(session), address=address),
+            audit.record("operator_signed_in", _caller(session), address=address),
         )
         return secret
 
@@ -74,11 +86,15 @@ class Sessions:
 
     async def end(self, secret: SessionSecret) -> None:
         if caller := await self.caller_of(secret):
-            record = audit.record(cast(audit.RecordType, "operator_signed_out"), caller)
+            record = audit.record("operator_signed_out", caller)
             await self._store.commit(Delete(_key(secret)), record, durable=True)
 
     async def drop_lapsed(self) -> None:
         """Or putting a name back on the list would revive its sessions."""
+        with suppress(StoreDownError):
+            await self._drop_lapsed()
+
+    async def _drop_lapsed(self) -> None:
         after = None
         while page := await self._store.scan(_INDEX, after=after, limit=_PAGE):
             sessions = {each.key: msgspec.json.decode(each.value, type=_Session) for each in page}
@@ -94,12 +110,7 @@ class Sessions:
 
     def _basis(self, operator: str | None) -> str:
         oidc = self._settings.console.oidc
-        if operator and oidc:
-            return self._keyed(f"issuer {oidc.issuer}")
-        return self._keyed(f"master key {self._settings.master_key}")
-
-    def _keyed(self, text: str) -> str:
-        return hmac.new(self._settings.secret_key.encode(), f"session {text}".encode(), "sha256").hexdigest()
+        return self.keyed(f"basis {oidc.issuer if operator and oidc else ''} {self._settings.master_key}")
 
 
 def _caller(session: _Session) -> Caller:

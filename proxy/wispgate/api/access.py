@@ -6,6 +6,7 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import ASGIRouteHandler, BaseRouteHandler
 
 from wispgate.access.callers import Identity
+from wispgate.access.sessions import SessionSecret
 from wispgate.api.addresses import address_of
 from wispgate.api.gateway import CSRF_HEADER, Visit, visit_of
 from wispgate.api.scrapers import is_scraper
@@ -45,16 +46,19 @@ class model_route(ASGIRouteHandler):
 
 
 async def _identify(visit: Visit, scope: Any) -> Identity:
-    gateway = visit.gateway
+    gateway, credential = visit.gateway, visit.credential
     most = gateway.config.settings.limits.auth_failures_per_minute
     try:
-        identity = await gateway.callers.identify(visit.credential)
+        identity = await gateway.callers.identify(credential)
     except GatewayError as error:
         if error.problem.code in _GUESSES:
             gateway.brake.failed(address_of(scope), most)
         raise
     if identity.guessable:
         gateway.brake.admit_guessable(address_of(scope), identity.hash, most)
+    if isinstance(credential, SessionSecret):
+        # A shared cache keeps off what was asked for with `Authorization`, but not with a cookie.
+        visit.add_headers({"cache-control": "no-store"})
     return identity
 
 

@@ -9,7 +9,9 @@ from litestar.params import SkipValidation
 from msgspec import Struct
 
 from wispgate.api.gateway import Visit, visit_of
+from wispgate.core import link_secrets
 from wispgate.core.errors import GatewayError, bad_request
+from wispgate.core.secrets import MASK
 from wispgate.core.units import MIB
 from wispgate.wire import json
 
@@ -32,7 +34,11 @@ async def read_body(visit: Visit, receive: Any, most: int, why: str = "limits.re
     if max(declared, size) > most:
         text = f"The request is larger than {most} bytes ({why})."
         raise GatewayError(413, "request_too_large", text)
-    return b"".join(pieces)
+    body = b"".join(pieces)
+    # Clients send notices back, and quote them anywhere: in a request for a chat's title, say.
+    return (
+        link_secrets.IN_BYTES.sub(MASK.encode(), body) if visit.gateway.config.settings.public_url else body
+    )
 
 
 def post_json(path: str, kind: type[Struct], access: dict[str, str]) -> post:

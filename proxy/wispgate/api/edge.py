@@ -12,6 +12,7 @@ from wispgate import audit, telemetry
 from wispgate.api.cors import Cors
 from wispgate.api.gateway import Gateway, Visit
 from wispgate.api.problems import send_problem
+from wispgate.core import link_secrets
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.units import MINUTE
 
@@ -79,6 +80,7 @@ def _log(visit: Visit, scope: Any) -> None:
     problem, scrub = visit.problem, visit.gateway.secrets.scrub
     # Without the query, where /key/info takes a key.
     path = scope["path"][:200]
+    path = scrub(path) if link_secrets.PREFIX in path else path  # Some apps escape a link's `#`.
     line = {"id": visit.id, "method": scope["method"], "path": path, "status": visit.status}
     line["ms"] = round((time.time() - visit.arrived) * 1000, 1)
     known = {

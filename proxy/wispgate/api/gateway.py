@@ -24,12 +24,14 @@ from wispgate.core.secrets import Secrets
 from wispgate.providers.call import Models
 from wispgate.runs.approvals import Approvals
 from wispgate.runs.intake import Intake
+from wispgate.runs.links import Links
 from wispgate.runs.runner import Runner
 from wispgate.store import Store
 from wispgate.tools.catalogue import Catalogue
 
 if TYPE_CHECKING:
     from wispgate.oauth.connections import Connections
+    from wispgate.oauth.openid import OpenId
 
 CSRF_HEADER = b"x-wispgate-csrf"
 
@@ -50,6 +52,8 @@ class Gateway:
     catalogue: Catalogue
     connections: "Connections | None"
     """None if nothing in the config needs them."""
+    open_id: "OpenId | None"
+    """The issuer at which operators sign in, if there is one."""
     agents: Mapping[str, Agent]
     hooks: Hooks
     approvals: Approvals
@@ -80,6 +84,11 @@ class Visit:
     def caller(self) -> Caller:
         assert self.identity, "a public route has no caller"
         return self.identity.caller
+
+    @property
+    def links(self) -> Links:
+        assert self.identity, "a public route tells no run"
+        return Links(self.gateway.config.settings, self.identity)
 
     @property
     def credential(self) -> str:

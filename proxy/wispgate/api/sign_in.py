@@ -16,28 +16,27 @@ from wispgate.core.errors import GatewayError
 if TYPE_CHECKING:
     from wispgate.oauth.connections import Connections
 
-_STYLE = (
-    ":root{color-scheme:light dark}"
-    "body{font:1.1rem/1.5 system-ui;max-width:34rem;margin:4rem auto;padding:0 1rem}"
-    "code{display:block;padding:1rem;border:1px solid;user-select:all;overflow-wrap:anywhere}"
-)
+_PAGE = """<!doctype html><html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1"><title>{title}</title>
+<link rel="icon" href="{files}/logo.svg">
+<link rel="stylesheet" href="{files}/base.css"><link rel="stylesheet" href="{files}/solo.css">
+<body class="solo"><header><img src="{files}/logo.svg" alt="">Wispgate</header>
+<main class="card"><h1>{title}</h1>{body}</main>"""
 _SCRIPT = (
     'const {dataset:{name,origin},textContent:code}=document.querySelector("code");'
     'if(origin)opener?.postMessage({type:"wispgate:connection",name,code},origin)'
 )
-
-
-def _source(text: str) -> str:
-    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
-
-
+_SCRIPT_HASH = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
+# No Cross-Origin-Opener-Policy, which would cut a pop-up off from the page that waits for its code.
 _HEADERS = {
     "cache-control": "no-store",
-    "referrer-policy": "no-referrer",
     "content-security-policy": (
-        f"default-src 'none'; style-src {_source(_STYLE)}; script-src {_source(_SCRIPT)}; "
-        "frame-ancestors 'none'"
+        f"default-src 'none'; style-src 'self'; img-src 'self'; script-src 'sha256-{_SCRIPT_HASH}'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
 }
 
 
@@ -67,7 +66,7 @@ async def come_back_from_openrouter(
     visit: TheVisit, returned_state: FromPath[str], code: FromQuery[str] = ""
 ) -> Response[str]:
     """OpenRouter has no `state` parameter."""
-    return await _finish(visit, returned_state, code, None, None)
+    return await _finish(visit, returned_state, code, None, None, root="../..")
 
 
 @get("/client-metadata.json", opt=ANYONE)
@@ -77,7 +76,7 @@ async def describe_client(visit: TheVisit) -> dict[str, Any]:
 
 
 async def _finish(
-    visit: Visit, state: str, code: str, issuer: str | None, error: str | None
+    visit: Visit, state: str, code: str, issuer: str | None, error: str | None, root: str = ".."
 ) -> Response[str]:
     from wispgate.oauth.flows import SignInFailedError  # cryptography is slow to import
 
@@ -86,16 +85,17 @@ async def _finish(
     except GatewayError as failure:
         if isinstance(failure, SignInFailedError) and failure.link.return_to:
             return _redirect(f"{failure.link.return_to}?{urlencode({'error': str(failure)})}")
-        return _failure(visit, failure)
+        return _failure(visit, failure, root)
     if link.return_to:
         return _redirect(f"{link.return_to}?code={ours}")
     name = escape(link.name)
     return _page(
         f"One more step to connect {link.name}",
         "<p>Paste this code where you got the link. It works once, within ten minutes.</p>"
-        f'<code data-name="{name}" data-origin="{escape(link.origin or "")}">{ours}</code>'
-        f"<p><strong>If someone else sent you the link, stop here.</strong> With this code, they could use "
-        f"your {name} account.</p><script>{_SCRIPT}</script>",
+        f'<code class="ticket" data-name="{name}" data-origin="{escape(link.origin or "")}">{ours}</code>'
+        '<p class="caution"><strong>If someone else sent you the link, stop here.</strong> '
+        f"With this code, they could use your {name} account.</p><script>{_SCRIPT}</script>",
+        root=root,
     )
 
 
@@ -109,14 +109,14 @@ def _redirect(url: str) -> Response[str]:
     return Response("", status_code=303, headers=_HEADERS | {"location": url})
 
 
-def _failure(visit: Visit, error: GatewayError) -> Response[str]:
+def _failure(visit: Visit, error: GatewayError, root: str = "..") -> Response[str]:
     visit.problem = error.problem
-    return _page("Nothing was connected", f"<p>{escape(str(error))}</p>", error.problem.status)
+    return _page("Nothing was connected", f"<p>{escape(str(error))}</p>", error.problem.status, root)
 
 
-def _page(title: str, body: str, status: int = 200) -> Response[str]:
-    head = f'<meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
-    page = f'<!doctype html><html lang="en">{head}<style>{_STYLE}</style><h1>{escape(title)}</h1>{body}'
+def _page(title: str, body: str, status: int = 200, root: str = "..") -> Response[str]:
+    """`root` leads from the page's address to the gateway's, which may be mounted anywhere."""
+    page = _PAGE.format(title=escape(title), body=body, files=f"{root}/console/static")
     return Response(page, status_code=status, headers=_HEADERS, media_type="text/html")
 
 

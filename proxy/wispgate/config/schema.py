@@ -212,6 +212,7 @@ class Shutdown(Section, frozen=True):
 class Approvals(Section, frozen=True):
     hold: DurationOrZero = Duration(45)
     expires: Duration = Duration(DAY)
+    links: bool = True
 
 
 class Runs(Section, frozen=True):
@@ -302,6 +303,10 @@ class Settings(Section, frozen=True):
     @property
     def public_origin(self) -> str:
         return "/".join(self.public_url.split("/")[:3])
+
+    @property
+    def has_links(self) -> bool:
+        return bool(self.public_url) and self.approvals.links
 
     @property
     def deployments(self) -> list[ModelConfig]:

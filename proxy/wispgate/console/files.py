@@ -38,32 +38,29 @@ _HEADERS = {
 _FOR_ANY_ORIGIN = {"access-control-allow-origin": "*", "cross-origin-resource-policy": "cross-origin"}
 
 
-def _readable(path: str) -> route:
+def readable(path: str) -> route:
     return route(path, http_method=["GET", "HEAD"], opt=ANYONE, sync_to_thread=True)
 
 
-@_readable("/console")
+@readable("/console")
 def console_page(visit: TheVisit, scope: Scope) -> Response[bytes]:
     require_console(visit)
-    # The router has dropped the slash, on which the page's relative addresses depend.
-    if not (scope.get("raw_path") or b"/").partition(b"?")[0].endswith(b"/"):
-        return Response(b"", status_code=307, headers={"location": "console/"}, media_type="text/plain")
-    return _file(visit, "index.html")
+    return serve(visit, "index.html") if ends_in_slash(scope, if_unknown=True) else moved("console/")
 
 
-@_readable("/console/static/{name:path}")
+@readable("/console/static/{name:path}")
 def static_file(visit: TheVisit, name: FromPath[str]) -> Response[bytes]:
-    return _file(visit, name.removeprefix("/"))
+    return serve(visit, name.removeprefix("/"))
 
 
-@_readable("/wispgate.js")
+@readable("/wispgate.js")
 def client(visit: TheVisit) -> Response[bytes]:
-    return _file(visit, "wispgate.js", _FOR_ANY_ORIGIN)
+    return serve(visit, "wispgate.js", _FOR_ANY_ORIGIN)
 
 
-@_readable("/wispgate.d.ts")
+@readable("/wispgate.d.ts")
 def client_types(visit: TheVisit) -> Response[bytes]:
-    return _file(visit, "wispgate.d.ts", _FOR_ANY_ORIGIN)
+    return serve(visit, "wispgate.d.ts", _FOR_ANY_ORIGIN)
 
 
 def require_console(visit: Visit) -> None:
@@ -71,7 +68,17 @@ def require_console(visit: Visit) -> None:
         raise GatewayError(404, "console_disabled", "The console is switched off (console.enabled).")
 
 
-def _file(visit: Visit, name: str, extra: dict[str, str] | None = None) -> Response[bytes]:
+def ends_in_slash(scope: Scope, *, if_unknown: bool = False) -> bool:
+    """The router drops it, but a page's relative addresses depend on it."""
+    path = scope.get("raw_path")
+    return path.partition(b"?")[0].endswith(b"/") if path else if_unknown
+
+
+def moved(location: str) -> Response[bytes]:
+    return Response(b"", status_code=307, headers={"location": location}, media_type="text/plain")
+
+
+def serve(visit: Visit, name: str, extra: dict[str, str] | None = None) -> Response[bytes]:
     try:
         path = (_FOLDER / name).resolve()
         media_type = _TYPES[path.relative_to(_FOLDER).suffix]

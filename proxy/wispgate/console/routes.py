@@ -1,5 +1,5 @@
 """The routes that serve browsers, beside the API's."""
 
-from wispgate.console import files, session
+from wispgate.console import approval, files, oidc, session
 
-ROUTES = (*files.ROUTES, *session.ROUTES)
+ROUTES = (*files.ROUTES, *session.ROUTES, *oidc.ROUTES, *approval.ROUTES)

@@ -1,7 +1,8 @@
 """Signing in to the console with the master key, and out again."""
 
 import hmac
-from typing import Any
+from math import ceil
+from typing import Any, Literal
 
 from litestar import delete, get
 from litestar.datastructures import Cookie
@@ -49,13 +50,16 @@ async def sign_out(visit: TheVisit, scope: Scope) -> dict[str, Any]:
     sessions = visit.gateway.callers.sessions
     if secret := visit.session:
         await sessions.end(secret)
-    _set_cookie(visit, scope, "", 0)
+    set_cookie(visit, scope, sessions.cookie_name, "", 0)
     return await _shown(visit, None)
 
 
 async def begin(visit: Visit, scope: Scope, operator: str | None) -> SessionSecret:
-    secret = await visit.gateway.callers.sessions.begin(operator, address=address_of(scope))
-    _set_cookie(visit, scope, secret, visit.gateway.config.settings.console.session)
+    sessions = visit.gateway.callers.sessions
+    if replaced := visit.session:
+        await sessions.end(replaced)  # Or signing out would leave it alive.
+    secret = await sessions.begin(operator, address=address_of(scope))
+    set_cookie(visit, scope, sessions.cookie_name, secret, visit.gateway.config.settings.console.session)
     return secret
 
 
@@ -64,12 +68,18 @@ def require_own_page(visit: Visit) -> None:
         raise GatewayError(403, "origin_not_allowed", "Only the gateway's own pages may do this.")
 
 
-def _set_cookie(visit: Visit, scope: Scope, value: str, life: float) -> None:
+def set_cookie(
+    visit: Visit,
+    scope: Scope,
+    name: str,
+    value: str,
+    life: float,
+    same_site: Literal["strict", "lax"] = "strict",
+) -> None:
     # A browser's word comes first: it may have come round the TLS front end, by a tunnel.
     address = visit.header(b"origin") or visit.gateway.config.settings.public_url
     is_https = address.startswith("https:") or scope.get("scheme") == "https"
-    name = visit.gateway.callers.sessions.cookie_name
-    cookie = Cookie(name, value=value, max_age=int(life), secure=is_https, httponly=True, samesite="strict")
+    cookie = Cookie(name, value=value, max_age=ceil(life), secure=is_https, httponly=True, samesite=same_site)
     visit.add_headers({"set-cookie": cookie.to_header(header="").strip()})
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote_plus
 
+from wispgate.core import link_secrets
 from wispgate.core.errors import Problem
 
 MASK = "[redacted]"
@@ -25,7 +26,7 @@ class Secrets:
     def scrub(self, text: str) -> str:
         for pattern in self._patterns.values():
             text = pattern.sub(MASK, text)
-        return text
+        return link_secrets.IN_TEXT.sub(MASK, text)
 
     def scrub_problem(self, problem: Problem) -> Problem:
         # Cut after scrubbing: the first half of a secret would no longer be recognised.

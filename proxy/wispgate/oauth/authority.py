@@ -16,7 +16,7 @@ from msgspec import Struct
 from wispgate.core.errors import GatewayError
 from wispgate.net.egress import Egress, EgressError, Fetched
 
-_FORM = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
+FORM = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
 _ERROR_CODE = re.compile(r"[a-z_]{1,40}")
 _FIT_FOR_A_HEADER = re.compile(r"[!-~]{1,16384}")
 # For servers that give a sentence in place of a code.
@@ -116,7 +116,7 @@ class Authority(Struct, frozen=True, kw_only=True, tag="oauth"):
 
     async def _post(self, egress: Egress, url: str, body: str) -> Fetched:
         auth = ClientAuth(self.client.id, self.client.secret, self.client.method)
-        url, headers, body = auth.prepare("POST", url, dict(_FORM), body)
+        url, headers, body = auth.prepare("POST", url, dict(FORM), body)
         return await fetch(egress, url, body.encode(), dict(headers))
 
 

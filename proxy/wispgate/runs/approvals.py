@@ -122,7 +122,14 @@ class Approvals:
         return page, None
 
     async def decide(
-        self, caller: Caller, approval_id: str, *, approve: bool, reason: str | None, wake_in: float = 0
+        self,
+        caller: Caller,
+        approval_id: str,
+        *,
+        approve: bool,
+        reason: str | None,
+        wake_in: float = 0,
+        via: str | None = None,
     ) -> Approval:
         """Gives the approval as it stands afterwards, which an earlier decision may have settled."""
         while (approval := await self.visible_to(caller, approval_id)).status == "pending":
@@ -134,7 +141,7 @@ class Approvals:
                 raise GatewayError(403, "tool_not_granted", message)
             status: Status = "approved" if approve else "rejected"
             decided = replace(approval, status=status, approver=caller, decision_reason=reason)
-            await self._close(decided, wake_in)
+            await self._close(decided, wake_in, via)
         return approval
 
     async def withdraw(self, approval_id: str, run_id: str) -> None:
@@ -180,7 +187,7 @@ class Approvals:
             | personal.listing(approval.caller.user_id, approval.caller.key_id, f"approval/{approval.id}"),
         )
 
-    async def _close(self, approval: Approval, wake_in: float) -> None:
+    async def _close(self, approval: Approval, wake_in: float, via: str | None = None) -> None:
         """Does nothing if someone else changed the approval first."""
         record = audit.record(
             _RECORD_TYPES[approval.status],
@@ -192,6 +199,7 @@ class Approvals:
             approval_id=approval.id,
             **approval.who_decided,
             reason=approval.decision_reason,
+            via=via,
         )
         changes: list[Change] = [self.saving(approval), record]
         changes += [due.at(run_id, time.time() + wake_in) for run_id in approval.run_ids]

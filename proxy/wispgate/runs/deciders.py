@@ -36,6 +36,11 @@ def is_too_narrow(caller: Caller, approval: "Approval") -> bool:
     )
 
 
+def may_have_link(approval: "Approval") -> bool:
+    """A link acts as the one who asked, and never as an operator."""
+    return approval.verdict == "confirm" and approval.caller.kind != "master"
+
+
 def meets(decider: Caller, approvers: Condition | None, facts: Facts) -> bool:
     return decider.kind == "master" or approvers is None or approvers.admits(decider, facts)
 

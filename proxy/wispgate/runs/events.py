@@ -173,6 +173,15 @@ class CallEnded(_Event, frozen=True):
     is_withheld: bool = False
 
 
+class Confirmable(Struct, frozen=True):
+    """A waiting call to which a notice may link."""
+
+    approval_id: str
+    tool: str
+    key_id: str
+    """Of the credential that asked."""
+
+
 class Parked(_Event, frozen=True):
     """The run waits in the store, on no process."""
 
@@ -180,6 +189,7 @@ class Parked(_Event, frozen=True):
     notice: str = ""
     handed: tuple[ToolCall, ...] = ()
     """Calls for the client. They end the reply."""
+    confirmable: tuple[Confirmable, ...] = ()
 
     @property
     def for_others(self) -> list[Wait]:

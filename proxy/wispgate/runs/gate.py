@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from wispgate import telemetry
 from wispgate.access.callers import Callers
+from wispgate.access.sessions import name_of
 from wispgate.agents.agent import Agent
 from wispgate.agents.hooks import HookError, Hooks
 from wispgate.config import Settings
@@ -116,7 +117,7 @@ class Gate:
             run_id=trail.journal.run.id,
             user=ruling.facts.caller.user,
             key_id=ruling.facts.caller.key_id,
-            approver=approver.user_id or approver.key_id if approver else None,
+            approver=name_of(approver) if approver else None,
             resumed=Resumed(call.suspended.state, call.answer) if call.suspended else None,
             progress=reports.take,
             caller=ruling.facts.caller,

@@ -15,7 +15,7 @@ from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.items import Message, ToolCall
 from wispgate.core.tool import ToolError
 from wispgate.providers.call import Models
-from wispgate.runs import client_calls, ending, flow, messages, notices, signals, stops, webhooks
+from wispgate.runs import client_calls, ending, flow, links, messages, notices, signals, stops, webhooks
 from wispgate.runs import events as ev
 from wispgate.runs.audience import Audience, DesertedError
 from wispgate.runs.gate import Gate, Pause
@@ -168,8 +168,9 @@ class Loop:
         ]
         waits = [pause.wait for pause in pauses]
         notice = notices.write(run.id, [approval for _, approval in pending], waits)
+        confirmable = tuple(filter(None, (links.confirmable(approval) for _, approval in pending)))
         # One at a time, because clients open a dialog for each call at once.
-        parked = ev.Parked(tuple(waits), notice, handed=tuple(stubs[:1]))
+        parked = ev.Parked(tuple(waits), notice, handed=tuple(stubs[:1]), confirmable=confirmable)
         guards = {pause.approval.id: pause.approval.unchanged() for pause in pauses if pause.approval}
         also: list[Change] = [
             *guards.values(),

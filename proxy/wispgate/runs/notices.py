@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from wispgate.core.printable import printable
 from wispgate.core.units import iso_time
 from wispgate.runs.approvals import Approval
-from wispgate.runs.events import Wait
+from wispgate.runs.events import Parked, Wait
+from wispgate.runs.links import Links
 from wispgate.wire import json
 
 _SHOWN = 500
@@ -23,6 +24,16 @@ def write(run_id: str, pending: Sequence[Approval], waits: Sequence[Wait]) -> st
     # Only the first, since the user's next message answers one. It is not our text, so it comes last.
     sentences += [_question(wait) for wait in waits if wait.question][:1]
     return f"[Wispgate {run_id}] " + (" ".join(sentences) or "A tool is still at work.")
+
+
+def with_links(parked: Parked, links: Links) -> str:
+    """Only for a reply that a person reads. The notice that is stored, or told to a model, has none."""
+    notice = parked.notice
+    for call in parked.confirmable:
+        if link := links.to(call):
+            command = _command(call.approval_id)
+            notice = notice.replace(command, f"open {link} or run {command}", 1)
+    return notice
 
 
 def run_in(text: str) -> str | None:
@@ -55,5 +66,9 @@ def _about(approval: Approval) -> str:
     whom = "your confirmation" if approval.verdict == "confirm" else "an operator's approval"
     return (
         f"`{approval.tool} {arguments[:_SHOWN]}`{more} has not run yet and is waiting for {whom}. "
-        f"To decide: `wispgate approvals approve {approval.id}`, or `reject`."
+        f"To decide: {_command(approval.id)}, or `reject`."
     )
+
+
+def _command(approval_id: str) -> str:
+    return f"`wispgate approvals approve {approval_id}`"

@@ -5,12 +5,14 @@ from msgspec.structs import replace
 from wispgate.core.errors import GatewayError
 from wispgate.core.items import GAP, Answerer, Delta, Prompt, Turn, Usage
 from wispgate.runs import events as ev
+from wispgate.runs import notices
 from wispgate.runs.journal import LeaseLostError
+from wispgate.runs.links import Links
 
 
 class Telling:
-    def __init__(self, prompt: Prompt) -> None:
-        self._prompt = prompt
+    def __init__(self, prompt: Prompt, links: Links) -> None:
+        self._prompt, self._links = prompt, links
         self._out: list[Delta] = []
         self._usage, self._last = Usage(), Turn((), "stop", Usage())
         self._round: list[str] = []
@@ -65,7 +67,7 @@ class Telling:
         is_live = self._prompt.stream and not self._prompt.structured
         if self.parked.notice != self._noticed and (is_over or (for_a_person and is_live)):
             self._noticed = self.parked.notice
-            self._say(self._noticed)
+            self._say(notices.with_links(self.parked, self._links))
             self._needs_gap = True
         return Turn((), "stop", self._usage) if is_over else None
 

@@ -38,7 +38,9 @@ async def create_response(scope: Scope, receive: Receive, send: Send) -> None:
         return await stored.stream(receive, starting_after=-1)
     if request.background:
         return await send_json(visit, await stored.whole())
-    telling = ItemTelling(request.prompt, before(stored.run, place.after), visit.gateway.catalogue)
+    telling = ItemTelling(
+        request.prompt, visit.links, before(stored.run, place.after), visit.gateway.catalogue
+    )
     return await asking.reply(place, telling, stored.writer(request.prompt), receive)
 
 

@@ -148,7 +148,8 @@ class Stored:
                 raise not_found("response", self.id)
 
     def _telling(self) -> ItemTelling:
-        return _StoredTelling(self.prompt, before(self.run, self.start), self.visit.gateway.catalogue)
+        visit = self.visit
+        return _StoredTelling(self.prompt, visit.links, before(self.run, self.start), visit.gateway.catalogue)
 
 
 def before(run: Run, start: int) -> Run:

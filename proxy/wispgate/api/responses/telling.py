@@ -2,6 +2,7 @@
 
 from wispgate.core.items import GAP, Block, Delta, Prompt, Turn
 from wispgate.runs import events as ev
+from wispgate.runs.links import Links
 from wispgate.runs.rounds import Call
 from wispgate.runs.state import Run
 from wispgate.runs.telling import Telling
@@ -10,9 +11,9 @@ from wispgate.wire.responses import ids
 
 
 class ItemTelling(Telling):
-    def __init__(self, prompt: Prompt, run: Run, catalogue: Catalogue) -> None:
+    def __init__(self, prompt: Prompt, links: Links, run: Run, catalogue: Catalogue) -> None:
         """`run` is as it stood before the response's first event, and is carried on from there."""
-        super().__init__(prompt)
+        super().__init__(prompt, links)
         self.run, self._catalogue = run, catalogue
 
     def read(self, event: ev.Event) -> Turn | None:
