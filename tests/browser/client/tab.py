@@ -69,6 +69,10 @@ class Tab:
         self.page.get_by_role("button", name=name, exact=True).click()
         return self
 
+    def answer(self, value):
+        self.page.evaluate("value => window.answer = value", value)
+        return self.click("Answer")
+
     def value(self, name="outcome"):
         outcome = self.until(f"seen.{name}")
         assert "value" in outcome, outcome

@@ -1,19 +1,21 @@
 // Wispgate's browser client. wispgate.d.ts has the types, and docs/browser.md is the manual.
+/** @import * as T from "./wispgate.js" */
 
 const HOLD_MS = 45_000;
 const SILENCE_MS = 30_000; // The gateway sends a heartbeat every 5 seconds.
 const RETRY_MS = [250, 500, 1000, 2000, 4000];
-const UNKNOWN_OUTCOME = "The page was left while this tool ran, so it may or may not have taken effect.";
 
 export class WispgateError extends Error {
   name = "WispgateError";
 
   constructor(status, code, message) {
     super(message);
-    Object.assign(this, { status, code });
+    this.status = status;
+    this.code = code;
   }
 }
 
+/** @type {typeof T.serverTools} */
 export async function serverTools({ model, ...options } = {}) {
   const query = model ? `?model=${encodeURIComponent(model)}` : "";
   const { data } = await new Http(options).request(`/v1/tools${query}`);
@@ -27,6 +29,7 @@ export async function serverTools({ model, ...options } = {}) {
   }));
 }
 
+/** @type {typeof T.createClient} */
 export function createClient(options = {}) {
   const http = new Http(options);
   return {
@@ -41,8 +44,9 @@ export function createClient(options = {}) {
 class Http {
   #token;
   #headers;
-  #current = null;
+  #current;
 
+  /** @param {T.ClientOptions} options */
   constructor({ baseUrl, token, headers }) {
     const url = baseUrl ? new URL(baseUrl, globalThis.location?.href) : new URL(".", import.meta.url);
     this.origin = url.origin;
@@ -57,7 +61,8 @@ class Http {
     return text ? parse(text) : null;
   }
 
-  async fetch(path, { body, method = body === undefined ? "GET" : "POST", headers, signal } = {}) {
+  async fetch(path, options) {
+    const { body, method = body === undefined ? "GET" : "POST", headers, signal } = options ?? {};
     // Anything else could change the host, and the token would go there.
     if (!path.startsWith("/")) throw new TypeError(`A path begins with "/", and ${path} doesn't.`);
     for (let refused; ; ) {
@@ -66,11 +71,11 @@ class Http {
       if (token) all.set("authorization", `Bearer ${token}`);
       if (body !== undefined) all.set("content-type", "application/json");
       for (const name in headers) all.set(name, headers[name]);
-      const init = { method, headers: all, body: JSON.stringify(body), signal, cache: "no-store" };
-      const response = await this.overNetwork(fetch(this.base + path, init), signal);
+      const init = { method, headers: all, body: JSON.stringify(body), signal };
+      const response = await this.overNetwork(fetch(this.base + path, { ...init, cache: "no-store" }), signal);
       if (response.ok) return response;
       const { code, message } = (await response.json().catch(() => null))?.error ?? {};
-      if (response.status !== 401 || refused || typeof this.#token !== "function") {
+      if (response.status !== 401 || refused !== undefined || typeof this.#token !== "function") {
         const { status } = response;
         throw new WispgateError(status, code ?? "http_error", message ?? `The gateway answered ${status}.`);
       }
@@ -95,7 +100,7 @@ class Http {
       let rest = "";
       for (let read; !(read = await listen(this.overNetwork(reader.read(), signal))).done; ) {
         const frames = (rest + read.value).split("\n\n");
-        rest = frames.pop();
+        rest = frames.pop() ?? "";
         for (const frame of frames) {
           const [, id, data] = /^(?:id: (\d+)\n)?data: (.*)$/s.exec(frame) ?? [];
           if (data) yield [id, parse(data)];
@@ -124,20 +129,20 @@ class Http {
     const held = await asked;
     if (held && held.token !== refused && Date.now() < held.renewAt) return held.token;
     if (this.#current === asked) {
-      this.#current = this.#mint();
+      this.#current = mint(this.#token);
       this.#current.catch(() => (this.#current = null));
     }
     return (await this.#current).token;
   }
+}
 
-  async #mint() {
-    const given = await this.#token();
-    const { token, expires_at } = typeof given === "string" ? { token: given } : (given ?? {});
-    if (!token) throw new TypeError("The `token` function must give a string, or {token, expires_at}.");
-    const life = Date.parse(expires_at) - Date.now();
-    // By a clock that is far ahead, every token has expired. Then only a 401 tells.
-    return { token, renewAt: life > 0 ? Date.now() + life - Math.min(life / 2, 60_000) : Infinity };
-  }
+async function mint(ask) {
+  const given = await ask();
+  const { token = given, expires_at } = given ?? {};
+  if (typeof token !== "string") throw new TypeError("The `token` function must give a string, or {token}.");
+  const life = Date.parse(expires_at) - Date.now();
+  // By a clock that is far ahead, every token has expired. Then only a 401 tells.
+  return { token, renewAt: life > 0 ? Date.now() + life - Math.min(life / 2, 60_000) : Infinity };
 }
 
 function parse(text) {
@@ -148,11 +153,11 @@ function parse(text) {
   }
 }
 
-const isPassing = (error) => error.code === "network_error" || [429, 502, 503, 504].includes(error.status);
+const isPassing = (error) => error?.code === "network_error" || [429, 502, 503, 504].includes(error?.status);
 
 /** Only for requests that do no harm if they arrive twice. */
-async function retrying(work, delays = RETRY_MS) {
-  for (const delay of delays) {
+async function retrying(work) {
+  for (const delay of RETRY_MS) {
     try {
       return await work();
     } catch (error) {
@@ -168,7 +173,8 @@ async function retrying(work, delays = RETRY_MS) {
 /** By name: how a pasted code settles the `connect` whose pop-up is still open. */
 const signingIn = new Map();
 
-async function connect(http, name, { code, signal } = {}) {
+async function connect(http, name, options) {
+  const { code, signal } = options ?? {};
   const confirm = (code) => http.request("/v1/connections/confirm", { body: { code }, signal });
   if (code !== undefined) {
     const connection = await confirm(code);
@@ -179,22 +185,23 @@ async function connect(http, name, { code, signal } = {}) {
   // Before any `await`, or the click no longer counts and the pop-up is blocked.
   const popup = open("", "_blank", "popup,width=520,height=720");
   if (!popup) throw new WispgateError(0, "popup_blocked", "The browser blocked the sign-in pop-up.");
-  let hear, watch;
+  const done = new AbortController();
+  let watch;
   try {
     return await new Promise((resolve, reject) => {
       signingIn.set(name, resolve);
-      signal?.addEventListener("abort", () => reject(signal.reason));
-      hear = ({ origin, source, data }) => {
+      signal?.addEventListener("abort", () => reject(signal.reason), done);
+      let linkOrigin; // That of `public_url`, which need not be how this page reaches the gateway.
+      const hear = ({ origin, source, data }) => {
         if (source !== popup || origin !== linkOrigin) return;
         if (data?.type !== "wispgate:connection" || data.name !== name) return;
         clearInterval(watch);
         confirm(data.code).then(resolve, reject);
       };
-      addEventListener("message", hear);
+      addEventListener("message", hear, done);
       // A sign-in page that cuts the pop-up off from its opener looks the same as a closed one.
       const closed = "The pop-up was closed or cut off. If it shows a code, paste that.";
       watch = setInterval(() => popup.closed && reject(new WispgateError(0, "popup_closed", closed)), 300);
-      let linkOrigin; // That of `public_url`, which need not be how this page reaches the gateway.
       const go = ({ link }) => {
         linkOrigin = new URL(link).origin;
         if (!popup.closed) popup.location = link;
@@ -203,7 +210,7 @@ async function connect(http, name, { code, signal } = {}) {
     });
   } finally {
     signingIn.delete(name);
-    removeEventListener("message", hear);
+    done.abort();
     clearInterval(watch);
     popup.close();
   }
@@ -211,6 +218,7 @@ async function connect(http, name, { code, signal } = {}) {
 
 // Conversations
 
+/** @param {Http} http @param {T.ChatOptions} options */
 function createChat(http, options) {
   const { storageKey, tools = [] } = options;
   const risky = tools.find(needsConfirming);
@@ -219,8 +227,8 @@ function createChat(http, options) {
   // `open` holds, by a reply's id, what a reloaded page needs to go on with it.
   const { messages = [...(options.messages ?? [])], open = {} } = load(storageKey);
   const followers = new Map();
-  const shared = { http, options, open, dialogs: Promise.resolve() };
-  shared.save = () => store(storageKey, messages.length ? { messages, open } : null);
+  const save = () => store(storageKey, messages.length ? { messages, open } : null);
+  const shared = { http, options, open, save, dialogs: Promise.resolve() };
   const unfinished = () => messages.filter((each) => open[each.id]);
 
   function follow(reply) {
@@ -228,6 +236,7 @@ function createChat(http, options) {
     return followers.get(reply);
   }
 
+  /** @type {T.Chat} */
   const chat = {
     messages,
 
@@ -240,7 +249,7 @@ function createChat(http, options) {
       const asked = { role: "user", content };
       open[reply.id] = { body: requestBody(options, fields, [...messages, asked]), results: {} };
       messages.push(asked, reply);
-      shared.save();
+      save();
       // If the gateway can't be told, the reply fails for the same cause.
       signal?.addEventListener("abort", () => chat.stop(reply).catch(() => {}));
       return follow(reply).given;
@@ -267,7 +276,7 @@ function createChat(http, options) {
     clear() {
       chat.close();
       for (const { id } of messages.splice(0)) delete open[id];
-      shared.save();
+      save();
     },
   };
   return chat;
@@ -275,12 +284,14 @@ function createChat(http, options) {
 
 const needsConfirming = ({ riskTier = "read" }) => riskTier !== "read";
 
+/** @returns {T.Reply} */
 function newReply() {
   const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
   const empty = { content: "", reasoning: "", toolCalls: [], waits: [], finishReason: null, usage: null };
   return { role: "assistant", id, runId: null, status: "running", ...empty, error: null };
 }
 
+/** @param {T.ChatOptions} options */
 function requestBody({ model, system, tools = [], fields }, more, messages) {
   // A turn that came to nothing is left out: if its message was the cause, every later turn would fail too.
   const isVoid = (reply) => reply?.error && !reply.toolCalls.length;
@@ -308,7 +319,8 @@ function requestBody({ model, system, tools = [], fields }, more, messages) {
 
 function load(key) {
   try {
-    return (key && JSON.parse(sessionStorage.getItem(key))) || {};
+    const held = key && JSON.parse(sessionStorage[key]);
+    return held.open && held.messages.every(({ role }) => role) ? held : {};
   } catch {
     return {};
   }
@@ -332,22 +344,26 @@ class Follower {
   #rounds = [];
   #round = { content: "", reasoning: "" };
   #handed = [];
-  #ended = null;
+  #ended;
   #attending = new Map();
   #pause = 0;
-  #wake = () => {};
+  #wake;
   #release;
   #begun;
   #lock;
 
+  /** @param {{http: Http, options: T.ChatOptions, [more: string]: any}} chat @param {T.Reply} reply */
   constructor(chat, reply) {
-    Object.assign(this, { chat, reply, turn: chat.open[reply.id] });
+    this.chat = chat;
+    this.reply = reply;
+    this.turn = chat.open[reply.id];
     Object.assign(reply, { status: "running", waits: [], error: null });
     /** What `send` gives. */
     this.given = new Promise((resolve, reject) => {
       this.#release = resolve;
       this.#begun = this.#begin();
-      this.#begun.then(() => this.#follow()).then(() => this.#finish(resolve), (error) => this.#finish(reject, error));
+      const followed = this.#begun.then(() => this.#follow());
+      followed.then(() => this.#finish(resolve), (error) => this.#finish(reject, error));
     });
     this.given.catch(() => {}); // Nobody awaits a late one.
   }
@@ -372,7 +388,8 @@ class Follower {
     const { reply, turn, chat } = this;
     // With the key, a page that was reloaded before it heard back finds the same run.
     const post = () => this.#post(turn.body, { "idempotency-key": reply.id });
-    reply.runId ??= (await post().catch((error) => (error.code === "network_error" ? post() : Promise.reject(error)))).id;
+    const onceMore = (error) => (error?.code === "network_error" ? post() : Promise.reject(error));
+    reply.runId ??= (await post().catch(onceMore)).id;
     if (this.isLive) chat.save();
   }
 
@@ -386,7 +403,9 @@ class Follower {
     for (let heldSince = Date.now(); ; ) {
       const before = this.#lastId;
       await retrying(() => this.#read()).catch((error) => {
-        if (!(turn.isLate && isPassing(error))) throw error; // A long wait outlasts a lost network.
+        // A long wait outlasts a lost network, which the page's `token` function may be the first to meet.
+        const mayPass = isPassing(error) || !(error instanceof WispgateError);
+        if (!(this.isLive && mayPass && (turn.isLate || this.#lastId !== before))) throw error;
       });
       if (this.#ended) break;
       if (this.#lastId !== before) this.#pause = 0;
@@ -409,7 +428,7 @@ class Follower {
 
   #hurry() {
     this.#pause = 0;
-    this.#wake();
+    this.#wake?.();
   }
 
   async #read() {
@@ -423,8 +442,7 @@ class Follower {
       for await (const [id, event] of chat.http.events(path, this.#lastId, signal)) {
         if (!event.type) {
           // Whatever ended the stream, such as the token's expiry, the next request mends it or is refused.
-          if (event.error?.type !== "authentication_error") break;
-          isRenewing = true;
+          isRenewing = event.error?.type === "authentication_error";
           break;
         }
         this.#lastId = id ?? this.#lastId;
@@ -480,8 +498,9 @@ class Follower {
 
   #update(change) {
     const { toolCalls } = this.reply;
-    const call = toolCalls.find(({ id }) => id === change.id) ?? toolCalls[toolCalls.push({}) - 1];
-    this.#tell("onToolCall", Object.assign(call, change));
+    const known = toolCalls.find(({ id }) => id === change.id);
+    if (!known) toolCalls.push(change);
+    this.#tell("onToolCall", Object.assign(known ?? change, change));
   }
 
   #setWaits(waits) {
@@ -518,24 +537,25 @@ class Follower {
     if (turn.isLate) this.#tell("onLateReply", reply);
   }
 
-  /** Starts on each wait that this page can answer. True while there is one. */
+  /** Starts on the first wait of each kind that this page can answer. True while there is one. */
   #attend() {
     const { onConfirm, onQuestion, onConnect } = this.chat.options;
     const { waits, status } = this.reply;
+    if (status !== "waiting" || this.turn.isStopped) return false;
     const first = (kind) => waits.find((wait) => wait.kind === kind);
-    const consents = waits.filter((wait) => wait.kind === "consent");
-    const ours = [
-      [first("client"), this.#runTools],
-      [onConfirm && first("confirm"), this.#confirm],
-      [onQuestion && first("question"), this.#answer],
-      [onConnect && consents[0], this.#offerSignIn],
-    ].filter(([wait]) => wait && status === "waiting" && !this.turn.isStopped);
-    for (const [wait, act] of ours) {
+    const acts = {
+      client: this.#runTools,
+      confirm: onConfirm && this.#confirm,
+      question: onQuestion && this.#answer,
+      consent: onConnect && this.#offerSignIn,
+    };
+    const ours = waits.filter((wait) => acts[wait.kind] && wait === first(wait.kind));
+    for (const wait of ours) {
       if (this.#attending.has(keyOf(wait))) continue;
       const asking = new AbortController();
       const signal = AbortSignal.any([asking.signal, this.#life.signal]);
       this.#attending.set(keyOf(wait), asking);
-      act.call(this, wait, signal).then(
+      acts[wait.kind].call(this, wait, signal).then(
         () => this.#hurry(),
         // A 409 means that it was answered elsewhere first.
         (error) => signal.aborted || error?.status === 409 || this.close(error),
@@ -573,60 +593,66 @@ class Follower {
   }
 
   async #offerSignIn({ server, link }, signal) {
-    await this.chat.options.onConnect({ name: server, link }, { signal, reply: this.reply });
+    await this.chat.options.onConnect?.({ name: server, link }, { signal, reply: this.reply });
   }
 
   async #runTools(_, signal) {
     const { turn } = this;
     const calls = this.#handed;
-    await this.#beOnlyTab(signal);
-    for (const { id } of calls) if (!turn.results[id]) await this.#runTool(id, signal);
+    const isFirst = await (this.#lock ??= this.#beOnlyTab());
+    this.#lock = true;
+    for (const { id } of calls) {
+      signal.throwIfAborted();
+      this.#keep(id, turn.results[id] ?? (isFirst ? await this.#runTool(id, signal) : UNKNOWN));
+      this.#update({ id, ...turn.results[id] });
+    }
     const results = calls.map(({ id }) => ({ role: "tool", tool_call_id: id, content: turn.results[id].result }));
     const messages = [...turn.body.messages, { role: "assistant", content: null, tool_calls: calls }, ...results];
     signal.throwIfAborted();
     await retrying(() => this.#post({ ...turn.body, messages }));
   }
 
-  /** A duplicated tab has a copy of the storage, and must not run the same tools. */
-  #beOnlyTab(signal) {
-    const locks = globalThis.navigator?.locks;
-    const life = this.#life.signal;
-    this.#lock ??= new Promise((granted, refused) => {
-      const hold = () => new Promise((free) => (granted(), life.addEventListener("abort", free)));
-      locks ? locks.request(`wispgate ${this.reply.runId}`, { signal: life }, hold).catch(refused) : granted();
+  /** A duplicated tab has a copy of the storage. Gives false if it had to wait: the other may have run them. */
+  #beOnlyTab() {
+    const { signal } = this.#life;
+    const name = `wispgate ${this.reply.runId}`;
+    const closed = new Promise((resolve) => signal.addEventListener("abort", resolve));
+    return new Promise((granted, refused) => {
+      const locks = globalThis.navigator?.locks;
+      if (!locks) return granted(true);
+      const hold = (isFirst) => (granted(isFirst), closed);
+      const take = (lock) => (lock ? hold(true) : locks.request(name, { signal }, () => hold(false)));
+      locks.request(name, { ifAvailable: true }, take).catch(refused);
     });
-    return this.#lock.then(() => signal.throwIfAborted());
   }
 
   async #runTool(id, signal) {
-    const { chat, turn, reply } = this;
-    const { name, arguments: args } = reply.toolCalls.find((call) => call.id === id);
-    const tool = chat.options.tools?.find((each) => each.name === name);
-    const note = (status, value) => {
-      turn.results[id] = { status, result: JSON.stringify(value) ?? "null" };
-      if (this.isLive) chat.save();
-    };
-    if (!tool) {
-      note("errored", { error: "The page no longer has this tool." });
-    } else if (!args || typeof args !== "object" || Array.isArray(args)) {
-      note("invalid", { error: "The arguments are not a JSON object." });
-    } else if (
-      needsConfirming(tool) &&
-      (await this.#ask("onConfirm", { tool: name, arguments: args, tier: tool.riskTier, reason: null }, signal)) !== true
-    ) {
-      note("rejected", { error: "The user rejected this call, so it did not run." });
-    } else {
-      signal.throwIfAborted();
-      note("unknown", { error: UNKNOWN_OUTCOME }); // This is the result, if the page is reloaded now.
-      this.#update({ id, status: "started" });
-      try {
-        note("executed", await tool.handler(args, { signal }));
-      } catch (error) {
-        note("errored", { error: error?.message ?? String(error) });
-      }
+    const { name, arguments: args } = this.reply.toolCalls.find((call) => call.id === id) ?? {};
+    const tool = this.chat.options.tools?.find((each) => each.name === name);
+    if (!tool) return failure("errored", "The page no longer has this tool.");
+    if (!args || typeof args !== "object" || Array.isArray(args)) {
+      return failure("invalid", "The arguments are not a JSON object.");
     }
-    this.#update({ id, ...turn.results[id] });
+    const about = { tool: name, arguments: args, tier: tool.riskTier, reason: null };
+    if (needsConfirming(tool) && (await this.#ask("onConfirm", about, signal)) !== true) {
+      return failure("rejected", "The user rejected this call, so it did not run.");
+    }
+    signal.throwIfAborted();
+    this.#keep(id, UNKNOWN); // This is the result, if the page is reloaded now.
+    this.#update({ id, status: "started" });
+    try {
+      return { status: "executed", result: JSON.stringify(await tool.handler(args, { signal })) ?? "null" };
+    } catch (error) {
+      return failure("errored", error?.message ?? String(error));
+    }
+  }
+
+  #keep(id, result) {
+    this.turn.results[id] = result;
+    if (this.isLive) this.chat.save();
   }
 }
 
+const failure = (status, error) => ({ status, result: JSON.stringify({ error }) });
+const UNKNOWN = failure("unknown", "The page was left while this tool ran, so it may or may not have taken effect.");
 const keyOf = ({ kind, call_id }) => `${kind} ${call_id}`;
