@@ -1,6 +1,6 @@
 // The pieces that pages are made of.
 
-import { add, fill, h } from "./dom.js";
+import { add, fill, h, withText } from "./dom.js";
 import { moment, shortId } from "./format.js";
 import { icon } from "./icons.js";
 
@@ -22,7 +22,7 @@ export function link(path, query = {}) {
 export const brand = () => h("span.brand", h("img", { src: "static/logo.svg", alt: "" }), "Wispgate");
 export const time = (iso) => h("time", { datetime: iso, title: iso }, moment(iso));
 export const none = (word = "—") => h("span.quiet", word);
-export const named = (text) => (text === null || text === undefined ? none() : h("bdi", text));
+export const named = (text) => (text === null || text === undefined ? none() : h("bdi", {}, text));
 export const runLink = (id) => h("a.id", { href: link(`runs/${encodeURIComponent(id)}`) }, shortId(id));
 export const button = (label, onclick, kind = "") => h(`button${kind}`, { type: "button", onclick }, label);
 
@@ -136,3 +136,36 @@ export function dialog(title, ...content) {
   element.showModal();
   return element;
 }
+
+/** A dialog that asks before `work`, and stays open if that fails. */
+export function askFirst(title, warning, verb, work) {
+  const problem = alertLine();
+  const proceed = action(problem, async () => {
+    const after = await work();
+    element.close();
+    after?.focus();
+  });
+  const element = dialog(title, h("p", warning), problem, h("div.row.last", button(verb, proceed, ".danger")));
+}
+
+/** A form whose values go into the address, and to `show`. The page isn't made anew, so the focus stays. */
+export function filters(path, show, ...content) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const query = Object.fromEntries(new FormData(event.target));
+    history.pushState(null, "", link(path, query));
+    show(query);
+  };
+  return h("form.filters", { role: "search", onsubmit }, content);
+}
+
+/** A mark that covers part of its parent, from 0 to 1. The CSP allows no `style` attribute. */
+export function span(name, from, to, attributes = {}) {
+  const element = h(name, attributes), within = (share) => Math.min(1, Math.max(0, share || 0));
+  element.style.setProperty("--from", within(from));
+  element.style.setProperty("--size", within(to) - within(from));
+  return element;
+}
+
+export const meter = (share, tone = "") => h(`div.meter${tone}`, share > 0 && span("i", 0, share));
+export const prose = (text) => withText("p.prose", text, { prose: true });

@@ -1,0 +1,84 @@
+import { address, get, session } from "../api.js";
+import { add, fill, h } from "../dom.js";
+import { count, duration, money } from "../format.js";
+import { jsonBlock, jsonText } from "../json.js";
+import {
+  button, dialog, empty, field, filters, heading, keyLink, named, none, pagedTable, runLink, select, time,
+} from "../parts.js";
+import { decider } from "./approval-card.js";
+import { verification } from "./audit-verification.js";
+
+const FIELDS = { user: "User", function: "Tool", key_id: "Key id", run_id: "Run id" };
+const TONES = {
+  bad: /denied|failed|errored|rejected|refused|broken|_blocked|lost|damaged|abandoned|malformed/,
+  warn: /confirmation_(requested|expired)|withheld|unknown|reported|reached/,
+  good: /executed|accepted/,
+};
+const GIST = 120;
+
+export default function auditPage({ query, signal }) {
+  const list = h("div");
+  const type = select({ name: "type", onchange: () => type.form.requestSubmit() }, [["", "Any"]]);
+  const offer = (names) => add(type, names.map((name) => h("option", { selected: name === query.type }, name)));
+  let where;
+
+  function show(values) {
+    where = Object.fromEntries(["type", ...Object.keys(FIELDS)].map((name) => [name, values[name]]));
+    fill(list, records(where, signal));
+  }
+
+  if (query.type) offer([query.type]);
+  // Without them the page still works, and the table says what is wrong.
+  get("admin/names", {}, signal).then((names) => offer(names.record_types.filter((name) => name !== query.type)), () => {});
+  show(query);
+  return [
+    heading("Audit log", "What was asked, decided and run, newest first, in a chain that shows any edit.",
+      download("Export CSV", "audit.csv", "The records that match the filters", () => ({ ...where, format: "csv" })),
+      download("Export sealed log", "audit.jsonl", "Every record with its seal, to verify elsewhere", () => ({}))),
+    verification(signal),
+    filters("audit", show,
+      field("Type", type),
+      Object.entries(FIELDS).map(([name, label]) => field(label, h("input", { name, value: query[name], spellcheck: "false" }))),
+      h("button", "Filter")),
+    list,
+  ];
+}
+
+/** The address is made at the click, so that the CSRF token is fresh and can't be copied with the link. */
+function download(label, name, title, query) {
+  const save = () => h("a", { download: name, href: address("admin/audit/export", { ...query(), csrf: session.csrf }) }).click();
+  return Object.assign(button(label, save), { title });
+}
+
+const records = (where, signal) =>
+  pagedTable({
+    label: "Audit records",
+    page: (after) => get("admin/audit", { ...where, after, order: "desc", limit: 50 }, signal),
+    nothing: Object.values(where).some(Boolean)
+      ? empty("audit", "No record matches", "Filters take whole values, and letter case counts. Archives are not searched.")
+      : empty("audit", "Nothing is recorded yet", "Model calls, tool calls, approvals and changes to keys will be listed here."),
+    columns: {
+      Record: opener,
+      About: (record) => h("bdi.id", {}, record.function ?? record.model ?? record.alias ?? record.connection ?? record.path),
+      Detail: (record) => h("bdi.gist", gistOf(record)),
+      User: (record) => (record.erased_by ? none("erased") : named(record.user)),
+      Key: (record) => keyLink(record.key_id),
+      Run: (record) => (record.run_id ? runLink(record.run_id) : none()),
+      Time: (record) => time(record.timestamp),
+    },
+  });
+
+function opener(record) {
+  const type = record.type ?? "damaged", tone = Object.keys(TONES).find((each) => TONES[each].test(type));
+  return button(type, () => dialog(`Record ${record.id}`, jsonBlock(record)), `.plain.dot.${tone ?? "calm"}`);
+}
+
+function gistOf(record) {
+  const { usage, cost, duration_ms: ms, error, reason, result, args } = record, by = decider(record);
+  const said = error ?? reason ?? result ?? args;
+  const parts = usage && !error
+    ? [count(usage.total_tokens, "token"), cost >= 0 && money(cost), ms >= 0 && duration(ms)]
+    : [by && `by ${by}`, typeof said === "string" ? said : jsonText(said)];
+  const text = parts.filter(Boolean).join(" · ");
+  return text.length > GIST ? `${text.slice(0, GIST).replace(/[\ud800-\udbff]$/, "")}…` : text;
+}
