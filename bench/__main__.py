@@ -2,38 +2,88 @@
 
 import json
 import signal
+from dataclasses import replace
+from typing import TextIO
 
 import click
 
-from bench import BenchError, mcp_calls, report
+from bench import (
+    BenchError,
+    chat,
+    crowd,
+    growth,
+    help_command,
+    machine,
+    mcp_calls,
+    report,
+    tool_rounds,
+    translation,
+)
 from bench.plan import FULL, QUICK
-from bench.rounds import Figures, compare
-from bench.subjects import GATEWAYS, SUBJECTS
+from bench.rounds import Bench
+from bench.subjects import GATEWAYS, PEERS, SUBJECTS
+
+_MODULES = {
+    chat: chat.PARTS,
+    help_command: ("help",),
+    crowd: ("crowd",),
+    tool_rounds: ("round",),
+    growth: growth.PARTS,
+    translation: ("translation",),
+    mcp_calls: ("mcp",),
+}
+PARTS = tuple(part for parts in _MODULES.values() for part in parts)
+_CHOICES = {"chat": chat.PARTS, "growth": growth.PARTS} | {part: (part,) for part in PARTS}
 
 
 @click.command()
-@click.option("--quick", is_flag=True, help="Take a few seconds: enough to show that it works, not how fast.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every round's figures.")
-@click.option("--only", type=click.Choice(["chat", "mcp"]), help="Measure just chat requests, or MCP calls.")
-def main(quick: bool, as_json: bool, only: str | None) -> None:
-    """Measure Wispgate beside nginx, and what it adds to an MCP call, against mocks on loopback."""
+@click.option("--only", type=click.Choice(_CHOICES), multiple=True, help="Measure just this; repeatable.")
+@click.option(
+    "--subject",
+    "ids",
+    type=click.Choice([kind.id for kind in SUBJECTS]),
+    multiple=True,
+    help="Run just this proxy; repeatable. sqlite and redis are Wispgate on those stores.",
+)
+@click.option("--rounds", type=click.IntRange(1), help=f"How many, in place of {FULL.rounds}.")
+@click.option("--quick", is_flag=True, help="Show that it works, not how fast, without installing any peer.")
+@click.option("--json", "file", type=click.File("w", lazy=False), help="Save every round's figures.")
+def main(
+    only: tuple[str, ...], ids: tuple[str, ...], rounds: int | None, quick: bool, file: TextIO | None
+) -> None:
+    """Measure Wispgate beside other proxies, and against its targets, with mocks on loopback."""
     # So that being terminated stops our processes too, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     plan = QUICK if quick else FULL
-    wanted = GATEWAYS if only == "mcp" else SUBJECTS
-    missing = {subject.name: advice for subject in wanted if (advice := subject.missing())}
-    present = [subject for subject in wanted if subject.name not in missing]
-    rounds: dict[str, list[Figures]] = {each.name: [{} for _ in range(plan.rounds)] for each in present}
+    parts = [part for choice in only for part in _CHOICES[choice]] or list(PARTS)
+    kinds = [it for it in SUBJECTS if (it.id in ids if ids else not (quick and it in PEERS))]
+    if not set(parts) & set(chat.PARTS):
+        kinds = [it for it in kinds if it in GATEWAYS]
+    if not kinds:
+        raise click.UsageError("Only the chat parts measure other proxies. Add --subject sqlite or redis.")
+    bench = Bench(replace(plan, rounds=rounds or plan.rounds), kinds, parts)
     try:
-        if only != "mcp":
-            rounds = compare(present, plan)
-        if only != "chat":
-            for name, more in mcp_calls.compare([it for it in GATEWAYS if it in present], plan).items():
-                rounds[name] = [old | new for old, new in zip(rounds[name], more, strict=True)]
+        _run(bench)
     except BenchError as error:
         raise click.ClickException(str(error)) from None
-    results = report.Results(plan, rounds, missing)
-    click.echo(json.dumps(report.as_data(results), indent=2) if as_json else report.as_markdown(results))
+    finally:  # The parts that were finished still hold.
+        click.echo(report.as_markdown(bench))
+        if file:
+            json.dump(report.as_data(bench), file, indent=2)
+
+
+def _run(bench: Bench) -> None:
+    for kind in list(bench.subjects):
+        try:
+            kind.install()
+        except BenchError as error:
+            bench.drop(kind, error)
+    machine.allow_many_sockets()
+    machine.pin(machine.LOAD_CORE)
+    for module, parts in _MODULES.items():
+        if set(parts) & set(bench.parts) and (bench.gateways or module is chat):
+            with bench.whole_or_not_at_all():
+                module.measure(bench)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,22 @@
 """What the mock provider says, in OpenAI's shapes and as Anthropic's stream."""
 
+import re
 from functools import cache
 from typing import Any
 
 import msgspec
 
-MODEL = "bench-model"
+PLAIN_MODEL = "bench"
+MODEL = f"tensorzero::model_name::{PLAIN_MODEL}"
+"""TensorZero takes no other form of name, and every subject is to get the same bytes."""
+
 CHUNK_SECONDS = 0.02
 """50 tokens a second, as from a real model."""
 
 HOLD = "Hold this stream open after its first chunk."
 RELEASE = "Finish the streams that are held."
+CALL = re.compile(r"Call (?P<tool>\w+) (?P<times>[1-9]\d*) more times for (?P<job>.+)")
+"""The model then calls that tool with the same words but one time fewer, and the tool says them back."""
 
 _HEAD = {
     "id": "chatcmpl-9f3b7c2e15d8a6490f3b7c2e15d8a",
@@ -28,9 +34,17 @@ def words(count: int) -> list[str]:
 @cache
 def whole(length: int) -> bytes:
     message = {"role": "assistant", "content": "".join(words(length))}
-    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
-    fields = {"object": "chat.completion", "choices": [choice], "usage": _usage(length)}
-    return msgspec.json.encode(_HEAD | fields)
+    return _completion(message, "stop", length)
+
+
+def calling(tool: str, times: int, job: str) -> str:
+    return f"Call {tool} {times} more times for {job}"
+
+
+def tool_call(tool: str, times: str, job: str) -> bytes:
+    arguments = msgspec.json.encode({"text": calling(tool, int(times) - 1, job)}).decode()
+    call = {"id": f"call_{times}", "type": "function", "function": {"name": tool, "arguments": arguments}}
+    return _completion({"role": "assistant", "content": None, "tool_calls": [call]}, "tool_calls", 20)
 
 
 @cache
@@ -55,6 +69,12 @@ def message_events(length: int) -> list[bytes]:
     ending = _named("content_block_stop", index=0)
     ending += _named("message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": length})
     return [opening + first, *rest, ending + _named("message_stop")]
+
+
+def _completion(message: dict[str, Any], finish: str, length: int) -> bytes:
+    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish}
+    fields = {"object": "chat.completion", "choices": [choice], "usage": _usage(length)}
+    return msgspec.json.encode(_HEAD | fields)
 
 
 def _named(kind: str, **fields: Any) -> bytes:

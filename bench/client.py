@@ -1,7 +1,7 @@
 """An HTTP client light enough to keep a proxy busy from one core."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Protocol, cast
@@ -28,6 +28,8 @@ class Endpoint:
     port: int
     headers: dict[str, str] = field(default_factory=dict)
     path: str = "/v1/chat/completions"
+    keys: Iterator[str] | None = None
+    """If set, each request is sent with the next."""
     requests: int = 0
     events: int = 0
 
@@ -65,8 +67,10 @@ class Client(asyncio.Protocol):
         if not self._broken:
             self.began.clear()
             self._ended.clear()
-            body = question.body
-            self._transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (self._head, len(body), body))
+            head, body = self._head, question.body
+            if self._endpoint.keys:
+                head += f"authorization: Bearer {next(self._endpoint.keys)}\r\n".encode()
+            self._transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
             await self._ended.wait()
         if self._broken:
             raise BenchError(f"a connection was cut, after {b''.join(self._body)[-300:]!r}")

@@ -37,7 +37,7 @@ TOOLS = [
 ]
 
 
-def conversation(size: int) -> list[dict[str, Any]]:
+def conversation(size: int, last_words: str) -> list[dict[str, Any]]:
     """Messages that take about `size` bytes as JSON."""
     messages: list[dict[str, Any]] = [{"role": "system", "content": "You maintain a billing service."}]
     while len(json.dumps(messages)) < size:
@@ -47,7 +47,7 @@ def conversation(size: int) -> list[dict[str, Any]]:
             *_tool_round(f"call_{len(messages)}_b", "find_orders", {"query": "CH"}, json.dumps(_ORDERS)),
             {"role": "assistant", "content": f"{_PROSE * 3}```python\n{_CODE}```"},
         ]
-    return [*messages, {"role": "user", "content": "Go ahead."}]
+    return [*messages, {"role": "user", "content": last_words}]
 
 
 def _tool_round(call_id: str, name: str, arguments: dict[str, str], result: str) -> list[dict[str, Any]]:

@@ -2,19 +2,24 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from statistics import median
 
 from bench import BenchError, questions
 from bench.client import Client, Endpoint, Request
 from bench.plan import Plan
-from bench.questions import Question
 from bench.server import Server
 
 
-async def request_cpu_us(server: Server, endpoint: Endpoint, plan: Plan, question: Question) -> float:
+async def warm_up(endpoint: Endpoint, plan: Plan, question: Request) -> None:
     async with endpoint.connect(plan.connections) as clients:
-        await _keep_asking(clients, question, plan.seconds / 5, plan.most_requests // 5)  # to warm up
-        await asyncio.sleep(plan.settle)
+        await _keep_asking(clients, question, plan.seconds, plan.most_requests)
+    await asyncio.sleep(plan.settle)
+
+
+async def request_cpu_us(server: Server, endpoint: Endpoint, plan: Plan, question: Request) -> float:
+    async with endpoint.connect(plan.connections) as clients:
         before = server.cpu_seconds()
         latencies = await _keep_asking(clients, question, plan.seconds, plan.most_requests)
         await asyncio.sleep(plan.settle)
@@ -23,7 +28,7 @@ async def request_cpu_us(server: Server, endpoint: Endpoint, plan: Plan, questio
 
 async def chunk_cpu_us(server: Server, endpoint: Endpoint, plan: Plan, question: Request) -> float:
     """Taken while every stream is under way, so that their beginnings and ends aren't counted."""
-    async with endpoint.connect(plan.connections) as clients, asyncio.TaskGroup() as group:
+    async with endpoint.connect(plan.paced_streams) as clients, asyncio.TaskGroup() as group:
         streams = [group.create_task(client.ask(question)) for client in clients]
         await _all_began(clients)
         cpu, events = server.cpu_seconds(), endpoint.events
@@ -38,23 +43,37 @@ async def added_ms(endpoint: Endpoint, provider: Endpoint, plan: Plan) -> float:
 
     async def latency(to: Endpoint) -> float:
         async with to.connect(1) as clients:
-            return median(await _keep_asking(clients, questions.SMALL, plan.seconds / 5, plan.most_requests))
+            return median(await _keep_asking(clients, questions.SMALL, plan.seconds / 4, plan.most_requests))
 
     return (await latency(endpoint) - await latency(provider)) * 1e3
 
 
-async def streams_mb(server: Server, endpoint: Endpoint, provider: Endpoint, plan: Plan) -> float:
-    async with endpoint.connect(plan.open_streams) as clients, asyncio.TaskGroup() as streams:
+@asynccontextmanager
+async def holding(count: int, endpoint: Endpoint, provider: Endpoint) -> AsyncIterator[None]:
+    """Streams that stay open after their first chunk. Leaving ends all that the provider holds."""
+    async with endpoint.connect(count) as clients, asyncio.TaskGroup() as streams:
         for client in clients:
             streams.create_task(client.ask(questions.HELD))
         await _all_began(clients)
-        megabytes = server.megabytes()
+        yield
         async with provider.connect(1) as [client]:
             await client.ask(questions.RELEASING)
-        return megabytes
 
 
-async def _keep_asking(clients: list[Client], question: Question, seconds: float, most: int) -> list[float]:
+async def send(count: int, endpoint: Endpoint, plan: Plan, question: Request) -> None:
+    """Exactly so many, unmeasured."""
+    left = iter(range(count))
+
+    async def keep_asking(client: Client) -> None:
+        for _ in left:
+            await client.ask(question)
+
+    async with endpoint.connect(plan.connections) as clients, asyncio.TaskGroup() as group:
+        for client in clients:
+            group.create_task(keep_asking(client))
+
+
+async def _keep_asking(clients: list[Client], question: Request, seconds: float, most: int) -> list[float]:
     """The latency of each request."""
     latencies: list[float] = []
     deadline = time.perf_counter() + seconds

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 _CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-_OPEN_FILES = 8192
+_OPEN_FILES = 24_000
 
 SUBJECT_CORE, LOAD_CORE = (_CORES[-1], _CORES[0]) if len(_CORES) > 1 else (None, None)
 
@@ -20,11 +20,12 @@ def pin(core: int | None) -> None:
         os.sched_setaffinity(0, {core})
 
 
-def allow_many_sockets() -> None:
-    """The usual limit, 256 or 1,024, is too low for 1,000 streams. Children inherit the new one."""
+def allow_many_sockets() -> int:
+    """How many this process and its children may now have. The usual 1,024 is too few: a stream takes two."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     allowed = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
+    return max(soft, allowed)
 
 
 def describe() -> str:

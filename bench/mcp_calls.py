@@ -1,31 +1,27 @@
 """What a warm MCP call costs through a gateway, beyond the same call made straight to the server."""
 
-import asyncio
-import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import msgspec
-import uvloop
 
-from bench import BenchError, machine
+from bench import BenchError
 from bench.answers import MODEL
 from bench.client import Endpoint
-from bench.plan import Plan
-from bench.rounds import LOAD_SECONDS, Figures, blaming
-from bench.server import free_port, serve
-from bench.subjects.wispgate import KEY_FIELDS, WispgateOnSqlite
+from bench.rounds import Bench, blaming, finish, mock
+from bench.server import http_probe
+from bench.subjects.wispgate import Extras
+from bench.tool_rounds import UNATTENDED
 
 TIERS = ("read", "write")
 """Each is also the name of a tool. A write's start is synced to disk before it is sent."""
 
 _FEW, _MANY = 1, 11
+_CALLS_A_TURN = 10
+"""For so many calls at /mcp, there is one turn of each length."""
+
 _REVISION = "2026-07-28"
 _META = {
     "io.modelcontextprotocol/protocolVersion": _REVISION,
@@ -70,32 +66,36 @@ class Turn:
             raise BenchError(f"a wrong answer, with status {status}, ending in {reply[-300:]!r}")
 
 
-def compare(kinds: Sequence[type[WispgateOnSqlite]], plan: Plan) -> dict[str, list[Figures]]:
-    """Each gateway's figures, round by round. They are new processes: the SDK would swell the others."""
-    machine.pin(machine.LOAD_CORE)
-    results: dict[str, list[Figures]] = {kind.name: [] for kind in kinds}
-    with _mcp_server() as port:
-        for number in range(plan.rounds):
-            print(f"MCP calls, round {number + 1} of {plan.rounds}", file=sys.stderr)
-            for kind in kinds:
-                subject = _brokering(kind)(port)
-                with blaming(subject), subject.running():
-                    load = asyncio.wait_for(_measure(subject.endpoint, port, plan), LOAD_SECONDS)
-                    results[kind.name].append(uvloop.run(load))
-                    _check_books(subject, len(TIERS) * _with_warm_up(plan) + (_FEW + _MANY) * _turns(plan))
-    return results
+def measure(bench: Bench) -> None:
+    """The gateways live through all the rounds, since starting and warming them would take longer."""
+    with mock("bench.mcp_server", http_probe("/", 404)) as server, ExitStack() as stack:
+        gateways = [kind(server.port, _brokering(server.port)) for kind in bench.gateways]
+        calls, warm_up = bench.plan.tool_calls, max(bench.plan.tool_calls // 5, _CALLS_A_TURN)
+        for gateway in gateways:
+            with blaming(gateway):
+                stack.enter_context(gateway.running())
+                finish(_measure(gateway.endpoint, server.port, warm_up))
+        for turns in bench.rounds("MCP calls", gateways):
+            for gateway in turns:
+                with blaming(gateway):
+                    bench.record(gateway, **finish(_measure(gateway.endpoint, server.port, calls)))
+        for gateway in gateways:
+            with blaming(gateway):
+                gateway.check_tool_calls(_executed(warm_up) + bench.plan.rounds * _executed(calls))
 
 
-async def _measure(gateway: Endpoint, server_port: int, plan: Plan) -> Figures:
+async def _measure(gateway: Endpoint, server_port: int, calls: int) -> dict[str, float]:
     figures, direct = {}, []
     for tier in TIERS:
-        ways = {tier: Endpoint(server_port), f"bench__{tier}": gateway}
-        straight, gated = await _latencies(ways, _with_warm_up(plan))
-        direct += straight[-plan.tool_calls :]
-        added = median(gated[-plan.tool_calls :]) - median(straight[-plan.tool_calls :])
-        figures[f"mcp_{tier}_ms"] = added * 1e3
-    gate = await _a_models_write(gateway, _turns(plan)) - median(direct)
+        straight, gated = await _latencies({tier: Endpoint(server_port), f"bench__{tier}": gateway}, calls)
+        direct += straight
+        figures[f"mcp_{tier}_ms"] = (median(gated) - median(straight)) * 1e3
+    gate = await _a_models_write(gateway, calls // _CALLS_A_TURN) - median(direct)
     return {"mcp_direct_ms": median(direct) * 1e3, "mcp_gate_ms": gate * 1e3, **figures}
+
+
+def _executed(calls: int) -> int:
+    return len(TIERS) * calls + (_FEW + _MANY) * (calls // _CALLS_A_TURN)
 
 
 async def _a_models_write(gateway: Endpoint, turns: int) -> float:
@@ -108,10 +108,6 @@ async def _a_models_write(gateway: Endpoint, turns: int) -> float:
                 await client.ask(Turn(" ".join(f"{number}.{each}" for each in range(count))))
                 taken.append(time.perf_counter() - began)
     return (median(latencies[_MANY]) - median(latencies[_FEW])) / (_MANY - _FEW)
-
-
-def _turns(plan: Plan) -> int:
-    return plan.tool_calls // 5
 
 
 async def _latencies(ways: dict[str, Endpoint], count: int) -> list[list[float]]:
@@ -130,10 +126,6 @@ async def _latencies(ways: dict[str, Endpoint], count: int) -> list[list[float]]
     return list(latencies.values())
 
 
-def _with_warm_up(plan: Plan) -> int:
-    return plan.tool_calls + plan.tool_calls // 5
-
-
 def _headers(tool: str) -> dict[str, str]:
     return {
         "accept": "application/json, text/event-stream",
@@ -143,34 +135,14 @@ def _headers(tool: str) -> dict[str, str]:
     }
 
 
-def _brokering(kind: type[WispgateOnSqlite]) -> type[WispgateOnSqlite]:
-    class Brokering(kind):  # type: ignore[valid-type, misc]
-        key_fields = KEY_FIELDS | {"tools": ["bench__*"], "policy": "unattended"}
-
-        def settings(self) -> dict[str, Any]:
-            (policies := self.directory / "policies").mkdir()
-            (policies / "unattended.yaml").write_text("tiers: {write: allow}\n")
-            server = {
-                "url": f"http://127.0.0.1:{self.provider_port}/mcp",
-                "tiers": {tier: tier for tier in TIERS},
-                "labels": {"*": []},
-            }
-            return super().settings() | {"policies": str(policies), "mcp_servers": {"bench": server}}
-
-    return Brokering
-
-
-def _check_books(subject: WispgateOnSqlite, calls: int) -> None:
-    if (count := len(list(subject.records("function_executed")))) != calls:
-        raise BenchError(f"{count} function_executed records for {calls} calls")
-
-
-@contextmanager
-def _mcp_server() -> Iterator[int]:
-    port, probe = free_port(), (b"GET / HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n", b"HTTP/1.1 404")
-    command = [sys.executable, "-m", "bench.mcp_server", str(port)]
-    with (
-        TemporaryDirectory(prefix="wispgate-bench-") as directory,
-        serve(command, port=port, probe=probe, log=Path(directory, "server.log"), core=machine.LOAD_CORE),
-    ):
-        yield port
+def _brokering(port: int) -> Extras:
+    server = {
+        "url": f"http://127.0.0.1:{port}/mcp",
+        "tiers": {tier: tier for tier in TIERS},
+        "labels": {"*": []},
+    }
+    return Extras(
+        settings={"policies": "policies", "mcp_servers": {"bench": server}},
+        key_fields={"tools": ["bench__*"], "policy": "unattended"},
+        files=UNATTENDED,
+    )

@@ -3,26 +3,47 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     rounds: int
     seconds: float
-    """How long each load lasts..."""
+    """How long a load lasts, and its warm-up too, so that a slower subject gets fewer requests..."""
     most_requests: int
     """...unless it has sent this many first."""
+    connections: int
+    settle: float
+    """Work that a subject puts off for this long, such as sealing audit records, still counts."""
+    paced_streams: int
     chunks: int
     """In each paced stream."""
     open_streams: int
-    settle: float
-    """Work that a subject puts off for this long, such as sealing audit records, still counts."""
     tool_calls: int
-    """How many MCP calls of each kind are timed."""
-    connections: int = 64
+    """How many MCP calls of each kind are timed in a round."""
+    shrink: int
+    """Divides the sizes at which growth is measured."""
 
 
 FULL = Plan(
-    rounds=5, seconds=0.8, most_requests=20_000, chunks=60, open_streams=1000, settle=1.1, tool_calls=200
+    rounds=5,
+    seconds=1.5,
+    most_requests=10_000,
+    connections=64,
+    settle=1.1,
+    paced_streams=64,
+    chunks=60,
+    open_streams=1000,
+    tool_calls=200,
+    shrink=1,
 )
 QUICK = Plan(
-    rounds=1, seconds=0.05, most_requests=200, chunks=25, open_streams=100, settle=0.05, tool_calls=10
+    rounds=1,
+    seconds=0.05,
+    most_requests=200,
+    connections=8,
+    settle=0.05,
+    paced_streams=8,
+    chunks=50,
+    open_streams=50,
+    tool_calls=10,
+    shrink=20,
 )

@@ -1,4 +1,4 @@
-"""The mock provider: `python -m bench.provider PORT`. It answers with `max_tokens` words."""
+"""The mock provider: `python -m bench.provider PORT`. It answers with `max_tokens` words, or a tool call."""
 
 import asyncio
 import sys
@@ -28,7 +28,8 @@ class _Message(msgspec.Struct):
 
 class _Request(msgspec.Struct):
     messages: list[msgspec.Raw]
-    max_tokens: int
+    max_tokens: int = 0
+    max_completion_tokens: int = 0
     stream: bool = False
 
 
@@ -75,14 +76,16 @@ class Provider(asyncio.Protocol):
 
     def _answer(self, request: _Request) -> None:
         prompt = msgspec.json.decode(request.messages[-1], type=_Message).content
+        length = request.max_tokens or request.max_completion_tokens
         while prompt == answers.RELEASE and self._held:
             self._held.pop().send_chunk()
         if request.stream:
-            self._unsent = self._chunks(request.max_tokens)[::-1]
+            self._unsent = self._chunks(length)[::-1]
             self._transport.write(_STREAM)
             self.send_chunk(then_hold=prompt == answers.HOLD)
         else:
-            answer = answers.whole(request.max_tokens)
+            asked = answers.CALL.fullmatch(str(prompt))
+            answer = answers.tool_call(**asked.groupdict()) if asked else answers.whole(length)
             self._transport.write(_WHOLE % (len(answer), answer))
 
     def send_chunk(self, *, then_hold: bool = False) -> None:

@@ -1,5 +1,6 @@
 """The requests that the benchmark sends, each with the answer that it must get."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from bench import BenchError
-from bench.answers import HOLD, MODEL, RELEASE, words
+from bench.answers import HOLD, MODEL, RELEASE, calling, words
 from bench.conversation import TOOLS, conversation
 
 
@@ -25,6 +26,9 @@ class _Completion(Struct):
 
 
 _decode = msgspec.json.Decoder(_Completion).decode
+
+_JOB = "JOB-NUMBER"
+_jobs = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,22 @@ class Question:
         return [output.content for output in outputs if output and output.content]
 
 
+class Run:
+    """A request in which the model calls a server tool, round after round."""
+
+    stream = False
+
+    def __init__(self, tool: str, rounds: int, history: int = 0) -> None:
+        text = calling(tool, rounds, _JOB)
+        question = _long(history, text) if history else _short(text)
+        self._halves, self.check = question.body.split(_JOB.encode()), question.check
+
+    @property
+    def body(self) -> bytes:
+        """Never the same twice, or the gateway would take it for a retry and do the work once."""
+        return (b"job %d" % next(_jobs)).join(self._halves)
+
+
 def _question(messages: list[dict[str, Any]], length: int, *, stream: bool, **more: Any) -> Question:
     fields = {"model": MODEL, "messages": messages, "max_tokens": length, "stream": stream, **more}
     answer = words(length)
@@ -66,7 +86,19 @@ def paced(chunks: int) -> Question:
     return _question(_say("Tell me a story."), chunks, stream=True)
 
 
-SMALL = _question(_say("What is the capital of France?"), 20, stream=False)
-LARGE = _question(conversation(100_000), 20, stream=False, tools=TOOLS)
+def _short(text: str) -> Question:
+    return _question(_say(text), 20, stream=False)
+
+
+def _long(size: int, last_words: str) -> Question:
+    return _question(conversation(size, last_words), 20, stream=False, tools=TOOLS)
+
+
+def with_history(size: int) -> Question:
+    return _long(size, "Go ahead.")
+
+
+SMALL = _short("What is the capital of France?")
+LARGE = with_history(100_000)
 HELD = _question(_say(HOLD), 2, stream=True)
 RELEASING = _question(_say(RELEASE), 1, stream=False)

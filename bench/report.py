@@ -1,140 +1,106 @@
-"""Medians, ratios and verdicts, as Markdown or as plain data."""
+"""Medians and verdicts, as Markdown or as plain data."""
 
-from dataclasses import asdict, dataclass
-from statistics import median
+from dataclasses import asdict, replace
 from typing import Any
 
 from bench import machine
-from bench.plan import FULL, Plan
-from bench.rounds import Figures
-from bench.subjects import FLOOR, JUDGED
-
-_CHAT_COLUMNS = {
-    "small_us": "CPU µs, small request",
-    "large_us": "CPU µs, 100 KB request",
-    "chunk_us": "CPU µs a chunk",
-    "added_ms": "Added ms",
-    "idle_mb": "Idle MB",
-    "streams_mb": "MB at {open_streams:,} streams",
-    "start_s": "Start s",
-}
-_MCP_COLUMNS = {
-    "mcp_direct_ms": "Direct MCP call, ms",
-    "mcp_gate_ms": "Added ms, a model's MCP write",
-    "mcp_read_ms": "Added ms, a read at /mcp",
-    "mcp_write_ms": "Added ms, a write at /mcp",
-}
+from bench.measures import ALONE, BESIDE_OTHERS, TARGETS, TITLES, Target
+from bench.plan import FULL
+from bench.rounds import Bench
 
 
-@dataclass(frozen=True)
-class Target:
-    column: str
-    most: float
-    relative: bool
-    """Whether `most` is a multiple of the floor's figure."""
+def judge(bench: Bench, name: str, target: Target) -> tuple[float | None, str]:
+    value = bench.median(target.measure, name)
+    if value is not None and target.against:
+        theirs = bench.median(target.measure, target.against)
+        value = value / theirs if theirs else None
+    if value is None or not _is_full_size(bench):
+        return value, "not judged"
+    return value, "met" if value <= target.most else "MISSED"
 
 
-TARGETS = (
-    Target("small_us", 25, relative=True),
-    Target("chunk_us", 2.5, relative=True),
-    Target("streams_mb", 130, relative=False),
-    Target("mcp_gate_ms", 5, relative=False),
-)
-
-
-@dataclass(frozen=True)
-class Results:
-    plan: Plan
-    rounds: dict[str, list[Figures]]
-    missing: dict[str, str]
-    """How to install each subject that isn't there."""
-
-    def medians(self, name: str) -> Figures:
-        rounds = self.rounds[name]
-        return {column: median(figures[column] for figures in rounds) for column in rounds[0]}
-
-    def ratios(self, name: str) -> Figures:
-        if name == FLOOR or FLOOR not in self.rounds:
-            return {}
-        floor = self.medians(FLOOR)
-        own = self.medians(name)
-        return {column: own[column] / figure for column, figure in floor.items() if figure > 0}
-
-    def judge(self, name: str, target: Target) -> tuple[float | None, str]:
-        value = (self.ratios(name) if target.relative else self.medians(name)).get(target.column)
-        if value is None or self.plan != FULL:
-            return value, "not judged"
-        return value, "pass" if value <= target.most else "FAIL"
-
-    @property
-    def judged(self) -> list[str]:
-        return [name for name in self.rounds if name in JUDGED]
-
-    @property
-    def targets(self) -> list[Target]:
-        """Those whose figure was measured."""
-        return [each for each in TARGETS if each.column in self.medians(self.judged[0])]
-
-
-def as_data(results: Results) -> dict[str, Any]:
-    subjects = {
-        name: {"medians": results.medians(name), "ratios": results.ratios(name), "rounds": rounds}
-        for name, rounds in results.rounds.items()
+def as_data(bench: Bench) -> dict[str, Any]:
+    figures = {
+        measure: {
+            name: {"median": bench.median(measure, name), "rounds": each} for name, each in rounds.items()
+        }
+        for measure, rounds in bench.figures.items()
     }
     targets = [
-        {"subject": name, **asdict(target), "value": value, "verdict": verdict}
-        for name in results.judged
-        for target in results.targets
-        for value, verdict in [results.judge(name, target)]
+        {"subject": kind.name, **asdict(target), "value": value, "verdict": verdict}
+        for target in _targets(bench)
+        for kind in bench.gateways
+        if kind.name in bench.figures[target.measure]
+        for value, verdict in [judge(bench, kind.name, target)]
     ]
     return {
         "machine": machine.describe(),
-        "plan": asdict(results.plan),
-        "subjects": subjects,
+        "plan": asdict(bench.plan),
+        "figures": figures,
         "targets": targets,
-        "missing": results.missing,
+        "missing": bench.missing,
+        "notes": bench.notes,
     }
 
 
-def as_markdown(results: Results) -> str:
-    columns = _CHAT_COLUMNS | _MCP_COLUMNS
-    titles = {column: title.format(**asdict(results.plan)) for column, title in columns.items()}
-    tables = []
-    for group in (_CHAT_COLUMNS, _MCP_COLUMNS):
-        if rows := [_row(results, name, group) for name in results.rounds if _has(results, name, group)]:
-            tables.append(_table([["", *(titles[column] for column in group)], *rows]))
-    verdicts = [["Target", "At most", *results.judged]]
-    for target in results.targets:
-        most = f"{target.most}x {FLOOR}" if target.relative else str(target.most)
-        cells = [results.judge(name, target)[1] for name in results.judged]
-        verdicts.append([titles[target.column], most, *cells])
-    brackets = f"; in brackets, the ratio to {FLOOR}" if FLOOR in results.rounds else ""
-    return "\n\n".join(
-        [
-            f"{machine.describe()}.\nMedians of {results.plan.rounds}{brackets}.",
-            *tables,
-            _table(verdicts),
-            *(f"Missing: {name}. {advice}" for name, advice in results.missing.items()),
-        ]
-    )
+def as_markdown(bench: Bench) -> str:
+    everyone, ours = ([kind.name for kind in kinds] for kinds in (bench.subjects, bench.gateways))
+    verdicts = [
+        [TITLES[target.measure], _limit(target), *(_verdict(bench, name, target) for name in ours)]
+        for target in _targets(bench)
+    ]
+    caveat = "" if _is_full_size(bench) else " The loads are far smaller than their titles say."
+    paragraphs = [
+        f"{machine.describe()}.\nMedians of {bench.plan.rounds}.{caveat}",
+        _table(["", *everyone], _rows(bench, BESIDE_OTHERS, everyone)),
+        _table(["", *ours], _rows(bench, ALONE, ours)),
+        _table(["Target", "At most", *ours], verdicts),
+        *(f"{name} is missing: {reason}" for name, reason in bench.missing.items()),
+        *bench.notes,
+    ]
+    return "\n\n".join(filter(None, paragraphs))
 
 
-def _has(results: Results, name: str, columns: dict[str, str]) -> bool:
-    return columns.keys() <= results.medians(name).keys()
+def _is_full_size(bench: Bench) -> bool:
+    return replace(bench.plan, rounds=FULL.rounds) == FULL
 
 
-def _row(results: Results, name: str, columns: dict[str, str]) -> list[str]:
-    medians, ratios = results.medians(name), results.ratios(name)
-    return [name, *(_figure(medians[column], ratios.get(column)) for column in columns)]
+def _targets(bench: Bench) -> list[Target]:
+    return [each for each in TARGETS if each.measure in bench.figures and bench.gateways]
 
 
-def _figure(value: float, ratio: float | None) -> str:
-    text = f"{value:,.0f}" if value >= 10 else f"{value:.2f}"
-    return text if ratio is None else f"{text} ({ratio:.1f}x)"
+def _rows(bench: Bench, titles: dict[str, str], names: list[str]) -> list[list[str]]:
+    return [
+        [title, *(_figure(bench.median(measure, name), measure.endswith("_x")) for name in names)]
+        for measure, title in titles.items()
+        if measure in bench.figures
+    ]
 
 
-def _table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    head, *body = rows
+def _limit(target: Target) -> str:
+    unit = f"x {target.against}'s" if target.against else "x" if target.measure.endswith("_x") else ""
+    return f"{target.most:,g}{unit}"
+
+
+def _verdict(bench: Bench, name: str, target: Target) -> str:
+    if name not in bench.figures[target.measure]:
+        return ""
+    value, verdict = judge(bench, name, target)
+    if value is None:
+        return f"{verdict}: no {target.against}"
+    return f"{verdict}: {_figure(value, bool(target.against) or target.measure.endswith('_x'))}"
+
+
+def _figure(value: float | None, is_ratio: bool) -> str:
+    if value is None:
+        return ""
+    decimals = 0 if value >= 20 else 2 if abs(value) >= 0.1 else 3
+    return f"{value:,.{decimals}f}{'x' if is_ratio else ''}"
+
+
+def _table(head: list[str], body: list[list[str]]) -> str:
+    if not body:
+        return ""
+    widths = [max(map(len, column)) for column in zip(head, *body, strict=True)]
     lines = [head, ["-" * width for width in widths], *body]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

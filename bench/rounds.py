@@ -1,85 +1,104 @@
-"""Runs the rounds. Subjects take each load back to back, so that a noisy moment falls on all alike."""
+"""What the parts of a run share: its subjects, its rounds and the figures so far."""
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import psutil
 import uvloop
 
-from bench import BenchError, loads, machine, questions
+from bench import BenchError, machine
 from bench.client import Endpoint
 from bench.plan import Plan
 from bench.server import free_port, http_probe, serve
-from bench.subjects import Subject
+from bench.subjects import GATEWAYS, Subject
+from bench.subjects.wispgate import WispgateOnSqlite
 
-Figures = dict[str, float]
-Load = Callable[[Subject], Awaitable[float]]
+T = TypeVar("T")
 
-LOAD_SECONDS = 60
-
-
-def compare(kinds: Sequence[type[Subject]], plan: Plan) -> dict[str, list[Figures]]:
-    """Each subject's figures, round by round."""
-    machine.allow_many_sockets()
-    machine.pin(machine.LOAD_CORE)
-    results: dict[str, list[Figures]] = {kind.name: [] for kind in kinds}
-    for number in range(plan.rounds):
-        print(f"Round {number + 1} of {plan.rounds}", file=sys.stderr)
-        first = number % len(kinds)
-        for name, figures in _round([*kinds[first:], *kinds[:first]], plan).items():
-            results[name].append(figures)
-    return results
+_LOAD_SECONDS = 300
 
 
-def _round(kinds: Sequence[type[Subject]], plan: Plan) -> dict[str, Figures]:
-    with ExitStack() as stack:
-        provider = stack.enter_context(mock_provider())
-        subjects = [kind(provider.port) for kind in kinds]
-        figures: dict[str, Figures] = {}
-        for subject in subjects:
-            with blaming(subject):
-                stack.enter_context(subject.running())
-            server = subject.server
-            figures[subject.name] = {"start_s": server.start_seconds, "idle_mb": server.megabytes()}
-        for column, load in _loads(provider, plan).items():
-            for subject in subjects:
-                with blaming(subject):
-                    figures[subject.name][column] = uvloop.run(asyncio.wait_for(load(subject), LOAD_SECONDS))
-        for subject in subjects:
-            with blaming(subject):
-                subject.check_books()
-        return figures
+@dataclass
+class Bench:
+    plan: Plan
+    subjects: list[type[Subject]]
+    parts: list[str]
+    figures: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    """By measure, subject and round."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """Why each subject that was dropped was."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def gateways(self) -> list[type[WispgateOnSqlite]]:
+        return [kind for kind in GATEWAYS if kind in self.subjects]
+
+    def rounds(self, title: str, turns: Sequence[T]) -> Iterator[list[T]]:
+        """Each round takes the turns in another order, so that a noisy moment falls on all alike."""
+        for number in range(self.plan.rounds if turns else 0):
+            print(f"{title}: round {number + 1} of {self.plan.rounds}", file=sys.stderr)
+            first = number % len(turns)
+            yield [*turns[first:], *turns[:first]]
+
+    def record(self, subject: Subject | type[Subject], **figures: float) -> None:
+        for measure, figure in figures.items():
+            self.figures.setdefault(measure, {}).setdefault(subject.name, []).append(figure)
+
+    def median(self, measure: str, name: str) -> float | None:
+        figures = self.figures.get(measure, {}).get(name)
+        return median(figures) if figures else None
+
+    def drop(self, kind: type[Subject], reason: BenchError) -> None:
+        """With its figures, since a median of fewer rounds would pass for one of all."""
+        self.subjects.remove(kind)
+        self.missing[kind.name] = str(reason).removeprefix(f"{kind.name}: ")
+        for figures in self.figures.values():
+            figures.pop(kind.name, None)
+
+    @contextmanager
+    def whole_or_not_at_all(self) -> Iterator[None]:
+        """Takes back the figures of a part that fails or is interrupted, since its books went unchecked."""
+        earlier = set(self.figures)
+        try:
+            yield
+        except BaseException:
+            self.figures = {name: each for name, each in self.figures.items() if name in earlier}
+            raise
 
 
-def _loads(provider: Endpoint, plan: Plan) -> dict[str, Load]:
-    return {
-        "small_us": lambda it: loads.request_cpu_us(it.server, it.endpoint, plan, questions.SMALL),
-        "large_us": lambda it: loads.request_cpu_us(it.server, it.endpoint, plan, questions.LARGE),
-        "chunk_us": lambda it: loads.chunk_cpu_us(it.server, it.endpoint, plan, questions.paced(plan.chunks)),
-        "added_ms": lambda it: loads.added_ms(it.endpoint, provider, plan),
-        "streams_mb": lambda it: loads.streams_mb(it.server, it.endpoint, provider, plan),
-    }
+def finish(load: Awaitable[T]) -> T:
+    return uvloop.run(asyncio.wait_for(load, _LOAD_SECONDS))
 
 
 @contextmanager
-def mock_provider() -> Iterator[Endpoint]:
-    port = free_port()
-    command = [sys.executable, "-m", "bench.provider", str(port)]
-    with TemporaryDirectory(prefix="wispgate-bench-") as directory:
-        log = Path(directory, "provider.log")
-        with serve(command, port=port, probe=http_probe("/"), log=log, core=machine.LOAD_CORE):
-            yield Endpoint(port)
-
-
-@contextmanager
-def blaming(subject: Subject) -> Iterator[None]:
+def blaming(subject: Subject | type[Subject]) -> Iterator[None]:
     try:
         yield
     except* TimeoutError:
-        raise BenchError(f"{subject.name}: a load didn't finish in {LOAD_SECONDS} s") from None
+        raise BenchError(f"{subject.name}: a load didn't finish in {_LOAD_SECONDS} s") from None
     except* (BenchError, OSError, psutil.Error) as errors:
-        raise BenchError(f"{subject.name}: {errors.exceptions[0]}") from None
+        first: BaseException = errors
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+        raise BenchError(f"{subject.name}: {first}") from None
+
+
+def mock_provider() -> AbstractContextManager[Endpoint]:
+    return mock("bench.provider", http_probe("/"))
+
+
+@contextmanager
+def mock(module: str, probe: tuple[bytes, bytes]) -> Iterator[Endpoint]:
+    port = free_port()
+    command = [sys.executable, "-m", module, str(port)]
+    with TemporaryDirectory(prefix="wispgate-bench-") as directory:
+        log = Path(directory, "mock.log")
+        with serve(command, port=port, probe=probe, log=log, core=machine.LOAD_CORE):
+            yield Endpoint(port)

@@ -15,15 +15,16 @@ import psutil
 
 from bench import BenchError, machine
 
-_START_SECONDS = 60
+_START_SECONDS = 180
 _STOP_SECONDS = 5
-# These would send traffic to the user's own store or proxy, or have every start compile the source.
-_NOT_INHERITED = re.compile(r"WISPGATE_.*|.*_PROXY|PYTHONDONTWRITEBYTECODE", re.IGNORECASE)
+# These would send traffic to the user's own store, proxy or collector, or have each start compile the source.
+_NOT_INHERITED = re.compile(r"(WISPGATE|OTEL)_.*|.*_PROXY|PYTHONDONTWRITEBYTECODE", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Server:
     process: psutil.Process
+    port: int
     start_seconds: float
 
     def cpu_seconds(self) -> float:
@@ -38,15 +39,24 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def http_probe(path: str) -> tuple[bytes, bytes]:
-    return f"GET {path} HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n".encode(), b"HTTP/1.1 200"
+def http_probe(path: str, status: int = 200) -> tuple[bytes, bytes]:
+    return f"GET {path} HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n".encode(), b"HTTP/1.1 %d" % status
 
 
 @contextmanager
 def serve(
-    command: list[str], *, port: int, probe: tuple[bytes, bytes], log: Path, core: int | None
+    command: list[str],
+    *,
+    port: int | None,
+    probe: tuple[bytes, bytes],
+    log: Path,
+    core: int | None,
+    environment: dict[str, str] | None = None,
 ) -> Iterator[Server]:
-    """It is ready when the first of `probe` gets an answer that starts with the second."""
+    """It is ready when the first of `probe` gets an answer that starts with the second.
+
+    Without a `port`, it chooses its own.
+    """
     began = time.monotonic()
     with log.open("w") as output:
         process = psutil.Popen(
@@ -54,21 +64,27 @@ def serve(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env=_environment(),
+            env=environment or inherited_environment(),
             preexec_fn=lambda: machine.pin(core),
         )
     try:
-        while not _answers(port, *probe):
+        while not ((port := port or _port_of(process)) and _answers(port, *probe)):
             if process.poll() is not None or time.monotonic() > began + _START_SECONDS:
                 raise BenchError(f"`{' '.join(command)}` didn't start:\n{log.read_text()[-2000:]}")
             time.sleep(0.002)
-        yield Server(process, time.monotonic() - began)
+        yield Server(process, port, time.monotonic() - began)
     finally:
         _stop(process)
 
 
-def _environment() -> dict[str, str]:
+def inherited_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
+
+
+def _port_of(process: psutil.Process) -> int | None:
+    with suppress(psutil.Error):
+        return next((it.laddr.port for it in process.net_connections() if it.status == "LISTEN"), None)
+    return None
 
 
 def _answers(port: int, request: bytes, expected: bytes) -> bool:

@@ -1,33 +1,19 @@
-"""`python -m bench.translation`: the CPU time of a translated chunk, against a relayed one."""
+"""The CPU time of a translated chunk, against a relayed one."""
 
-import asyncio
-import signal
 from dataclasses import dataclass, replace
-from statistics import median
-from typing import Any
 
-import click
 import msgspec
-import uvloop
 
-from bench import BenchError, loads, machine, questions
+from bench import loads, questions
 from bench.answers import MODEL, words
-from bench.plan import FULL, QUICK, Plan
+from bench.plan import Plan
 from bench.questions import Question
-from bench.rounds import LOAD_SECONDS, blaming, mock_provider
-from bench.subjects.wispgate import KEY_FIELDS, WispgateOnSqlite
+from bench.rounds import Bench, blaming, finish, mock_provider
+from bench.subjects import Subject
+from bench.subjects.wispgate import Extras
 
 _CLAUDE = "bench-claude"
-_RELAYED = "Chat provider, chat client (relayed)"
-
-
-class WithBothProviders(WispgateOnSqlite):
-    key_fields = KEY_FIELDS | {"models": [MODEL, _CLAUDE]}
-
-    def settings(self) -> dict[str, Any]:
-        settings = super().settings()
-        settings["models"][_CLAUDE] = settings["models"][MODEL] | {"provider": "anthropic"}
-        return settings
+_BOTH_PROVIDERS = Extras(models={_CLAUDE: {"provider": "anthropic"}}, key_fields={"models": [MODEL, _CLAUDE]})
 
 
 @dataclass(frozen=True)
@@ -60,47 +46,27 @@ def streams(chunks: int) -> dict[str, Stream]:
     body = msgspec.json.encode(asked | {"stream": True, "store": False})
     responses = EventQuestion(body, True, words(chunks), "response.output_text.delta", "response.completed")
     return {
-        _RELAYED: Stream("/v1/chat/completions", chat),
-        "Messages provider, chat client": Stream("/v1/chat/completions", to_claude),
-        "Chat provider, Messages client": Stream("/v1/messages", messages),
-        "Chat provider, Responses client": Stream("/v1/responses", responses),
+        "relayed": Stream("/v1/chat/completions", chat),
+        "from_messages": Stream("/v1/chat/completions", to_claude),
+        "to_messages": Stream("/v1/messages", messages),
+        "to_responses": Stream("/v1/responses", responses),
     }
 
 
-def _rounds(subject: WispgateOnSqlite, plan: Plan) -> list[dict[str, float]]:
-    """Each stream's microseconds a chunk, round by round."""
-
-    def measure(stream: Stream) -> float:
-        endpoint = replace(subject.endpoint, path=stream.path)
-        load = loads.chunk_cpu_us(subject.server, endpoint, plan, stream.question)
-        return uvloop.run(asyncio.wait_for(load, LOAD_SECONDS))
-
-    kinds, rounds = list(streams(plan.chunks).items()), []
-    for number in range(1 + plan.rounds):
-        first = number % len(kinds)
-        rounds.append({name: measure(stream) for name, stream in kinds[first:] + kinds[:first]})
-    return rounds[1:]  # The first is to warm up.
-
-
-@click.command()
-@click.option("--quick", is_flag=True, help="Take a few seconds: enough to show that it works, not how fast.")
-def main(quick: bool) -> None:
-    """One gateway serves a relayed stream and three translated ones, in turn."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    plan = QUICK if quick else FULL
-    machine.pin(machine.LOAD_CORE)
-    try:
-        with mock_provider() as provider:
-            subject = WithBothProviders(provider.port)
-            with blaming(subject), subject.running():
-                rounds = _rounds(subject, plan)
-    except BenchError as error:
-        raise click.ClickException(str(error)) from None
-    click.echo(f"{machine.describe()}\n\n| Stream | CPU µs a chunk | Against the relay |\n|---|---|---|")
-    for name in streams(plan.chunks):
-        cost, ratio = median(it[name] for it in rounds), median(it[name] / it[_RELAYED] for it in rounds)
-        click.echo(f"| {name} | {cost:.0f} | {ratio:.2f}x |")
+def measure(bench: Bench) -> None:
+    """On one store only, since a chunk doesn't touch it."""
+    kinds = streams(bench.plan.chunks)
+    with mock_provider() as provider:
+        gateway = bench.gateways[0](provider.port, _BOTH_PROVIDERS)
+        with blaming(gateway), gateway.running():
+            for stream in kinds.values():
+                _chunk_us(gateway, bench.plan, stream)  # to warm up
+            for names in bench.rounds("Translated streams", list(kinds)):
+                costs = {name: _chunk_us(gateway, bench.plan, kinds[name]) for name in names}
+                relayed = costs.pop("relayed")
+                bench.record(gateway, **{f"{name}_x": cost / relayed for name, cost in costs.items()})
 
 
-if __name__ == "__main__":
-    main()
+def _chunk_us(gateway: Subject, plan: Plan, stream: Stream) -> float:
+    endpoint = replace(gateway.endpoint, path=stream.path)
+    return finish(loads.chunk_cpu_us(gateway.server, endpoint, plan, stream.question))

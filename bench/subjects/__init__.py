@@ -1,12 +1,14 @@
-"""The proxies that are measured. To add one, subclass `Subject` and list it here."""
+"""The proxies that are measured. To add one, subclass `Subject` or `Peer` and list it here."""
 
 from bench.subjects.base import Subject
+from bench.subjects.litellm import LiteLLM
 from bench.subjects.nginx import Nginx
+from bench.subjects.portkey import Portkey
+from bench.subjects.tensorzero import TensorZero
 from bench.subjects.wispgate import WispgateOnRedis, WispgateOnSqlite
 
-SUBJECTS: tuple[type[Subject], ...] = (Nginx, WispgateOnSqlite, WispgateOnRedis)
-
-FLOOR = Nginx.name
 GATEWAYS = (WispgateOnSqlite, WispgateOnRedis)
-JUDGED = tuple(each.name for each in GATEWAYS)
 """Those that the targets apply to."""
+
+PEERS = (TensorZero, Portkey, LiteLLM)
+SUBJECTS: tuple[type[Subject], ...] = (*GATEWAYS, Nginx, *PEERS)

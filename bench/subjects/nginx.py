@@ -2,7 +2,8 @@
 
 import shutil
 
-from bench.subjects.base import Subject
+from bench import BenchError
+from bench.subjects.peer import Peer
 
 _CONFIG = """
 daemon off;
@@ -45,13 +46,14 @@ http {
 _PROGRAM = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
 
 
-class Nginx(Subject):
-    name = "nginx"
+class Nginx(Peer):
+    id = name = "nginx"
     health_path = "/health"
 
     @classmethod
-    def missing(cls) -> str | None:
-        return None if _PROGRAM else "Install it with `apt install nginx` or `brew install nginx`."
+    def install(cls) -> None:
+        if not _PROGRAM:
+            raise BenchError("install it with `apt install nginx` or `brew install nginx`")
 
     def prepare(self, port: int) -> list[str]:
         config = self.directory / "nginx.conf"

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
@@ -27,22 +28,48 @@ KEY_FIELDS = {
 """What the key that sends every request is minted with."""
 
 _MASTER_KEY = f"sk-{secrets.token_hex(16)}"
+OPERATOR = {"authorization": f"Bearer {_MASTER_KEY}"}
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What one part of the benchmark needs besides."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    key_fields: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """Beside the config."""
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """More of them, by how each differs from the usual one."""
+
+
+_NO_EXTRAS = Extras()
 
 
 class WispgateOnSqlite(Subject):
-    name = "Wispgate, SQLite"
+    id, name = "sqlite", "Wispgate, SQLite"
     health_path = "/health/readiness"
-    key_fields = KEY_FIELDS
+    store_url = ""
+
+    def __init__(self, provider_port: int, extras: Extras = _NO_EXTRAS) -> None:
+        super().__init__(provider_port)
+        self.extras = extras
+        self.key_fields = KEY_FIELDS | extras.key_fields
 
     def settings(self) -> dict[str, Any]:
         model = {
-            "base_url": f"http://127.0.0.1:{self.provider_port}/v1",
+            "base_url": self.provider_url,
             "api_key": f"sk-{secrets.token_hex(16)}",
             "price": {"input": 2.50, "output": 10.00},
         }
-        return {"master_key": _MASTER_KEY, "secret_key": secrets.token_hex(32), "models": {MODEL: model}}
+        models = {MODEL: model} | {name: model | more for name, more in self.extras.models.items()}
+        keys = {"master_key": _MASTER_KEY, "secret_key": secrets.token_hex(32)}
+        return keys | {"models": models} | self.extras.settings
 
     def prepare(self, port: int) -> list[str]:
+        for name, text in self.extras.files.items():
+            (self.directory / name).parent.mkdir(exist_ok=True)
+            (self.directory / name).write_text(text)
         config = self.directory / "wispgate.yaml"
         config.write_text(json.dumps(self.settings()))
         return [sys.executable, "-m", "wispgate", "serve", "--config", str(config), "--port", str(port)]
@@ -62,6 +89,10 @@ class WispgateOnSqlite(Subject):
             if count != self.endpoint.requests:
                 raise BenchError(f"{count} {what} for {self.endpoint.requests} requests")
 
+    def check_tool_calls(self, calls: int) -> None:
+        if (count := sum(1 for _ in self.records("function_executed"))) != calls:
+            raise BenchError(f"{count} function_executed records for {calls} calls")
+
     def records(self, kind: str) -> Iterator[dict[str, Any]]:
         query = {"type": kind, "limit": 1000, "after": 0}
         while (page := self.as_operator("GET", "/admin/audit", params=query))["data"]:
@@ -70,9 +101,8 @@ class WispgateOnSqlite(Subject):
 
     def as_operator(self, method: str, path: str, **options: Any) -> Any:
         url = f"http://127.0.0.1:{self.endpoint.port}{path}"
-        headers = {"authorization": f"Bearer {_MASTER_KEY}"}
         try:
-            response = httpx.request(method, url, headers=headers, timeout=30, trust_env=False, **options)
+            response = httpx.request(method, url, headers=OPERATOR, timeout=30, trust_env=False, **options)
         except httpx.TransportError as error:
             raise BenchError(f"{path} didn't answer: {error}") from None
         if not response.is_success:
@@ -81,15 +111,16 @@ class WispgateOnSqlite(Subject):
 
 
 class WispgateOnRedis(WispgateOnSqlite):
-    name = "Wispgate, Redis"
+    id, name = "redis", "Wispgate, Redis"
 
     @classmethod
-    def missing(cls) -> str | None:
-        advice = "Install Redis with `apt install redis-server` or `brew install redis`."
-        return None if shutil.which("redis-server") else advice
+    def install(cls) -> None:
+        if not shutil.which("redis-server"):
+            raise BenchError("install Redis with `apt install redis-server` or `brew install redis`")
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"store": self._start_redis()}
+        self.store_url = self._start_redis()
+        return super().settings() | {"store": self.store_url}
 
     def _start_redis(self) -> str:
         port, log = free_port(), self.directory / "redis.log"

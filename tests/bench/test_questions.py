@@ -29,7 +29,7 @@ def test_a_wrong_stream_is_refused(status, reply):
 
 
 def test_a_translated_stream_needs_every_word_and_its_ending():
-    question = translation.streams(3)["Chat provider, Messages client"].question
+    question = translation.streams(3)["to_messages"].question
     first, second, third, ending = answers.message_events(3)
     question.check(200, first + second + third + ending)
     for wrong in (first + third + ending, first + second + third, b""):
@@ -44,3 +44,8 @@ def test_a_short_answer_is_refused():
 
 def test_the_large_request_is_100_kb():
     assert len(questions.LARGE.body) == pytest.approx(100_000, rel=0.03)
+
+
+def test_no_two_runs_can_be_taken_for_a_request_and_its_retry():
+    run = questions.Run("write", 1)
+    assert len({run.body, run.body, questions.Run("write", 1).body}) == 3

@@ -1,0 +1,7 @@
+// Portkey listens on every address, and has no setting to say otherwise.
+const { Server } = require("node:net");
+
+const { listen } = Server.prototype;
+Server.prototype.listen = function (port, _host, ...rest) {
+  return listen.call(this, port, "127.0.0.1", ...rest);
+};
