@@ -4,14 +4,18 @@ import re
 import signal
 from contextlib import suppress
 
+import httpx
 import psutil
 import pytest
 
+from tests.support.demo import impersonal
+from tests.support.servers import eventually
 
-@pytest.fixture
+
+@pytest.fixture(autouse=True)
 def scratch(shell, tmp_path):
     """Where the demo keeps its temporary files."""
-    shell.environment["TMPDIR"] = str(tmp_path)
+    shell.environment = impersonal(shell.environment) | {"TMPDIR": str(tmp_path)}
     return tmp_path
 
 
@@ -58,6 +62,7 @@ def test_it_reads_deletes_and_shows_the_trail(shell, scratch):
     ]
     assert "scripted" in before
     assert "OPENAI_API_KEY" in after
+    assert "wispgate demo --serve" in after
     assert list(scratch.iterdir()) == []
 
 
@@ -69,6 +74,20 @@ def test_on_a_terminal_the_user_decides(shell, answer, record):
     rest = terminal.read_until("OPENAI_API_KEY")
     assert record in rest
     assert ("2. Call the dentist" in rest) == (answer == "n")
+
+
+def test_on_a_terminal_the_tour_ends_by_opening_the_page(shell, scratch):
+    browser = scratch / "browser"
+    browser.write_text('#!/bin/sh\necho "$1" > opened\n')
+    browser.chmod(0o755)
+    shell.environment["BROWSER"] = str(browser)
+    terminal = Terminal(shell)
+    terminal.read_until("[y/n]")
+    terminal.type("y")
+    page = re.search(r"Page +(\S+)", terminal.read_until("Ctrl-C"))[1]
+    opened = scratch / "opened"
+    eventually(lambda: opened.exists() and opened.read_text().strip() == page)
+    assert "a Wispgate demo" in httpx.get(page).text
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])

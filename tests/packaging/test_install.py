@@ -1,9 +1,13 @@
+import re
 import shutil
 import sys
 import zipfile
 from pathlib import Path
 
+import httpx
 import pytest
+
+from tests.support.demo import Demo
 
 UV = Path(sys.executable).with_name("uv")
 DEMO_WORKED = "Deleted task 2: Call the dentist"
@@ -36,6 +40,20 @@ def test_the_wheel_holds_the_whole_package_and_runs_the_demo(run, source, venv, 
     shutil.rmtree(source)
     run(UV, "pip", "install", "--python", venv / "python", wheel)
     assert DEMO_WORKED in run(venv / "wispgate", "demo")
+    with Demo(tmp_path, command=venv / "wispgate", PYTHONPATH="") as demo:
+        assert_it_serves_the_page(demo)
+
+
+def assert_it_serves_the_page(demo):
+    with httpx.Client(base_url=demo.page, timeout=60) as browser:
+        linked = re.findall(r'(?:src|href)="([^"]+)"', browser.get("/").text)
+        assert "/static/main.js" in linked
+        for url in (*linked, "/static/dom.js", f"{demo.gateway}/wispgate.js"):
+            browser.get(url).raise_for_status()
+        headers = {"authorization": f"Bearer {browser.post('/token').json()['token']}", "origin": demo.page}
+        asked = {"model": "assistant", "messages": [{"role": "user", "content": "What's on my list?"}]}
+        reply = browser.post(f"{demo.gateway}/v1/chat/completions", json=asked, headers=headers)
+        assert "Repot the fig tree" in reply.text
 
 
 def test_pip_installs_it_from_a_git_url(run, source, venv):

@@ -34,9 +34,14 @@ class Demo:
 
     def __enter__(self):
         self.printed = ""
-        while "Ctrl-C" not in self.printed:
-            assert (line := self.process.stdout.readline()), self.printed
-            self.printed += line
+        try:
+            while "Ctrl-C" not in self.printed:
+                line = self.process.stdout.readline()
+                assert line, self.printed
+                self.printed += line
+        except BaseException:
+            self.__exit__()
+            raise
         self.page, self.console, self.master_key = (
             re.search(rf"{name} +(\S+)", self.printed)[1] for name in ("Page", "Console", "Master key")
         )
@@ -48,7 +53,7 @@ class Demo:
         self.process.communicate(timeout=60)
 
     def press_ctrl_c(self):
-        """As a terminal does, this signals the gateway too. Gives the exit status and the rest of the output."""
+        """Signals the gateway too, as a terminal does. Gives the exit status and the rest of the output."""
         os.killpg(self.process.pid, signal.SIGINT)
         return self.process.wait(60), self.process.stdout.read()
 

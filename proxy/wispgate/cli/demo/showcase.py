@@ -87,6 +87,8 @@ def _minting_key(gateway: Gateway, page: str, is_paid: bool) -> str:
         "policy": "tasks",
         "origins": [page],
         "max_budget": _WHOLE_BUDGET if is_paid else None,
+        # A call reserves the most that it could cost, which for a dear model would be a token's whole budget.
+        "max_output_tokens": 4096,
     }
     try:
         with client_of(gateway.url, gateway.master_key) as operator:
@@ -102,7 +104,7 @@ def _announce(screen: Screen, gateway: Gateway, page: str, model: RealModel | No
     else:
         fields["Model"] = "scripted. For a real one, set OPENAI_API_KEY or pass --model ollama."
     if model and model.is_paid:
-        fields["Budget"] = f"{dollars(_TOKEN_BUDGET)} a token, {dollars(_WHOLE_BUDGET)} in all"
+        fields["Budget"] = f"{dollars(_WHOLE_BUDGET)} in all"
     screen.fields("A task manager, in your browser", fields)
     console = {"Console": f"{gateway.url}/console/", "Master key": gateway.master_key}
     screen.fields("The operator's side: sign in with the master key", console)

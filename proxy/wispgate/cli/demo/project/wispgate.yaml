@@ -16,7 +16,7 @@ agents:
 
 # The page's own back end keeps the tasks. The user in each address comes from the token, never from the model.
 x-credential: &credential {Authorization: "Bearer ${DEMO_TASKS_TOKEN}"}
-x-due: &due {enum: [today, this week, someday]}
+x-due: &due {type: string, enum: [today, this week, someday]}
 
 tools:
   list_tasks:

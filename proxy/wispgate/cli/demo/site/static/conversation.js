@@ -13,7 +13,6 @@ const STATES = {
   denied: ["bad", "Denied"],
   invalid: ["bad", "Invalid"],
   errored: ["bad", "Failed"],
-  dropped: ["bad", "Not run"],
   unknown: ["warn", "Outcome unknown"],
 };
 
@@ -70,11 +69,14 @@ function showCall(view, call, reply) {
   if (!view.rows.has(call.id)) {
     const row = { summary: h("summary"), body: h("dl"), nested: h("ol.calls") };
     const list = view.rows.get(call.parent_id)?.nested ?? view.calls;
-    list.append(h("li.call", h("details", row.summary, row.body), row.nested));
+    const ontoggle = ({ target }) => target.open && target.scrollIntoView({ block: "nearest" });
+    list.append(h("li.call", h("details", { ontoggle }, row.summary, row.body), row.nested));
     view.rows.set(call.id, row);
   }
   const { summary, body } = view.rows.get(call.id);
-  const status = statusOfCall(call, reply);
+  // A call's own status knows nothing of a sign-in that it waits for.
+  const needsSignIn = reply.waits.some((wait) => wait.call_id === call.id && wait.kind === "consent");
+  const status = needsSignIn ? "waiting" : call.status;
   const [tone, state] = STATES[status] ?? ["busy", status];
   const args = JSON.stringify(call.arguments);
   redraw(summary, [status, args], () => [
@@ -88,13 +90,6 @@ function showCall(view, call, reply) {
     h("dd", h("pre", args)),
     call.result !== null && [h("dt", "Result"), h("dd", h("pre", asText(call.result)))],
   ]);
-}
-
-/** A call's own status knows nothing of a sign-in that it waits for, or of its run's end. */
-function statusOfCall({ id, status }, reply) {
-  if (reply.waits.some((wait) => wait.call_id === id && wait.kind === "consent")) return "waiting";
-  if (reply.status !== "cancelled") return status;
-  return { new: "dropped", waiting: "dropped", started: "unknown" }[status] ?? status;
 }
 
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
