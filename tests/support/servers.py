@@ -50,7 +50,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.server.owner.requests.append(self.received)
         self.server.owner.answer(self)
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = answer
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_CONNECT = answer
 
     def handle(self):
         with suppress(OSError, ValueError):

@@ -57,6 +57,7 @@ class Edge:
             _log(visit, scope)
             if visit.problem and 400 <= visit.status < 500:
                 self._audit_refusal(visit, visit.problem, scope["path"][:200])
+            del scope["wispgate.visit"]  # A cycle would leave each request to the collector.
 
     def _audit_refusal(self, visit: Visit, problem: Problem, path: str) -> None:
         """Strangers' refusals, and a flood of anyone's, stay in the log: they could fill the store."""

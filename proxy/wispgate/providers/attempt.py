@@ -52,7 +52,7 @@ class Means:
         if model.provider == "mock":
             return nullcontext(MockAnswer(model, body))
         silence = model.timeout or self.limits.provider_silence
-        return http.post(self.clients.providers, model, path, body, headers, silence)
+        return http.Post(self.clients.providers, model, path, body, headers, silence)
 
 
 @dataclass(slots=True)

@@ -1,9 +1,7 @@
 """Sends one request to a provider over HTTP."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Protocol
 
 import aiohttp
@@ -11,12 +9,10 @@ import aiohttp
 from wispgate.config import ModelConfig
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import KIB
-from wispgate.net.clients import is_on_used_connection, proxy_for
+from wispgate.net.exchange import BROKEN, Exchange
+from wispgate.net.pool import Pool
 from wispgate.wire.failures import provider_failure, read_error_body
 
-BROKEN = (aiohttp.ClientError, TimeoutError)
-
-_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _MAX_ERROR = 64 * KIB
 
 
@@ -29,69 +25,46 @@ class Answer(Protocol):
         """The next bytes to arrive; none at the end. Raises one of `BROKEN`."""
 
 
-class _HttpAnswer:
-    def __init__(self, response: aiohttp.ClientResponse, silence: float) -> None:
-        self.is_json = response.headers.get("content-type", "").startswith("application/json")
-        self._content, self._silence = response.content, silence
-        self._asked_at, self._had = time.monotonic(), 0
-        self._timer: asyncio.TimerHandle | None = None
-        self._watch()
+class Post(Exchange):
+    """Entering gives the answer, and a connection that breaks meanwhile becomes a `GatewayError`."""
 
-    def read(self) -> Awaitable[bytes]:
-        self._asked_at, self._had = time.monotonic(), self._content.total_bytes
-        return self._content.readany()
+    __slots__ = ("_request", "is_json")
 
-    def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+    def __init__(
+        self, pool: Pool, model: ModelConfig, path: str, body: bytes, headers: dict[str, str], silence: float
+    ) -> None:
+        super().__init__(silence)
+        base, mark, query = model.base_url.partition("?")
+        destination = pool.destination(f"{base}{path}{mark}{query}", silence)
+        self._request = destination, _headers(model, headers), body
 
-    def _watch(self) -> None:
-        """One timer a silence, where aiohttp's own would be set anew for every chunk."""
-        if self._content.is_eof():
-            return
-        # If more has come since we last asked, it is our client that is slow.
-        is_silent = self._content.total_bytes == self._had
-        left = self._silence - (time.monotonic() - self._asked_at if is_silent else 0)
-        if left > 0:
-            self._timer = asyncio.get_running_loop().call_later(left, self._watch)
-        else:
-            self._content.set_exception(TimeoutError())
+    async def __aenter__(self) -> Answer:
+        try:
+            head = await self.send(*self._request)
+            if head.code != 200:
+                raise read_error_body(head.code, await self._error_body(), head.headers.get("retry-after"))
+        except BaseException as error:
+            await self.__aexit__(type(error), error, None)
+            raise
+        del self._request  # A stream may stay open for long.
+        self.is_json = head.headers.get("content-type", "").startswith("application/json")
+        return self
 
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            if not error:
+                await self.finish()
+        finally:
+            self.close()
+        if isinstance(error, BROKEN):
+            raise _failure(error, self._silence) from None
 
-@asynccontextmanager
-async def post(
-    session: aiohttp.ClientSession,
-    model: ModelConfig,
-    path: str,
-    body: bytes,
-    headers: dict[str, str],
-    silence: float,
-) -> AsyncIterator[Answer]:
-    """Leaving early closes the connection, which is how a provider learns to stop."""
-    base, mark, query = model.base_url.partition("?")
-    try:
-        response = await _send(session, f"{base}{path}{mark}{query}", body, _headers(model, headers), silence)
-    except BROKEN as error:
-        raise _failure(error, silence) from None
-    answer = _HttpAnswer(response, silence)
-    try:
-        if response.status != 200:
-            text = b""
-            with suppress(*BROKEN):
-                while len(text) < _MAX_ERROR and (piece := await answer.read()):
-                    text += piece
-            raise read_error_body(response.status, text, response.headers.get("retry-after"))
-        yield answer
-        if not response.content.is_eof():
-            # The body ends just after `[DONE]`, and only a connection read to its end is used again.
-            with suppress(*BROKEN):
-                async with asyncio.timeout(0.05):
-                    await response.content.wait_eof()
-    except BROKEN as error:
-        raise _failure(error, silence) from None
-    finally:
-        answer.close()
-        response.release()
+    async def _error_body(self) -> bytes:
+        text = b""
+        with suppress(*BROKEN):
+            while len(text) < _MAX_ERROR and (piece := await self.read()):
+                text += piece
+        return text
 
 
 def _headers(model: ModelConfig, of_client: dict[str, str]) -> dict[str, str]:
@@ -100,26 +73,6 @@ def _headers(model: ModelConfig, of_client: dict[str, str]) -> dict[str, str]:
         header = model.profile.key_header
         headers[header] = f"Bearer {model.api_key}" if header == "authorization" else model.api_key
     return headers | {name.lower(): value for name, value in model.headers.items()}
-
-
-async def _send(
-    session: aiohttp.ClientSession, url: str, body: bytes, headers: dict[str, str], silence: float
-) -> aiohttp.ClientResponse:
-    async def attempt() -> aiohttp.ClientResponse:
-        async with asyncio.timeout(silence):
-            return await session.post(
-                url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False, proxy=proxy_for(url)
-            )
-
-    try:
-        return await attempt()
-    except aiohttp.ClientConnectorError:
-        raise
-    except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-        if not is_on_used_connection.get():
-            raise
-        # The provider closed an idle connection just as we used it.
-        return await attempt()
 
 
 def _failure(error: Exception, silence: float) -> GatewayError:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from wispgate.core.items import Delta
+from wispgate.net.exchange import BROKEN
 from wispgate.providers import http
 from wispgate.wire import sse
 from wispgate.wire.answer import Reader
@@ -22,7 +23,7 @@ async def read_events(answer: http.Answer, reader: Reader, outlet: Outlet, most:
     while not reader.done:
         try:
             piece = await answer.read()
-        except http.BROKEN:
+        except BROKEN:
             if reader.finished:
                 return
             raise

@@ -1,0 +1,135 @@
+"""How the gateway reaches a provider: TLS, proxies, and the corners of HTTP."""
+
+import json
+import select
+import socket
+import ssl
+import subprocess
+from base64 import b64encode
+from contextlib import closing
+
+import pytest
+
+from tests.support.clients import chat
+from tests.support.provider import Provider, turn
+from tests.support.servers import Server
+
+ANSWER = json.dumps({"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}).encode()
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
+
+
+def basic(password):
+    return f"Basic {b64encode(password.encode()).decode()}"
+
+
+def raw(answer):
+    def play(exchange):
+        exchange.wfile.write(answer)
+        exchange.close_connection = True
+
+    return play
+
+
+class Proxy(Server):
+    """Makes tunnels, and answers any other request itself."""
+
+    def answer(self, exchange):
+        if exchange.command != "CONNECT":
+            exchange.reply(ANSWER)
+            return
+        with socket.create_connection(("127.0.0.1", int(exchange.path.rpartition(":")[2]))) as onward:
+            exchange.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {exchange.connection: onward, onward: exchange.connection}
+            while piece := (source := select.select(other, [], [])[0][0]).recv(65536):
+                other[source].sendall(piece)
+        exchange.close_connection = True
+
+
+@pytest.fixture
+def secure(tmp_path):
+    """A provider with a certificate of its own making, which is in `pem`."""
+    command = "openssl req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=it"
+    command += " -keyout key.pem -out it.pem -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "it.pem", tmp_path / "key.pem")
+    with closing(Provider()) as provider:
+        provider._listener.socket = context.wrap_socket(provider._listener.socket, server_side=True)
+        provider.url, provider.pem = provider.url.replace("http:", "https:"), str(tmp_path / "it.pem")
+        yield provider
+
+
+def test_a_proxy_carries_requests_and_sees_inside_only_the_plain_ones(
+    own_gateway, secure, provider, monkeypatch
+):
+    with closing(Proxy()) as proxy:
+        with monkeypatch.context() as environment:
+            environment.setenv("SSL_CERT_FILE", secure.pem)
+            environment.setenv("no_proxy", provider.url.removeprefix("http://"))
+            for name in ("http_proxy", "https_proxy"):
+                environment.setenv(name, proxy.url.replace("//", "//ann:open@"))
+            models = {
+                "secure": {"base_url": f"{secure.url}/v1", "api_key": "sk-inside-the-tunnel"},
+                "plain": {"base_url": proxy.url.replace("//", "//bob:sesame@") + "/v1?a=b"},
+                "direct": {"base_url": f"{provider.url}/v1"},
+            }
+            environment.setattr("httpx._client.get_environment_proxies", dict)  # The test's own go direct.
+            gateway = own_gateway(models=models)
+        secure.will(turn("Hi."), turn("Hi."))
+        provider.will(turn("Hi."))
+        key = gateway.key()
+        names = ("secure", "secure", "plain", "plain", "direct")
+        assert [chat(gateway, key, "Hi", model=name, stream=False).text for name in names] == ["Hi."] * 5
+        gateway.kill()
+    tunnel, *plain = proxy.requests
+    assert (tunnel.method, tunnel.target) == ("CONNECT", secure.url.removeprefix("https://"))
+    assert "authorization" not in tunnel.headers
+    assert {each.headers["proxy-authorization"] for each in proxy.requests} == {basic("ann:open")}
+    assert [(each.target, each.headers["authorization"]) for each in plain] == [
+        (f"{proxy.url}/v1/chat/completions?a=b", basic("bob:sesame"))
+    ] * 2
+    assert not any("proxy-authorization" in each.headers for each in secure.requests + provider.requests)
+
+
+def test_an_unknown_certificate_is_refused_before_anything_is_sent(own_gateway, secure):
+    gateway = own_gateway(models={"chat": {"base_url": f"{secure.url}/v1"}})
+    reply = chat(gateway, gateway.key(), "Hi")
+    assert "certificate is not trusted" in reply.error["message"]
+    assert secure.requests == []
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        HEAD + b"\r\n" + ANSWER,
+        b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n" + HEAD + b"\r\n" + ANSWER,
+    ],
+    ids=["ended by closing", "after an interim answer"],
+)
+def test_an_unusual_answer_is_read(gateway, either_key, provider, answer):
+    provider.will(raw(answer))
+    assert chat(gateway, either_key, "Hi", stream=False).text == "Hi."
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"SSH-2.0-OpenSSH\r\n\r\n",
+        HEAD + b"content-length: 999\r\n\r\n" + ANSWER,
+        HEAD + b"content-encoding: gzip\r\n\r\n" + ANSWER,
+        HEAD + b"transfer-encoding: chunked\r\n\r\nzz\r\n",
+        b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n",
+        b"HTTP/1.1 307 Moved\r\nlocation: /v1/chat/completions\r\n\r\n",
+    ],
+    ids=["not HTTP", "cut short", "not gzip", "a bad chunk", "no body", "a redirect"],
+)
+def test_a_broken_answer_is_the_providers_failure(gateway, either_key, provider, answer):
+    provider.will(raw(answer))
+    assert (chat(gateway, either_key, "Hi", stream=False).status, len(provider.requests)) == (502, 1)
+
+
+def test_a_connection_serves_one_request_after_another(own_gateway, provider):
+    gateway = own_gateway()
+    provider.will(turn("One."), turn("Two."), turn("Three."))
+    texts = [chat(gateway, gateway.key(), "Hi", stream=each).text for each in (False, False, True)]
+    assert (texts, len({each.port for each in provider.requests})) == (["One.", "Two.", "Three."], 1)
