@@ -8,15 +8,18 @@ from tests.support.fixtures import ORIGIN
 from tests.support.gateway import MASTER_KEY, Gateway
 from tests.support.issuer import Issuer
 from wispgate.api.routes import build_routes
+from wispgate.console.routes import ROUTES as PAGES
 
 PUBLIC = ("/health/", "/.well-known/", "/oauth/", "/client-metadata.json")
+# What these show comes from the API, or takes a secret of its own.
+PUBLIC += ("/console", "/wispgate.", "/approval")
 OPERATOR = ("/key/", "/admin/", "/metrics")
 BARE = ("/completions", "/messages", "/count_tokens", "/responses", "/embeddings")
 STRANGERS = {"none", "unknown", "blocked"}
 
 
-def every_route():
-    for route in build_routes().routes:
+def every_route(pages=()):
+    for route in build_routes(pages=pages).routes:
         for handler in getattr(route, "route_handlers", None) or [route.route_handler]:
             for method in getattr(handler, "http_methods", {"POST"}) - {"OPTIONS"}:
                 yield method, re.sub(r"\{.*?\}", "x", route.path), handler.opt.get("access")
@@ -55,7 +58,7 @@ def admitted_to(path, kinds):
     return {"minter", "public"} if path == "/v1/tokens" else kinds - STRANGERS - {"public"}
 
 
-@pytest.mark.parametrize(("method", "path", "access"), sorted(every_route()))
+@pytest.mark.parametrize(("method", "path", "access"), sorted(every_route(PAGES)))
 def test_a_route_admits_only_whom_it_should(credentials, method, path, access):
     assert access, "the route declares no rule"
     gateway, credentials = credentials

@@ -21,10 +21,10 @@ _SCOPES = {"save": "notes:write", "purge": "notes:admin"}
 
 
 class AuthorizationServer:
-    def __init__(self, directory):
+    def __init__(self, directory, script="authorization_server.mjs"):
         log = directory / "authorization_server.log"
         with log.open("w") as output:
-            command = [*NODE, str(HERE / "authorization_server.mjs")]
+            command = [*NODE, str(HERE / script)]
             self._process = subprocess.Popen(command, stdout=output, stderr=output)
 
         def listening():

@@ -1,5 +1,6 @@
 """Watching a gateway's processes, and holding its streams open."""
 
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,17 @@ alone_and_with_workers = pytest.mark.parametrize("options", [(), TWO_WORKERS], i
 
 def logged(gateway, event):
     return [line for line in gateway.log_lines() if line["event"] == event]
+
+
+def hang_up(gateway):
+    """Ask for a reload, and give the line that reports it."""
+
+    def outcomes():
+        return [line for line in gateway.log_lines() if line["event"].startswith("config re")]
+
+    seen = len(outcomes())
+    gateway.process.send_signal(signal.SIGHUP)
+    return eventually(lambda: outcomes()[seen:])[0]
 
 
 def workers(gateway):

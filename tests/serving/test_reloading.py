@@ -1,8 +1,7 @@
-import signal
 
 import httpx
 
-from tests.serving.observing import alone_and_with_workers, each_process, held_stream, logged
+from tests.serving.observing import alone_and_with_workers, each_process, hang_up, held_stream, logged
 from tests.support.clients import chat
 from tests.support.fixtures import SERVICE_TOKEN
 from tests.support.gateway import MASTER_KEY
@@ -16,17 +15,6 @@ def models(gateway, key=MASTER_KEY):
     """Asked on a new connection."""
     response = httpx.get(f"{gateway.url}/v1/models", headers={"authorization": f"Bearer {key}"})
     return {model["id"] for model in response.raise_for_status().json()["data"]}
-
-
-def hang_up(gateway):
-    """Ask for a reload, and give the line that reports it."""
-
-    def outcomes():
-        return [line for line in gateway.log_lines() if line["event"].startswith("config re")]
-
-    seen = len(outcomes())
-    gateway.process.send_signal(signal.SIGHUP)
-    return eventually(lambda: outcomes()[seen:])[0]
 
 
 @alone_and_with_workers

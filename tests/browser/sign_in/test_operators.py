@@ -1,0 +1,68 @@
+"""Signing in to the console, with a real browser's rules for cookies."""
+
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.checks import assert_accessible
+from tests.console.operators import ADA
+from tests.support.gateway import MASTER_KEY
+from tests.support.servers import Server
+
+SESSION = "fetch('session').then((answer) => answer.json())"
+
+
+class Neighbour(Server):
+    """On the gateway's own site, so that the browser sends the cookie with its requests."""
+
+    def answer(self, exchange):
+        exchange.reply(b"<!doctype html><title>Neighbour</title>", headers={"content-type": "text/html"})
+
+
+def sign_in_as(page, url, account):
+    page.goto(f"{url}/console")
+    page.get_by_role("link", name="Sign in with single sign-on").click()
+    page.get_by_label("Account").fill(account or "")
+    page.get_by_role("button", name="Continue" if account else "Cancel").click()
+
+
+def test_an_operator_signs_in_from_any_of_the_gateways_addresses_and_out(page, gateway, public_url):
+    sign_in_as(page, gateway.url, ADA)
+    expect(page.get_by_text(ADA)).to_be_visible()
+    assert page.url.startswith(f"{public_url}/console/") and page.evaluate("document.cookie") == ""
+    assert len(page.context.cookies(public_url)) == 1
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Master key")).to_be_visible()
+    assert page.context.cookies(public_url) == []
+
+
+@pytest.mark.parametrize(
+    ("account", "words"), [("eve@example.com", "not on this gateway's list"), (None, "did not finish")]
+)
+def test_someone_who_is_refused_is_told(page, public_url, account, words):
+    sign_in_as(page, public_url, account)
+    expect(page.get_by_text(words)).to_be_visible()
+    assert page.evaluate(SESSION)["operator"] is None
+    assert_accessible(page)
+
+
+def test_a_page_on_the_same_site_can_neither_use_the_session_nor_frame_the_console(
+    browser, gateway, public_url
+):
+    # Not `new_page`, which takes the refused frame for a fault of ours.
+    with browser.new_context() as context, closing(Neighbour()) as neighbour:
+        page = context.new_page()
+        page.goto(f"{public_url}/console/")
+        page.get_by_label("Master key").fill(MASTER_KEY)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        export = f"{public_url}/admin/audit/export?csrf={page.evaluate(SESSION)['csrf']}"
+        assert page.evaluate("(url) => fetch(url).then((answer) => answer.status)", export) == 200
+
+        page.goto(neighbour.url.replace("127.0.0.1", "localhost"))
+        with page.expect_event("console", lambda message: "frame-ancestors" in message.text):
+            page.set_content(f'<iframe src="{public_url}/console/"></iframe><a href="{export}">Export</a>')
+        with page.expect_response(export) as followed:
+            page.get_by_role("link").click()
+        assert followed.value.status == 401 and "wispgate-" in followed.value.request.header_value("cookie")
