@@ -65,7 +65,7 @@ lint: $(VENV)/.dev ## Check style, types and the layering of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev ## Measure the gateway beside nginx; ARGS goes to the benchmark
+bench: $(VENV)/.dev ## Measure the gateway beside other proxies, and against its targets; ARGS goes to the benchmark
 	$(PY) -m bench $(ARGS)
 
 bench-containment: $(VENV)/.runtime $(DOJO)/.installed ## Measure policies against AgentDojo's prompt injections
