@@ -1,6 +1,7 @@
 """`wispgate demo --serve` from outside a browser. tests/browser/demo has the page."""
 
 import signal
+from importlib.resources import files
 from urllib.parse import urlsplit
 
 import httpx
@@ -40,6 +41,12 @@ def visitor(demo):
     with httpx.Client(base_url=demo.page, timeout=60) as client:
         client.get("/").raise_for_status()
         yield client
+
+
+def test_its_policy_passes_its_own_cases(shell):
+    config = files("wispgate.cli.demo") / "project/wispgate.yaml"
+    result = shell.run("policy", "test", "--config", str(config))
+    assert (result.stdout, result.stderr) == ("tasks: 5 of 5 cases pass\n", "")
 
 
 def test_it_listens_on_loopback_only(demo):

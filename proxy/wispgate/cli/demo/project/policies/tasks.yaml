@@ -7,6 +7,7 @@ rules:
 
 tests:
   - {tool: add_task, tier: write, expect: confirm}
+  - {tool: delete_task, tier: destructive, expect: confirm}
   - {tool: update_plan_item, tier: write, expect: allow}
   - {tool: delete_plan, tier: destructive, expect: confirm}
   - {tool: clear_tasks, tier: destructive, expect: approve}
