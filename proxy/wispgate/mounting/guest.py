@@ -5,7 +5,6 @@ from typing import Any, Self
 import structlog
 
 from wispgate.api.edge import Edge, speaks_anthropic
-from wispgate.api.gateway import visit_of
 from wispgate.config import Config
 from wispgate.core.errors import GatewayError, Problem, SetupError
 from wispgate.mounting import logs
@@ -90,8 +89,15 @@ def _own(scope: Any) -> dict[str, Any]:
 
 
 async def _serve(edge: Edge, scope: dict[str, Any], receive: Any, send: Any) -> None:
-    await edge(scope, receive, send)
-    if visit_of(scope).status == _CLIENT_LEFT:
+    has_answered = False
+
+    async def answer(message: Any) -> None:
+        nonlocal has_answered
+        has_answered = True
+        await send(message)
+
+    await edge(scope, receive, answer)
+    if not has_answered:
         # Nobody will read this, but middleware takes no response at all for a crash.
         await _respond(send, _CLIENT_LEFT, b"")
 
