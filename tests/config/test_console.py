@@ -21,7 +21,7 @@ def test_addresses_lose_their_case_and_the_secret_is_known(load):
         (PUBLIC + console(issuer="http://id.example.com"), "use https"),
         (PUBLIC + console(issuer="https://id.example.com/.well-known/openid-configuration"), "leave out"),
         (PUBLIC + console(client_id=""), "client_id: this is empty"),
-        (PUBLIC + console(client_secret="${UNSET:-}"), "client_secret: this is empty"),
+        (PUBLIC + console(client_secret="${UNSET:-}"), "$UNSET): this is empty"),
         *(
             (PUBLIC + console(operators=[each]), "one whole e-mail address")
             for each in ("*@example.com", "example.com", "a@b.com, c@b.com", "\N{KELVIN SIGN}im@example.com")

@@ -65,9 +65,9 @@ def test_a_failure_shows_no_markup_that_it_was_sent(person):
     link = ada.link()
     for field in ("error", "iss", "state", "code"):
         page = ada.visit(ada.authorize(link).copy_set_param(field, markup))
-        assert page.status_code >= 400 and "Nothing was connected" in page.text and "<img" not in page.text
+        assert page.status_code >= 400 and "Nothing was connected" in page.text and markup not in page.text
     page = ada.visit(f"{PUBLIC_URL}/oauth/connect?ticket={markup}")
-    assert page.status_code == 404 and "<img" not in page.text
+    assert page.status_code == 404 and markup not in page.text
 
 
 def test_the_page_escapes_its_text():

@@ -43,6 +43,15 @@ def test_errors_have_the_shape_of_the_api_called(host):
     assert host.post("/v1/chat/completions", "sk-unknown").json().keys() == {"error"}
 
 
+def test_the_pages_and_an_operators_session_work_under_the_prefix(host):
+    with httpx.Client(base_url=host.url, follow_redirects=True, timeout=100) as browser:
+        for path, page in [("/console", "/console/"), ("/approval/", "/approval")]:
+            assert browser.get(path).raise_for_status().url == host.url + page
+        csrf = browser.post("/console/session", json={"master_key": MASTER_KEY}).json()["csrf"]
+        assert browser.get("/admin/audit/export", params={"csrf": csrf}).status_code == 200
+        assert browser.get("/wispgate.js", headers={"origin": "https://example.com"}).status_code == 200
+
+
 def test_both_sdks_work_under_the_prefix(host, provider):
     provider.will(turn("One."), turn("Two."))
     with openai.OpenAI(base_url=f"{host.url}/v1", api_key=MASTER_KEY) as client:

@@ -6,8 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.checks import assert_accessible
+from tests.console.links import waiting
 from tests.console.operators import ADA
 from tests.support.gateway import MASTER_KEY
+from tests.support.provider import turn
 from tests.support.servers import Server
 
 SESSION = "fetch('session').then((answer) => answer.json())"
@@ -35,6 +37,23 @@ def test_an_operator_signs_in_from_any_of_the_gateways_addresses_and_out(page, g
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Master key")).to_be_visible()
     assert page.context.cookies(public_url) == []
+
+
+def test_the_console_tells_an_operator_from_a_user_of_the_same_name(page, gateway, provider, public_url):
+    name, provider.otherwise = f"operator:{ADA}", turn("Kept.")
+    impostor = gateway.key(can_approve=True, user_id=name)
+    sign_in_as(page, public_url, ADA)
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    keys = [gateway.key(tools=["*"], policy="operator") for _ in range(2)]
+    runs = [waiting(gateway, provider, each).run_id for each in keys]
+    first, second = (gateway.pending(run_id=each)[0]["id"] for each in runs)
+    gateway.post(f"/v1/approvals/{first}", impostor, approve=False).raise_for_status()
+    page.locator(f"[aria-labelledby={second}]").get_by_role("button", name="Reject").click()
+    for each in runs:
+        gateway.run_once(each, "completed")
+    page.goto(f"{public_url}/console/#/approvals?status=rejected")
+    for shown in (name, f"user {name}"):
+        expect(page.get_by_role("cell", name=shown, exact=True)).to_have_count(1)
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ function watch(deadline, left) {
 function showClosed(call, wanted) {
   if (!call) {
     const advice = "Check that you have all of it. If you do, it has lapsed: ask again in your chat.";
-    return showMessage({ shape: BANG, title: "This link does not work" }, h("p.quiet", advice));
+    return showMessage({ shape: BANG, title: "This link does not work" }, h("p", advice));
   }
   const ending = ENDINGS[call.status], isOverruled = wanted && wanted !== call.status;
   showMessage(ending,

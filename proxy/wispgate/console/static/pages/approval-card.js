@@ -11,7 +11,7 @@ const LONG = 1000;
 const SOON = 5 * 60_000;
 
 export const decider = ({ decided_by: key, decided_by_user: user }) =>
-  user ?? (key === "master" ? "the master key" : key);
+  user ? `user ${user}` : key === "master" ? "the master key" : key;
 
 export function outcomeOf(approval) {
   const by = decider(approval), why = approval.decision_reason;
@@ -31,7 +31,7 @@ export function approvalCard(approval, onClosed) {
   const left = h("span.left"), problem = h("span.problem", { role: "alert" });
   const outcome = h("p.outcome", { role: "status", tabindex: -1 });
   const reason = h("input", {
-    "aria-label": "Reason", placeholder: "Reason (the model is told why you reject)", maxlength: 2000,
+    "aria-label": "Reason", placeholder: "Reason, if any", maxlength: 2000,
   });
   const decide = action(problem, async (event) => {
     const approve = event.currentTarget.classList.contains("primary");
