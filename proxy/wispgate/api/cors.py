@@ -34,7 +34,7 @@ class Cors:
 
     async def admit(self, visit: Visit, method: str, path: str) -> Literal["request", "preflight"]:
         """Give the response its CORS headers, or refuse the origin."""
-        if path in _PUBLIC_FILES:
+        if path.removesuffix("/") in _PUBLIC_FILES:  # A Litestar host adds the slash.
             return "request"
         origin, gateway = visit.header(b"origin"), visit.gateway
         is_known = visit.is_from_configured_origin or origin in gateway.issuers.origins
