@@ -23,7 +23,7 @@ PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.1
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s%s\n", $$1, $$2}' Makefile
 
-demo: $(VENV)/.runtime ## Watch the gateway run tools, offline
+demo: $(VENV)/.runtime ## Watch the gateway run tools, then try an agent in a web page; offline
 	@$(BIN)/wispgate demo
 
 test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
@@ -38,8 +38,8 @@ test-agents: $(VENV)/.dev ## Run agents, hooks, the built-in tools and the Pytho
 test-mcp: $(VENV)/.dev ## Run the MCP broker and OAuth against servers of our own
 	$(PY) -m pytest -n 3 tests/mcp tests/oauth $(ARGS)
 
-test-records: $(VENV)/.dev ## Run the stores, keys and budgets, the audit log, metrics and traces
-	$(PY) -m pytest -n 4 tests/store tests/access tests/audit tests/telemetry $(ARGS)
+test-records: $(VENV)/.dev ## Run the stores, keys and budgets, the audit log, metrics, traces and operators' sessions
+	$(PY) -m pytest -n 4 tests/store tests/access tests/audit tests/telemetry tests/console $(ARGS)
 
 test-packaging: $(VENV)/.dev ## Install the package in each supported way, and run the demo from it
 	$(PY) -m pytest -n 2 tests/packaging $(ARGS)
@@ -56,7 +56,7 @@ test-crash: $(VENV)/.dev ## Kill, drain and reload the gateway's processes; kill
 test-interop: $(VENV)/.dev $(PEERS) ## Run MCP, OAuth and agent libraries against their real peers; needs Node 22
 	$(PY) -m pytest -n 3 tests/interop $(ARGS)
 
-test-browser: $(VENV)/.dev $(AXE) ## Run the console, the browser client, the demo and the examples; needs Chromium
+test-browser: $(VENV)/.dev $(AXE) $(PEERS) ## Run the console, the browser client, the demo and the examples; needs Chromium and Node 22
 	$(PY) -m pytest -n 2 tests/browser $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and the layering of imports
