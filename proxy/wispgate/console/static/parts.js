@@ -26,6 +26,12 @@ export const named = (text) => (text === null || text === undefined ? none() : h
 export const runLink = (id) => h("a.id", { href: link(`runs/${encodeURIComponent(id)}`) }, shortId(id));
 export const button = (label, onclick, kind = "") => h(`button${kind}`, { type: "button", onclick }, label);
 
+/** The first of some names, and how many others there are. */
+export const firstOf = (names, otherwise) =>
+  names.length
+    ? h("div.chips", { title: names.join(", ") }, h("bdi.chip", names[0]), names.length > 1 && none(`+${names.length - 1}`))
+    : none(otherwise);
+
 export const keyLink = (id) =>
   /^key_/.test(id) ? h("a.id", { href: link("keys", { search: id }) }, shortId(id)) : named(id);
 

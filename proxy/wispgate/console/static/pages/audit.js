@@ -1,11 +1,10 @@
 import { address, get, session } from "../api.js";
 import { add, fill, h } from "../dom.js";
-import { count, duration, money } from "../format.js";
+import { count, duration, money, shortId } from "../format.js";
 import { jsonBlock, jsonText } from "../json.js";
 import {
-  button, dialog, empty, field, filters, heading, keyLink, named, none, pagedTable, runLink, select, time,
+  button, dialog, empty, facts, field, filters, heading, keyLink, named, none, pagedTable, runLink, select, time,
 } from "../parts.js";
-import { decider } from "./approval-card.js";
 import { verification } from "./audit-verification.js";
 
 const FIELDS = { user: "User", function: "Tool", key_id: "Key id", run_id: "Run id" };
@@ -14,6 +13,7 @@ const TONES = {
   warn: /confirmation_(requested|expired)|withheld|unknown|reported|reached/,
   good: /executed|accepted/,
 };
+const SUBJECTS = ["function", "model", "alias", "key", "connection", "path"];
 const GIST = 120;
 
 export default function auditPage({ query, signal }) {
@@ -59,25 +59,33 @@ const records = (where, signal) =>
       : empty("audit", "Nothing is recorded yet", "Model calls, tool calls, approvals and changes to keys will be listed here."),
     columns: {
       Record: opener,
-      About: (record) => h("bdi.id", {}, record.function ?? record.model ?? record.alias ?? record.connection ?? record.path),
+      About: (record) => h("bdi.id", shortId(textIn(record, ...SUBJECTS) ?? "")),
       Detail: (record) => h("bdi.gist", gistOf(record)),
-      User: (record) => (record.erased_by ? none("erased") : named(record.user)),
-      Key: (record) => keyLink(record.key_id),
-      Run: (record) => (record.run_id ? runLink(record.run_id) : none()),
-      Time: (record) => time(record.timestamp),
+      User: userOf,
+      Run: (record) => runOf(record) ?? none(),
+      Time: timeOf,
     },
   });
 
+// A record that was tampered with may hold anything, and that is when this page is needed most.
+const textIn = (record, ...names) => names.map((name) => record[name]).find((value) => typeof value === "string");
+const keyOf = (record) => keyLink(textIn(record, "key_id"));
+const runOf = (record) => textIn(record, "run_id") && runLink(record.run_id);
+const timeOf = (record) => time(textIn(record, "timestamp"));
+const userOf = (record) => (textIn(record, "user") ? named(record.user) : none(record.erased_by ? "erased" : keyOf(record)));
+
 function opener(record) {
-  const type = record.type ?? "damaged", tone = Object.keys(TONES).find((each) => TONES[each].test(type));
-  return button(type, () => dialog(`Record ${record.id}`, jsonBlock(record)), `.plain.dot.${tone ?? "calm"}`);
+  const type = textIn(record, "type") ?? "damaged", tone = Object.keys(TONES).find((each) => TONES[each].test(type));
+  const open = () => dialog(`Record ${record.id}`, facts({ Time: timeOf(record), Key: keyOf(record), Run: runOf(record) }), jsonBlock(record));
+  return button(type, open, tone ? `.plain.dot.${tone}` : ".plain.dot");
 }
 
 function gistOf(record) {
-  const { usage, cost, duration_ms: ms, error, reason, result, args } = record, by = decider(record);
+  const { usage, cost, duration_ms: ms, error, reason, result, args } = record;
+  const by = textIn(record, "decided_by_user", "decided_by");
   const said = error ?? reason ?? result ?? args;
-  const parts = usage && !error
-    ? [count(usage.total_tokens, "token"), cost >= 0 && money(cost), ms >= 0 && duration(ms)]
+  const parts = Number.isFinite(usage?.total_tokens) && !error
+    ? [count(usage.total_tokens, "token"), Number.isFinite(cost) && money(cost), Number.isFinite(ms) && duration(ms)]
     : [by && `by ${by}`, typeof said === "string" ? said : jsonText(said)];
   const text = parts.filter(Boolean).join(" · ");
   return text.length > GIST ? `${text.slice(0, GIST).replace(/[\ud800-\udbff]$/, "")}…` : text;

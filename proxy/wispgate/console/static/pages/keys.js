@@ -1,13 +1,12 @@
 import { get, post } from "../api.js";
 import { fill, h } from "../dom.js";
-import { count, money } from "../format.js";
+import { count, duration, money } from "../format.js";
 import {
-  action, alertLine, askFirst, badge, button, empty, filters, heading, meter, named, none, pagedTable, time,
+  action, alertLine, askFirst, badge, button, empty, filters, firstOf, heading, meter, named, none, pagedTable,
 } from "../parts.js";
 import { editKey, mintKey, nameOf } from "./key-form.js";
 
 const NEARLY_SPENT = 0.8;
-const NAMED_GRANTS = 2;
 
 export default function keysPage({ query, signal }) {
   const list = h("div"), total = h("span.quiet", { role: "status" }), problem = alertLine();
@@ -29,14 +28,15 @@ export default function keysPage({ query, signal }) {
   }
 
   function actions(key) {
-    const named = (label, onclick) => Object.assign(button(label, onclick, ".small"), { ariaLabel: `${label} ${nameOf(key)}` });
+    const control = (label, onclick) =>
+      h("button.small", { type: "button", onclick, "aria-label": `${label} ${nameOf(key)}` }, label);
     const change = async (route) => redraw(await post(route, { key: key.token_id }), 1);
     const warning = "Its requests, its tokens and its runs' next steps will be refused until you unblock it.";
     const element = h("div.actions",
-      named("Edit", () => editKey(key, (changed) => (changed ? redraw(changed, 0) : (show(), search)))),
+      control("Edit", () => editKey(key, (changed) => (changed ? redraw(changed, 0) : (show(), search)))),
       key.blocked
-        ? named("Unblock", action(problem, async () => (await change("key/unblock")).focus()))
-        : named("Block", () => askFirst(`Block ${nameOf(key)}?`, warning, "Block key", () => change("key/block"))));
+        ? control("Unblock", action(problem, async () => (await change("key/unblock")).focus()))
+        : control("Block", () => askFirst(`Block ${nameOf(key)}?`, warning, "Block key", () => change("key/block"))));
 
     /** Gives the button that is now where the pressed one was. */
     function redraw(changed, pressed) {
@@ -52,8 +52,8 @@ export default function keysPage({ query, signal }) {
     Key: (key) => [h("strong", named(nameOf(key))), key.key_alias && h("small.quiet.id", key.key_name)],
     Status: statusOf,
     User: (key) => named(key.user_id),
-    Models: (key) => granted(key.models, "all"),
-    Tools: (key) => [granted(key.tools, "none"), key.tools.length > 0 && h("small.quiet", "policy: ", named(key.policy))],
+    Models: (key) => firstOf(key.models, "all"),
+    Tools: (key) => [firstOf(key.tools, "none"), key.tools.length > 0 && h("small.quiet", "policy: ", named(key.policy))],
     Spend: spendOf,
     "Actions#": actions,
   };
@@ -68,17 +68,11 @@ export default function keysPage({ query, signal }) {
 }
 
 function statusOf(key) {
-  const hasExpired = key.expires && Date.parse(key.expires) < Date.now();
+  const left = Date.parse(key.expires) - Date.now();
   return [
-    h("div.chips", badge(key.blocked ? "blocked" : hasExpired ? "expired" : "active"), key.public && badge("public")),
-    key.expires && !hasExpired && h("small.quiet", "until ", time(key.expires)),
+    h("div.chips", badge(key.blocked ? "blocked" : left <= 0 ? "expired" : "active"), key.public && badge("public")),
+    left > 0 && h("small.quiet", { title: key.expires }, `${duration(left)} left`),
   ];
-}
-
-function granted(names, otherwise) {
-  const others = names.length - NAMED_GRANTS;
-  if (!names.length) return none(otherwise);
-  return h("div.chips", names.slice(0, NAMED_GRANTS).map((name) => h("bdi.chip", name)), others > 0 && none(`+${others}`));
 }
 
 function spendOf({ spend, max_budget: budget, budget_duration: period }) {

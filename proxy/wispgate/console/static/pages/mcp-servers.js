@@ -33,7 +33,7 @@ export function changeCard(server, change, onAccepted) {
 }
 
 function difference(name, ...values) {
-  const [old, now] = values.map((value) => (typeof value === "string" ? value : jsonText(value, 2)).match(/\s+|\S+/g) ?? []);
+  const [old, now] = values.map((value) => (typeof value === "string" ? value : jsonText(value, 2)).match(/\s+|[\p{L}\p{M}\p{N}]+|./gu) ?? []);
   const shared = (a, b) => (a.findIndex((word, at) => word !== b[at]) + 1 || a.length + 1) - 1;
   const head = shared(old, now), tail = shared(old.slice(head).reverse(), now.slice(head).reverse());
   if (head === old.length && head === now.length) return null;

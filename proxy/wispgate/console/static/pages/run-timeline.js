@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { capital, count } from "../format.js";
 import { jsonBlock, resultBlock } from "../json.js";
-import { badge, link, named, prose, time } from "../parts.js";
+import { badge, link, named, none, prose, time } from "../parts.js";
 import { decider } from "./approval-card.js";
 
 export const WAITS = {
@@ -21,7 +21,7 @@ export function timeline(run, times) {
   const earlier = run.messages.slice(0, run.history_length), asked = earlier.pop();
 
   const rounds = (made, speaker) => made.map(({ text, usage, tool_calls: calls }) => [
-    speaker && step("model", speaker, count(usage.total_tokens, "token"), text && prose(text)),
+    speaker && step("model", speaker, count(usage.total_tokens, "token"), text ? prose(text) : none(`Makes ${count(calls.length, "call")}`)),
     calls.map(callStep),
   ]);
 
@@ -44,7 +44,7 @@ export function timeline(run, times) {
       h("ol.timeline", earlier.map(messageStep)))),
     asked && messageStep(asked),
     rounds(run.rounds, "Model"),
-    run.status === "running" && step("model", "Working…")));
+    run.status === "running" && step("model", "Model", null, none("Working…"))));
 }
 
 export const callDetails = (call, ...extra) =>
@@ -58,7 +58,7 @@ export const callDetails = (call, ...extra) =>
       call.result !== null && h("div", h("p.end", "Result"), resultBlock(call.result))));
 
 const step = (kind, who, note, ...content) =>
-  h(`li.${kind}`, h("p.who", h("strong", who), note && h("small.quiet", note)), content);
+  h(`li.step.${kind}`, h("strong", who), h("div", content), h("span.length", note));
 
 function messageStep({ role, content, tool_calls: calls }) {
   const parts = typeof content === "string" ? [{ text: content }] : (content ?? []);

@@ -23,6 +23,7 @@ export function timesOf(run, records) {
       const call = calls.get(id) ?? calls.set(id, { periods: [] }).get(id);
       call.tier ??= record.tier;
       if (DECISIONS.includes(type)) call.decision = record;
+      if (call.open && call.open.lane === BEGINS[type]) continue; // It goes on after a wait.
       if (call.open && (ENDS.includes(type) || BEGINS[type])) [call.open.to, call.open] = [at, null];
       if (!BEGINS[type]) continue;
       call.periods.push((call.open = { lane: BEGINS[type], from: at, to: whole }));
@@ -31,10 +32,10 @@ export function timesOf(run, records) {
     }
   }
 
-  const bars = (some) => [
-    h("span.track", some.map(({ lane, from, to }) => span(`i.${lane}`, from / whole, to / whole))),
-    h("span.length", some.length > 0 && duration(covered(some))),
-  ];
+  const bars = (some) =>
+    h("span.bars",
+      h("span.track", some.map(({ lane, from, to }) => span(`i.${lane}`, from / whole, to / whole))),
+      h("span.length", some.length > 0 && duration(covered(some))));
   const lane = ([name, title]) => {
     const own = periods.filter((each) => each.lane === name);
     return own.length > 0 && h("div", h("span", title), bars(own));

@@ -27,13 +27,15 @@ export default function runPage({ id, signal }) {
     }
     cancel.hidden = !["running", "waiting"].includes(run.status);
     const times = timesOf(run, records), state = jsonText([run.status, run.rounds, records.length]);
-    // Drawing again would lose a selection, so a run that only waits is left alone.
-    if (state !== drawn) keepingPlace(top.parentNode ?? steps, () => {
+    // Drawing again would lose a selection, so while a run only waits, only its times move.
+    if (state !== drawn) {
       fill(summary, summaryOf(run, times));
-      fill(steps, timeline(run, times));
-    });
+      keepingPlace(steps, () => fill(steps, timeline(run, times)));
+    }
     drawn = state;
     fill(summary.querySelector(".took"), duration(run.duration_ms));
+    summary.querySelector(".lanes")?.replaceWith(times.lanes());
+    for (const bars of steps.querySelectorAll(".bars")) bars.replaceWith(times.of(bars.closest("details").dataset.step).bars);
     fill(trouble);
     return !cancel.hidden;
   }

@@ -15,7 +15,7 @@ const TIERS = {
 const SOURCES = { config: "Config", built_in: "Built in" };
 
 export default function toolsPage({ signal }) {
-  const search = h("input.find", { type: "search", "aria-label": "Find a tool", placeholder: "Find a tool", oninput: show });
+  const search = h("input", { type: "search", "aria-label": "Find a tool", placeholder: "Find a tool", oninput: show });
   const tiers = h("div.stack"), news = h("p.unread", { role: "status" });
   let own, served = [];
 

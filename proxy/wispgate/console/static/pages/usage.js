@@ -52,8 +52,7 @@ export default function usagePage({ query, signal }) {
       }))),
     ];
   });
-  const next = step("Next month", "›", 1);
-  next.classList.toggle("absent", month >= now);
+  const next = month < now ? step("Next month", "›", 1) : h("button", { disabled: true, "aria-label": "Next month" }, "›");
   return [
     heading("Usage", "What model calls cost, by UTC day.", step("Previous month", "‹", -1), h("strong.month", monthName(date(0))), next),
     content,

@@ -1,0 +1,90 @@
+from playwright.sync_api import expect
+
+from tests.browser.checks import assert_accessible
+from tests.browser.console.console import Console, assert_shown_as_text
+from tests.browser.console.shop import ODD
+from tests.support.provider import calls, error, turn
+
+ALIAS = "playground: master key"
+
+
+def say(page, text):
+    """Gives the reply."""
+    replies = page.locator(".reply")
+    number = replies.count()
+    page.get_by_label("Message").fill(text)
+    page.get_by_label("Message").press("Enter")
+    return replies.nth(number)
+
+
+def finished(reply):
+    expect(reply).to_contain_text("tokens")
+    expect(reply.page.get_by_role("button", name="Send")).to_be_enabled()
+    return reply
+
+
+def test_a_chat_runs_tools_and_asks_before_a_write(console, provider, api):
+    page = console.open("playground")
+    provider.will(calls("list_tasks", {}), calls("delete_task", {"id": 11}), turn(ODD, thought="Hmm."))
+    reply = say(page, "Delete the first task.")
+    asking = reply.get_by_role("group", name="Confirm delete_task")
+    expect(asking).to_contain_text('"id": 11')
+    assert_accessible(page)
+    assert api.saw("DELETE") == []
+    console.tab_to(asking.get_by_role("button", name="Approve"))
+    page.keyboard.press("Enter")
+    assert_shown_as_text(finished(reply))
+    expect(page.get_by_label("Message")).to_be_focused()
+    assert api.saw("DELETE") == ["/tasks/11"]
+
+    provider.will(calls("delete_task", {"id": 22}), turn("I left it."))
+    reply = say(page, "And the second.")
+    console.press("Reject")
+    expect(finished(reply)).to_contain_text("rejected")
+    assert api.saw("DELETE") == ["/tasks/11"]
+    assert page.evaluate("JSON.stringify([localStorage, sessionStorage])") == "[{},{}]"
+
+
+def test_a_chat_goes_on_while_its_call_is_approved_in_the_inbox(console, gateway):
+    page = console.open("playground")
+    page.get_by_label("Model").select_option("support")
+    finished(say(page, "Hello"))
+    page.get_by_label("Policy").select_option("support")
+    say(page, "Send my invoice.").get_by_role("link", name="Open the inbox").click()
+    console.press("Approve", page.get_by_role("article", name="send_mail"))
+    page.get_by_role("link", name="Playground").click()
+    expect(page.get_by_role("log")).to_contain_text("That is dealt with.")
+    assert gateway.get("/key/list", user_id=ALIAS).json()["total_count"] == 1
+
+
+def test_a_question_is_answered_and_a_wait_is_stopped(console, gateway, provider):
+    page = console.open("playground")
+    page.get_by_label("Tools", exact=True).fill("waiting")
+    provider.will(calls("ask_user", {"question": "How long?"}), calls("sleep", {"seconds": 600}))
+    reply = say(page, "Wait.")
+    page.get_by_label("Your answer").fill("Ten minutes")
+    console.press("Answer")
+    expect(reply).to_contain_text("Sleeps")
+    assert "Ten minutes" in provider.results()[0]
+    console.press("Stop")
+    expect(reply).to_contain_text("cancelled")
+    expect(page.get_by_role("button", name="Stop")).to_be_hidden()
+
+
+def test_a_failure_is_shown_and_a_refused_message_is_kept(console, provider):
+    page = console.open("playground")
+    provider.will(error(400, "The prompt is too long."))
+    expect(say(page, "Hello")).to_contain_text("The prompt is too long.")
+    page.get_by_label("Model").select_option("Another name…")
+    page.get_by_label("Name", exact=True).fill("nowhere")
+    expect(say(page, "Hello again")).to_contain_text("There is no model 'nowhere'")
+    expect(page.get_by_label("Message")).to_have_value("Hello again")
+
+
+def test_another_key_of_the_same_alias_is_left_alone(page, own_gateway):
+    gateway = own_gateway()
+    before = gateway.info(key := gateway.key(key_alias=ALIAS))
+    expect(say(Console(page, gateway).open("playground"), "Hello")).to_contain_text(
+        "Another key has the alias"
+    )
+    assert gateway.info(key) == before

@@ -1,0 +1,47 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.console.console import Console, assert_shown_as_text, in_store
+from tests.browser.console.shop import ODD
+from wispgate.store import Append
+from wispgate.wire import json
+
+
+def test_a_month_is_charted_by_utc_day_and_ranked(new_page, own_gateway, tmp_path):
+    gateway = own_gateway()
+    key_id = gateway.info(gateway.key(key_alias="storefront"))["token_id"]
+    first = (datetime.now(UTC).date().replace(day=1) - timedelta(1)).replace(day=1)
+
+    async def spend(store):
+        for day, user, cost in [(1, "ada", 1.5), (1, "ada", 0.5), (3, ODD, 4)]:
+            usage = {"prompt_tokens": 1000, "completion_tokens": 200}
+            call = {"key_id": key_id, "model": "chat", "user": user, "usage": usage, "cost": cost}
+            when = f"{first.replace(day=day)}T00:30:00.000Z"
+            await store.commit(
+                Append("audit", json.encode({"timestamp": when, "type": "model_call", **call}))
+            )
+
+    in_store(tmp_path / "data", spend)
+    console = Console(new_page(timezone_id="America/Los_Angeles"), gateway)
+    page = console.open("usage")
+    expect(page.get_by_text("No model calls in")).to_be_visible()
+    page.get_by_role("link", name="Previous month").click()
+    expect(page.locator(".tiles strong")).to_have_text(["$6.00", "3", "3K", "600"])
+
+    columns = page.get_by_role("list", name="Spend by day").get_by_role("listitem")
+    heights = [columns.nth(day).locator("i").bounding_box()["height"] for day in (0, 2)]
+    assert heights[0] / heights[1] == pytest.approx(0.5, abs=0.01)
+    console.tab_to(columns.nth(2))
+    for _ in range(2):
+        page.keyboard.press("ArrowLeft")
+    expect(page.get_by_text(f"{first:%b} 1: $2.00")).to_have_css("opacity", "1")
+    console.press("Calls")
+    expect(page.get_by_role("list", name="Calls by day")).to_contain_text(f"{first:%b} 1: 2")
+
+    users = page.get_by_role("table", name="Spend by user").locator("tbody tr")
+    expect(users).to_contain_text(["$4.00", "$2.00"])
+    assert_shown_as_text(users.first)
+    page.get_by_role("link", name="storefront").click()
+    expect(page.get_by_role("table", name="Keys")).to_contain_text("storefront")
