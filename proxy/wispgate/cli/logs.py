@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import structlog
@@ -25,20 +25,38 @@ class _LibraryLogs(logging.Handler):
             )
 
 
+class _Lossy:
+    """Drops what a full disk or a closed pipe or terminal refuses: no request should fail for its log."""
+
+    def __init__(self, stream: IO[Any]) -> None:
+        self._stream = stream
+
+    def write(self, line: str | bytes) -> None:
+        try:
+            self._stream.write(line)
+            self._stream.flush()
+        except OSError:
+            pass
+
+    def flush(self) -> None:
+        pass
+
+
 def configure(secrets: Secrets, **on_every_line: object) -> Scrubber:
     scrubber = Scrubber(secrets)
     shared: list[Any] = [structlog.processors.add_log_level, scrubber]
     if on_every_line:
         shared.append(lambda _, __, line: line | on_every_line)
     factory: Any
+    output: Any = _Lossy(sys.stdout if sys.stdout.isatty() else sys.stdout.buffer)
     if sys.stdout.isatty():
         shared += [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _for_a_terminal]
         renderer: Any = structlog.dev.ConsoleRenderer(pad_event_to=8, sort_keys=False)
-        factory = structlog.WriteLoggerFactory()
+        factory = structlog.WriteLoggerFactory(output)
     else:
         shared.append(_timestamped)
         encode = msgspec.json.Encoder(enc_hook=str).encode
-        renderer, factory = (lambda _, __, line: encode(line)), structlog.BytesLoggerFactory()
+        renderer, factory = (lambda _, __, line: encode(line)), structlog.BytesLoggerFactory(output)
     structlog.configure([*shared, renderer], logger_factory=factory, cache_logger_on_first_use=True)
     logging.root.addHandler(_LibraryLogs(logging.WARNING))
     return scrubber
