@@ -10,7 +10,17 @@ from structlog.testing import capture_logs
 from tests.store.patience import FOREVER, follow, until
 from tests.support.redis_server import RedisServer
 from wispgate.core.errors import SetupError
-from wispgate.store import FORMAT, Append, Delete, Entry, Put, Reading, Reserve, StoreDownError
+from wispgate.store import (
+    FORMAT,
+    Append,
+    Delete,
+    Entry,
+    Put,
+    Reading,
+    Reserve,
+    StoreDownError,
+    StoreFullError,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -111,7 +121,7 @@ async def test_a_full_redis_refuses_whole_commits_but_takes_removals(connect, ow
     assert await store.has_room()
     admin.config_set("maxmemory", 2**23)
     assert not await store.has_room()
-    with pytest.raises(StoreDownError):
+    with pytest.raises(StoreFullError):
         await store.commit(Delete("small"), Reserve("m", 1))
     assert await store.get("small")
     assert await store.readings(["m"]) == [Reading()]

@@ -7,12 +7,13 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from tests.store.patience import until
 from wispgate.core.errors import SetupError
-from wispgate.store import FORMAT, Append, Entry, Put, Reserve, StoreDownError, open_store
+from wispgate.store import FORMAT, Append, Entry, Put, Reserve, StoreDownError, StoreFullError, open_store
 
 pytestmark = pytest.mark.anyio
 
@@ -84,12 +85,27 @@ async def test_a_write_that_the_disk_refuses_is_undone_and_the_store_recovers(co
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
     try:
-        with pytest.raises(StoreDownError):
+        with pytest.raises(StoreFullError):
             await store.commit(Append("log", b"lost"), Put("big", bytes(2**23)))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     await store.commit(Append("log", b"kept"))
     assert await store.read("log") == [Entry(1, b"kept")]
+
+
+async def test_callers_hear_of_an_outage_even_if_it_cannot_be_logged(connect, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("No space left on device")
+
+    store = await connect()
+    monkeypatch.setattr("wispgate.store.batches.log", SimpleNamespace(error=refuse))
+    store._writer._db.execute("PRAGMA max_page_count = 1")
+    with pytest.raises(StoreFullError):
+        await asyncio.wait_for(store.commit(Put("big", bytes(2**20))), 20)
+    with pytest.raises(OSError, match="No space"):
+        await store._commits._server
+    store._writer._db.execute("PRAGMA max_page_count = 10000")
+    assert await store.commit(Append("log", b"kept"), Put("big", bytes(2**20)))
 
 
 async def test_a_nearly_full_disk_has_no_room(connect, monkeypatch):

@@ -22,6 +22,7 @@ from wispgate.store.base import (
     Settle,
     Store,
     StoreDownError,
+    StoreFullError,
     Trim,
 )
 
@@ -43,6 +44,7 @@ __all__ = [
     "Settle",
     "Store",
     "StoreDownError",
+    "StoreFullError",
     "Trim",
     "open_store",
 ]

@@ -130,6 +130,14 @@ class StoreDownError(GatewayError):
         super().__init__(503, "store_unavailable", "The gateway can't reach its store. Try again shortly.")
 
 
+class StoreFullError(StoreDownError):
+    """It answers, but takes no more."""
+
+    def __init__(self) -> None:
+        message = "The gateway's store is full or can't be written to. Its operator should free space."
+        GatewayError.__init__(self, 503, "store_full", message)
+
+
 class Store(Protocol):
     """Several processes may share one. What has expired is absent from every read."""
 

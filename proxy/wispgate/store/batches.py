@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 
-from wispgate.store.base import StoreDownError
+from wispgate.store.base import StoreDownError, StoreFullError
 
 MAX_REQUESTS = 256
 MAX_BYTES = 4 * 2**20
@@ -58,13 +58,8 @@ class Batches(Generic[Request, Answer]):
                 outcomes = await self._serve([ticket.request for ticket in batch])
                 self._failing = False
             except Exception as error:
-                if not self._failing:
-                    log.error("store_unavailable", cause=repr(error.__cause__ or error))
-                self._failing = True
-                # Those behind have waited on the same outage: they don't each sit through it again.
-                batch += self._queue
-                self._queue.clear()
-                outcomes = [StoreDownError() for _ in batch]
+                self._fail(batch, error)
+                continue
             for (_, _, answer), outcome in zip(batch, outcomes, strict=True):
                 if answer.cancelled():
                     continue
@@ -72,6 +67,18 @@ class Batches(Generic[Request, Answer]):
                     answer.set_exception(outcome)
                 else:
                     answer.set_result(outcome)
+
+    def _fail(self, batch: list[_Ticket[Request, Answer]], error: Exception) -> None:
+        kind = StoreFullError if isinstance(error, StoreFullError) else StoreDownError
+        # Those behind have waited on the same outage: they don't each sit through it again.
+        for ticket in (*batch, *self._queue):
+            if not ticket.answer.cancelled():
+                ticket.answer.set_exception(kind())
+        self._queue.clear()
+        # Last, since a host's logger may raise: its file may be on the same full disk.
+        was_failing, self._failing = self._failing, True
+        if not was_failing:
+            log.error("store_unavailable", cause=repr(error.__cause__ or error))
 
     def _take(self) -> list[_Ticket[Request, Answer]]:
         batch: list[_Ticket[Request, Answer]] = []

@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection, ConnectionPool, SSLConnection, parse_url
-from redis.exceptions import RedisError
+from redis.exceptions import OutOfMemoryError, RedisError
 
-from wispgate.store.base import StoreDownError
+from wispgate.store.base import StoreDownError, StoreFullError
 
 PATIENCE_SECONDS = 2.0
 SLOWEST_BYTES_A_SECOND = 8 * 2**20
@@ -60,6 +60,8 @@ class Link:
                 raise
             finally:
                 await self._pool.release(connection)
+        except OutOfMemoryError as error:
+            raise StoreFullError from error
         except (RedisError, OSError) as error:
             raise StoreDownError from error
 

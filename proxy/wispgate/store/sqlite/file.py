@@ -51,6 +51,12 @@ def is_busy(error: sqlite3.Error) -> bool:
     return error.sqlite_errorname.startswith("SQLITE_BUSY")
 
 
+def is_full(error: sqlite3.Error) -> bool:
+    """Under a quota or a limit on a file's size, SQLite reports only that a write failed."""
+    names = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
+    return getattr(error, "sqlite_errorname", None) in names
+
+
 def _create_private(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Never open one that exists: closing it would drop the locks that this process holds on it.

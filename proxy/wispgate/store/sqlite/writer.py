@@ -12,8 +12,8 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
-from wispgate.store.base import StoreDownError
-from wispgate.store.sqlite.file import LOCK_SECONDS, is_busy
+from wispgate.store.base import StoreDownError, StoreFullError
+from wispgate.store.sqlite.file import LOCK_SECONDS, is_busy, is_full
 
 
 class Writer:
@@ -34,7 +34,7 @@ class Writer:
                     await self.on_thread(self._db.rollback)
                     raise
         except sqlite3.Error as error:
-            raise StoreDownError from error
+            raise (StoreFullError if is_full(error) else StoreDownError) from error
 
     async def on_thread(self, work: Callable[[], None]) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, work)
