@@ -84,7 +84,13 @@ class Journal:
     async def commit(self, *events: ev.Event, also: Sequence[Change] = (), durable: bool = False) -> None:
         """Raises `ConflictError` if a guard in `also` fails, and `LeaseLostError` if the fence does."""
         # Shielded: a commit that landed unnoticed would leave us behind our own fence.
-        await asyncio.shield(self._commit(events, also, durable))
+        commit = asyncio.create_task(self._commit(events, also, durable))
+        try:
+            await asyncio.shield(commit)
+        except asyncio.CancelledError:
+            # Nobody is left to hear how it ends. If it breaks the journal, the next commit says so.
+            commit.add_done_callback(lambda _: commit.cancelled() or commit.exception())
+            raise
 
     def erasing(self) -> list[Change]:
         run_id = self.run.id
