@@ -5,9 +5,11 @@ import select
 import socket
 import ssl
 import subprocess
+import threading
 from base64 import b64encode
-from contextlib import closing
+from contextlib import closing, suppress
 
+import httpx
 import pytest
 
 from tests.support.clients import chat
@@ -91,6 +93,28 @@ def test_a_proxy_carries_requests_and_sees_inside_only_the_plain_ones(
     assert not any("proxy-authorization" in each.headers for each in secure.requests + provider.requests)
 
 
+class RefusingProxy(Server):
+    def answer(self, exchange):
+        exchange.reply(b"", 403)
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""], ids=["as a URL", "as a bare host"])
+def test_a_proxy_that_refuses_a_tunnel_is_named_and_nothing_is_charged(
+    own_gateway, secure, monkeypatch, scheme
+):
+    with closing(RefusingProxy()) as proxy:
+        with monkeypatch.context() as environment:
+            environment.setenv("no_proxy", "")
+            environment.setenv("https_proxy", proxy.url.replace("http://", scheme))
+            environment.setattr("httpx._client.get_environment_proxies", dict)
+            model = {"base_url": f"{secure.url}/v1", "price": {"input": 1000, "output": 1000}}
+            gateway = own_gateway(models={"chat": model})
+        key = gateway.key(max_budget=100)
+        reply = chat(gateway, key, "Hi")
+    assert "the proxy answered 403" in reply.error["message"]
+    assert gateway.info(key)["spend"] == 0
+
+
 def test_an_unknown_certificate_is_refused_before_anything_is_sent(own_gateway, secure):
     gateway = own_gateway(models={"chat": {"base_url": f"{secure.url}/v1"}})
     reply = chat(gateway, gateway.key(), "Hi")
@@ -126,6 +150,29 @@ def test_an_unusual_answer_is_read(gateway, either_key, provider, answer):
 def test_a_broken_answer_is_the_providers_failure(gateway, either_key, provider, answer):
     provider.will(raw(answer))
     assert (chat(gateway, either_key, "Hi", stream=False).status, len(provider.requests)) == (502, 1)
+
+
+def test_a_bad_chunk_after_good_ones_ends_the_stream_as_broken(gateway, either_key, provider):
+    has_begun = threading.Event()
+
+    def play(exchange):
+        exchange.open_stream()
+        exchange.write(b'data: {"choices": [{"index": 0, "delta": {"content": "Hi"}}]}\n\n')
+        has_begun.wait(15)
+        exchange.wfile.write(b"zz\r\n")
+        exchange.peer_leaves()
+
+    provider.will(play)
+    request = {"model": "chat", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+    headers, received = {"x-api-key": either_key}, ""
+    with (
+        suppress(httpx.RemoteProtocolError),  # A failed stream is left unfinished.
+        gateway.http.stream("POST", "/v1/chat/completions", json=request, headers=headers) as reply,
+    ):
+        for piece in reply.iter_text():
+            if '"Hi"' in (received := received + piece):
+                has_begun.set()
+    assert "The connection to the provider broke." in received
 
 
 def test_a_connection_serves_one_request_after_another(own_gateway, provider):

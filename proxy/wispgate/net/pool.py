@@ -12,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 _CONNECT_SECONDS = 10
@@ -25,19 +26,23 @@ class ProviderProtocol(ResponseHandler):
         if self._reading_paused:
             super().resume_reading(*arguments, **options)
 
+    def set_exception(self, exc: BaseException, *arguments: Any, **options: Any) -> None:
+        # aiohttp tells of bad framing only whoever waits for a head, and leaves the body's reader waiting.
+        if isinstance(exc, HttpProcessingError) and self._payload and not self._payload.is_eof():
+            self._payload.set_exception(exc)
+        super().set_exception(exc, *arguments, **options)
+
 
 class Destination:
     """What all requests to one URL have in common."""
 
     def __init__(self, connector: aiohttp.TCPConnector, url: str, patience: float) -> None:
         address = URL(url)
-        # From HTTPS_PROXY and its kin.
-        is_direct = proxy_bypass(address.host_port_subcomponent or "")
-        proxy = None if is_direct else getproxies().get(address.scheme)
+        proxy = _proxy_for(address)
         self._connector = connector
         self._timeout = aiohttp.ClientTimeout(connect=patience, sock_connect=_CONNECT_SECONDS)
         self._request = aiohttp.ClientRequest(
-            "POST", address, headers={"user-agent": "wispgate"}, proxy=URL(proxy) if proxy else None
+            "POST", address, headers={"user-agent": "wispgate"}, proxy=proxy
         )
         # A proxy that has no tunnel to make needs the whole URL.
         target = address.with_user(None) if proxy and address.scheme == "http" else address.raw_path_qs
@@ -71,3 +76,10 @@ class Pool:
 
     async def close(self) -> None:
         await self._connector.close()
+
+
+def _proxy_for(address: URL) -> URL | None:
+    """By HTTPS_PROXY and its kin. Like curl, and httpx for tools, this takes a bare host for plain HTTP."""
+    if proxy_bypass(address.host_port_subcomponent or "") or not (proxy := getproxies().get(address.scheme)):
+        return None
+    return URL(proxy if "://" in proxy else f"http://{proxy}")

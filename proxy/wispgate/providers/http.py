@@ -83,6 +83,9 @@ def _failure(error: Exception, silence: float) -> GatewayError:
         )
         message = f"The provider can't be reached: {cause}. Is the model's `base_url` right?"
         return provider_failure("provider_unreachable", message)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        message = f"The provider can't be reached: the proxy answered {error.status}. Check HTTPS_PROXY."
+        return provider_failure("provider_unreachable", message)
     if isinstance(error, TimeoutError):
         message = f"The provider sent nothing for {silence:g} s (limits.provider_silence)."
         return provider_failure("provider_timeout", message, 504)
