@@ -16,8 +16,12 @@ NOTES = """
 import json
 from pathlib import Path
 
+def wrapped(method):
+    return lambda *arguments: method(*arguments)
+
 class Notes:
-    def add(self, scope, memory):
+    @wrapped
+    async def add(self, scope, memory):
         Path(f"{scope.lower()}.notes").write_text(json.dumps([*self.list(scope), memory]))
 
     async def search(self, scope, query, limit):

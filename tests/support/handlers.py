@@ -28,6 +28,11 @@ def act(args, context):
             sys.exit(3)
         case "repeat":
             return args["text"] * args["times"]
+        case "trace":
+            from opentelemetry import trace
+
+            trace.get_tracer(__name__).start_span("own").end()
+            return "traced"
         case "odd":
             return {"path": Path("a/b"), "set": {1}, "nan": float("nan")}
 

@@ -102,6 +102,14 @@ def test_a_run_has_a_span_for_each_step_and_no_content(traced, collector, provid
     assert COLLECTOR_KEY not in reply.raw
 
 
+def test_a_sync_tools_own_span_is_under_its_call(traced, collector, provider):
+    trace, headers = new_trace()
+    provider.will(calls("py_read", {"do": "trace"}), turn("Done."))
+    chat(traced, traced.key(tools=["*"]), "Go.", headers=headers)
+    spans = {span.name: span for span in collector.trace(trace, 5)}
+    assert spans["own"].parent == spans["execute_tool py_read"].id
+
+
 def test_a_run_that_waited_goes_on_in_the_same_trace(traced, collector, provider):
     trace, headers = new_trace()
     key = traced.key(tools=["*"], user_id=new_user())

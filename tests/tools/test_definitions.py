@@ -80,6 +80,12 @@ def test_a_handler_that_cannot_be_called_is_refused_when_loaded(tmp_path, refere
         python_handler(reference, tmp_path)
 
 
+def test_a_module_that_exits_as_it_is_imported_is_refused(tmp_path):
+    (tmp_path / "leaver.py").write_text("raise SystemExit(0)")
+    with pytest.raises(ValueError, match="leaver called exit"):
+        python_handler("leaver:handle", tmp_path)
+
+
 @given(st.text(min_size=1) | st.text("./\\%2eF?#&=\r\n {}a", min_size=1))
 def test_an_argument_stays_in_its_place(value):
     config = HttpConfig(url="https://example.com/x/{a}/y?org={user.claims.org}&q={a}", headers={"X-A": "{a}"})

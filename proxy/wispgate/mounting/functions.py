@@ -9,12 +9,12 @@ from typing import Any, get_args
 
 from wispgate.core.ids import digest
 from wispgate.core.items import ToolSpec
-from wispgate.core.tool import CallContext, Tier, ToolError
+from wispgate.core.tool import CallContext, Tier
 from wispgate.mounting.decorator import Mark, mark_of
 from wispgate.mounting.parameters import Parameters
 from wispgate.policy import LABELS
 from wispgate.tools.definition import Tool
-from wispgate.tools.python import in_thread
+from wispgate.tools.python import call
 from wispgate.tools.schema import Schema
 
 
@@ -45,12 +45,7 @@ def function_tool(function: Callable[..., Any], usual_timeout: float) -> Tool:
         return None
 
     async def handle(arguments: dict[str, Any], context: CallContext) -> Any:
-        call = partial(function, **parameters.values(arguments), **parameters.holding(context))
-        try:
-            result = call() if inspect.iscoroutinefunction(function) else await in_thread(call)
-            return await result if inspect.isawaitable(result) else result
-        except SystemExit as error:
-            raise ToolError(f"The tool exited with status {error.code}.") from None
+        return await call(function, **parameters.values(arguments), **parameters.holding(context))
 
     return Tool(
         spec=ToolSpec(name, inspect.getdoc(function) or "", schema.definition),

@@ -1,4 +1,4 @@
-"""Tools that are Python functions."""
+"""The operator's own Python, as tools, hooks and memories use it: importing it, and calling it."""
 
 import asyncio
 import importlib
@@ -7,37 +7,48 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wispgate.core.tool import CallContext, Handler, ToolError
+from wispgate.core.tool import Handler, ToolError
 
 
 def python_handler(reference: str, folder: Path) -> Handler:
-    """For `module:function`, imported from `folder` first. Raises `ValueError` with the cause."""
-    module, _, name = reference.partition(":")
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    """Raises `ValueError` with the cause."""
     try:
-        function = getattr(importlib.import_module(module), name)
+        function = imported(reference, folder)
         inspect.signature(function).bind({}, None)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"can't use {reference} as handler(args, context) from {folder}: {cause}") from None
-
-    async def handle(arguments: dict[str, Any], context: CallContext) -> Any:
-        try:
-            if inspect.iscoroutinefunction(function):
-                return await function(arguments, context)
-            result = await in_thread(lambda: function(arguments, context))
-            return await result if inspect.isawaitable(result) else result
-        except SystemExit as error:
-            raise ToolError(f"The tool exited with status {error.code}.") from None
-
-    return handle
+    return partial(call, function)
 
 
-def in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
+def imported(reference: str, folder: Path) -> Any:
+    """What `module:name` names, looked for in `folder` first."""
+    module, _, name = reference.partition(":")
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        return getattr(importlib.import_module(module), name)
+    except SystemExit:
+        raise ImportError(f"{module} called exit() as it was imported") from None
+
+
+async def call(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Sync or async, it neither blocks the gateway nor ends it."""
+    work = partial(function, *arguments, **named)
+    try:
+        result = work() if inspect.iscoroutinefunction(function) else await _in_thread(work)
+        # A plain decorator makes an async function look sync.
+        return await result if inspect.isawaitable(result) else result
+    except SystemExit as error:
+        raise ToolError(f"The tool exited with status {error.code}.") from None
+
+
+def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
     """A thread of its own: in a pool, stuck handlers would starve the rest and hold up shutdown."""
     future: Future[Any] = Future()
 
@@ -51,5 +62,6 @@ def in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=run, name="wispgate-tool", daemon=True).start()
+    # In the caller's context, which holds its span and, when mounted, the log's scrubber.
+    threading.Thread(target=copy_context().run, args=(run,), name="wispgate-tool", daemon=True).start()
     return asyncio.wrap_future(future)

@@ -1,9 +1,7 @@
 """Memories kept by the operator's own class."""
 
 import asyncio
-import importlib
 import inspect
-import sys
 from typing import Any
 
 import msgspec
@@ -15,7 +13,7 @@ from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, SetupError
 from wispgate.core.ids import digest
 from wispgate.store import Delete, Put, Store
-from wispgate.tools.python import in_thread
+from wispgate.tools.python import call, imported
 
 _METHODS = {
     "add": ("scope", "memory"),
@@ -29,13 +27,10 @@ _UNKNOWN_LABELS = {"labels": ["private", "untrusted"]}
 
 def load_class(config: Config, agent: str) -> object:
     """An instance of the agent's `memory_class`. Raises `SetupError`."""
-    reference, folder = config.settings.agents[agent].memory_class, str(config.path.parent)
-    module, _, name = reference.partition(":")
+    reference, folder = config.settings.agents[agent].memory_class, config.path.parent
     place = f"{config.path}: agents.{agent}.memory_class"
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
     try:
-        instance: object = getattr(importlib.import_module(module), name)()
+        instance: object = imported(reference, folder)()
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         raise SetupError(f"{place}: can't make {reference}() from {folder}: {cause}") from None
@@ -43,6 +38,7 @@ def load_class(config: Config, agent: str) -> object:
         try:
             inspect.signature(getattr(instance, method)).bind(*arguments)
         except (AttributeError, TypeError):
+            name = reference.partition(":")[2]
             raise SetupError(f"{place}: {name} needs a method {method}({', '.join(arguments)})") from None
     return instance
 
@@ -90,14 +86,8 @@ class InClass:
         return f"memory-scopes/{digest(self._agent, user_id)}"
 
     async def _call(self, name: str, *arguments: object) -> Any:
-        method = getattr(self._instance, name)
-        try:
-            async with asyncio.timeout(self._timeout):
-                if inspect.iscoroutinefunction(method):
-                    return await method(*arguments)
-                return await in_thread(lambda: method(*arguments))
-        except SystemExit as error:
-            raise RuntimeError(f"{name} exited with status {error.code}") from None
+        async with asyncio.timeout(self._timeout):
+            return await call(getattr(self._instance, name), *arguments)
 
 
 def _exchanges(given: Any) -> list[Exchange]:

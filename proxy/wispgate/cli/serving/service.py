@@ -16,7 +16,6 @@ from wispgate.app import App, open_app
 from wispgate.cli.serving.http_server import HttpServer
 from wispgate.cli.serving.process import Stop, first_of
 from wispgate.config import Config
-from wispgate.core.errors import SetupError
 from wispgate.log_scrubber import Scrubber
 from wispgate.tools.catalogue import load_catalogue
 
@@ -83,11 +82,8 @@ class Service:
         importlib.invalidate_caches()
         if config.settings.mcp_servers or config.settings.connections:
             importlib.import_module("wispgate.tools.mcp.broker")
-        try:
-            load_catalogue(config, self._app.clients)
-            Hooks(config, self._app.secrets)
-        except SystemExit:
-            raise SetupError(f"{config.path}: tools: a module called exit() as it was imported") from None
+        load_catalogue(config, self._app.clients)
+        Hooks(config, self._app.secrets)
 
 
 @asynccontextmanager
