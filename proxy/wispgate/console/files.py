@@ -1,5 +1,6 @@
 """The pages, and the files that they load. All are public: what they show comes from the API."""
 
+import gzip
 from hashlib import sha256
 from pathlib import Path
 
@@ -87,9 +88,11 @@ def serve(visit: Visit, name: str, extra: dict[str, str] | None = None) -> Respo
         raise GatewayError(404, "file_not_found", "There is no such file.") from None
     # Of the content, so that replicas agree. A proxy that compresses may hand it back with `W/` in front.
     tag = f'"{sha256(content).hexdigest()[:32]}"'
-    headers = _HEADERS | {"etag": tag} | (extra or {})
+    headers = _HEADERS | {"etag": tag, "vary": "accept-encoding"} | (extra or {})
     if tag in visit.header(b"if-none-match"):
         return Response(b"", status_code=304, headers=headers, media_type=media_type)
+    if "gzip" in visit.header(b"accept-encoding"):
+        content, headers["content-encoding"], headers["etag"] = gzip.compress(content), "gzip", f"W/{tag}"
     return Response(content, headers=headers, media_type=media_type)
 
 
