@@ -1,5 +1,6 @@
 """Background runs, their events, and `Idempotency-Key`."""
 
+import re
 import threading
 import time
 import uuid
@@ -194,3 +195,30 @@ def test_deep_arguments_break_no_listing(gateway, provider):
             gateway.get(p).status_code for p in ("/v1/runs?limit=1", f"/admin/runs/{run_id}/export")
         ]
     assert {depth: each for depth, each in statuses.items() if each != [200, 200]} == {}
+
+
+def live(gateway, key, run_id, after=0):
+    """The status of one request for `?live=true`, and each event's id and type."""
+    headers = {"authorization": f"Bearer {key}", "last-event-id": str(after)}
+    answer = gateway.http.get(f"/v1/runs/{run_id}/events?live=true", headers=headers)
+    return answer.status_code, re.findall(
+        r'^(?:id: (\d+)\n)?data: {"type":"(\w+)"', answer.text, re.MULTILINE
+    )
+
+
+@on_both_stores
+def test_a_live_stream_ends_at_a_wait_and_goes_on_at_another_replica(own_gateway, provider):
+    first, second = own_gateway(), own_gateway()
+    key = patient(first)
+    provider.will(calls("ask_user", {"question": "Which?"}), turn("That one."))
+    body = {"model": "chat", "messages": [user("Hi")], "stream": True, "background": True}
+    headers = {"authorization": f"Bearer {key}", "prefer": "respond-async"}
+    begun = first.http.post("/v1/chat/completions", json=body, headers=headers)
+    assert begun.status_code == 202
+    run_id = begun.json()["id"]
+
+    last, kind = live(second, key, run_id)[1][-1]
+    assert (kind, live(first, key, run_id, last), provider.last["stream"]) == ("waiting", (204, []), True)
+    first.post(f"/v1/runs/{run_id}/signals/answer", key).raise_for_status()
+    told = eventually(lambda: live(second, key, run_id, last)[1])
+    assert told[-1][1] == "ended" and {kind for number, kind in told if not number} == {"delta"}
