@@ -18,7 +18,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$each $(NEW_ENOUGH) && echo $$each && exit; done; echo python3)
 
-.PHONY: help demo test test-apis test-agents test-mcp test-records test-packaging test-deploy test-commands test-crash test-interop test-browser lint bench bench-containment pin
+.PHONY: help demo test test-apis test-agents test-mcp test-records test-packaging test-deploy test-commands test-crash test-interop test-browser test-manual lint docs bench bench-containment pin
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s%s\n", $$1, $$2}' Makefile
@@ -58,6 +58,12 @@ test-interop: $(VENV)/.dev $(PEERS) ## Run MCP, OAuth and agent libraries agains
 
 test-browser: $(VENV)/.dev $(AXE) $(PEERS) ## Run the console, the browser client, the demo and the examples; needs Chromium and Node 22
 	$(PY) -m pytest -n 2 tests/browser $(ARGS)
+
+test-manual: $(VENV)/.dev ## Run the examples in the docs, and check their links and tables; needs curl, jq and Chromium
+	$(PY) -m pytest -n 3 tests/manual $(ARGS)
+
+docs: $(VENV)/.runtime ## Rewrite the tables of settings in docs/ from the schema
+	$(PY) docs/generate.py
 
 lint: $(VENV)/.dev ## Check style, types and the layering of imports
 	$(BIN)/ruff check .

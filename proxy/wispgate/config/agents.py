@@ -7,10 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wispgate.config.agent_schema import OWN_TOOLS, STARTER_SKILLS, AgentConfig, SkillHandler
+from wispgate.config.model_schema import ModelConfig
 from wispgate.config.models import check_params
 from wispgate.config.node import Node, closest, suggestion
 from wispgate.config.routing import entry_for
-from wispgate.config.schema import ModelConfig, Settings, ToolConfig
+from wispgate.config.schema import Settings
+from wispgate.config.tool_schema import ToolConfig
 from wispgate.config.tools import resolve_tool
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed", "stop", "reasoning_effort")

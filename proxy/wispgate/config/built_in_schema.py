@@ -11,8 +11,11 @@ class Quota(Section, frozen=True):
     """What one user may keep of one kind."""
 
     max_count: int = 1000
+    """How many."""
     max_size: Size = Size(256 * KIB)
+    """The content of one, as UTF-8."""
     max_total: Size = Size(16 * MIB)
+    """The content of all."""
 
 
 class SmallQuota(Quota, frozen=True):
@@ -22,14 +25,21 @@ class SmallQuota(Quota, frozen=True):
 
 class WebFetch(Section, frozen=True):
     max_size: Size = Size(2 * MIB)
+    """A larger page is refused."""
     timeout: Duration = Duration(20)
+    """For fetching, and as long again for parsing."""
 
 
 class WebSearch(Section, frozen=True):
     provider: Literal["searxng", "brave", "tavily"]
+    """`searxng`, `brave` or `tavily`."""
     base_url: str = ""
+    """Required for SearXNG, which needs `json` in its `search.formats`. It needs no `egress.allow`.
+    Default: the provider's."""
     api_key: str = ""
+    """For Brave and Tavily."""
     timeout: Duration = Duration(20)
+    """For one search."""
 
     def __post_init__(self) -> None:
         if self.provider == "searxng" and not self.base_url:
@@ -46,19 +56,28 @@ class WebSearch(Section, frozen=True):
 
 class RunPython(Section, frozen=True):
     max_time: Duration = Duration(10)
-    """Of computing, over all of a call's resumptions."""
+    """By the clock, summed over all of a call's resumptions. Waiting for tools doesn't count."""
     max_memory: Size = Size(64 * MIB)
+    """The interpreter's heap."""
     max_output: int = 15_000
-    """Characters printed, and as many again of the result."""
+    """Characters printed, and as many again of the result. Printing past it is cut; a larger result fails."""
     max_state: Size = Size(MIB)
-    """Of the paused interpreter, compressed."""
+    """The paused interpreter, compressed. It is saved at each tool call, and counts towards
+    `limits.run_bytes`."""
     max_processes: int = 4
+    """Programs running at once in each gateway process. Others wait."""
 
 
 class BuiltIns(Section, frozen=True):
     files: Quota = Quota()
+    """Each user's [quota](built-in-tools.md#files-keys-and-plans) of files."""
     kv: SmallQuota = SmallQuota()
+    """Each user's quota of values."""
     plans: SmallQuota = SmallQuota()
+    """Each user's quota of plans."""
     web_fetch: WebFetch = WebFetch()
+    """[Fetching pages](built-in-tools.md#fetching-pages)."""
     web_search: WebSearch | None = None
+    """[Searching](built-in-tools.md#searching)."""
     run_python: RunPython = RunPython()
+    """[Running Python](built-in-tools.md#running-python)."""

@@ -4,9 +4,9 @@ import re
 
 from msgspec.structs import replace
 
+from wispgate.config.access_schema import Console
 from wispgate.config.issuers import check_issuer
 from wispgate.config.node import Node
-from wispgate.config.schema import Console
 
 _ADDRESS = re.compile(r"(?=.{3,254}$)[^@\s*]+@[^@\s*]+")
 

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from wispgate.config.access_schema import IssuerConfig
 from wispgate.config.addresses import parse_each, parse_origin
 from wispgate.config.node import Node
-from wispgate.config.schema import IssuerConfig
 
 # No colon: a user's identity is the name and their `sub`, joined by one.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

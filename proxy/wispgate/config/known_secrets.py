@@ -10,7 +10,8 @@ from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-from wispgate.config.schema import McpServerConfig, Settings
+from wispgate.config.schema import Settings
+from wispgate.config.tool_schema import McpServerConfig
 
 _CREDENTIAL_NAME = re.compile(
     r"(key|token|secret|passw(or)?d|passphrase|credential|auth|authorization|cookie|signature)s?(?![a-z])"

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from wispgate.config.addresses import check_headers, parse_http_url
 from wispgate.config.node import Node
-from wispgate.config.schema import OPENROUTER, McpServerConfig, Settings
+from wispgate.config.schema import OPENROUTER, Settings
+from wispgate.config.tool_schema import McpServerConfig
 
 # Without `__`, so that a tool's full name says which server it is from.
 _NAME = re.compile(r"(?=.{1,40}$)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*")

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from wispgate.config.addresses import check_header_value, check_headers, parse_base_url
 from wispgate.config.environment import first_set
+from wispgate.config.model_schema import ModelConfig
 from wispgate.config.node import Node
 from wispgate.config.profiles import Provider
-from wispgate.config.schema import OPENROUTER, ModelConfig
+from wispgate.config.schema import OPENROUTER
 
 _CLIENT_FIELDS = ("model", "messages", "stream")
 _TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_:.-]{0,63}")

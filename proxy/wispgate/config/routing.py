@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec.structs import replace
 
 from wispgate.config.convert import overlay
+from wispgate.config.model_schema import ModelConfig
 from wispgate.config.models import resolve_model
 from wispgate.config.node import Node, suggestion
 from wispgate.config.profiles import Profiles, Provider, check_profile
-from wispgate.config.schema import ModelConfig, Settings
+from wispgate.config.schema import Settings
 
 _ENTRY_ONLY = ("deployments", "fallbacks", "routing")
 

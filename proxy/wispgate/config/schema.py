@@ -1,304 +1,136 @@
-"""The settings of wispgate.yaml, as the rest of the gateway reads them."""
+"""The settings of wispgate.yaml, as the rest of the gateway reads them.
+
+Here and in the other schemas, a field's docstring is its row in the manual: `make docs` copies it there.
+`Default:` tells what an empty default stands for. `Once loaded:` is for the code's readers alone.
+A comment above a field begins a new table.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
+from wispgate.config.access_schema import Console, IssuerConfig, Metrics
 from wispgate.config.agent_schema import AgentConfig, Hooks
 from wispgate.config.built_in_schema import BuiltIns
-from wispgate.config.section import CountOrZero, Duration, DurationOrZero, Section, Size, Verbatim
-from wispgate.core.allowance import Allowance
+from wispgate.config.limit_schema import Approvals, Limits, Runs, Shutdown
+from wispgate.config.model_schema import ModelConfig, Routing
+from wispgate.config.section import Duration, Section, Size, Verbatim
+from wispgate.config.tool_schema import McpServerConfig, ToolConfig
 from wispgate.core.profile import Profile
-from wispgate.core.tool import Tier
-from wispgate.core.units import DAY, GIB, MIB
-from wispgate.policy import Label, Policy
+from wispgate.core.units import DAY, MIB
+from wispgate.policy import Policy
 
-Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 OPENROUTER = "openrouter"
 """The name of the connection that models with `auth: oauth` use."""
 
 
-class Price(Section, frozen=True):
-    """USD per million tokens."""
-
-    input: float
-    output: float
-    cached_input: float | None = None
-    cache_write: float | None = None
-
-
-class Reasoning(Section, frozen=True):
-    mode: Literal["none", "extended", "tag-based", "native"] = "native"
-    tag: str = "think"
-    opened: bool = False
-    """Whether the prompt's template opens the tag, so that the model only closes it."""
-
-
-class Routing(Section, frozen=True):
-    retries: CountOrZero = 0
-    """How many more times a name's deployments are tried, before its fallbacks."""
-    backoff: DurationOrZero = Duration(0.5)
-    """Before the first retry. It doubles for each one after."""
-    allowed_fails: CountOrZero = 2
-    """One more failure in a row cools a deployment down."""
-    cooldown: DurationOrZero = Duration(30)
-
-
-class MockCall(Section, frozen=True):
-    name: str
-    arguments: dict[str, Any] = {}
-
-
-class MockStep(Section, frozen=True):
-    """One turn of the scripted model."""
-
-    say: Verbatim = ""
-    calls: list[MockCall] = []
-
-
-class MockScene(Section, frozen=True):
-    steps: list[MockStep]
-    when: Verbatim = ""
-    """A regular expression, looked for in the last user message in any letter case."""
-
-
-class ModelConfig(Section, frozen=True):
-    provider: str = "openai-compatible"
-    profile: Profile = field(default_factory=Profile)
-    """Once loaded: the provider's whole profile, with what the file gives here laid over it."""
-    model: str = ""
-    base_url: str = ""
-    """Once loaded: without /chat/completions or a trailing slash, perhaps with a query. Empty for a mock."""
-    api_key: str = ""
-    auth: Literal["oauth"] | None = None
-    """Each user's own key takes the place of `api_key`."""
-    headers: dict[str, str] = {}
-    params: dict[str, Any] = {}
-    """Request fields sent when the client sends none of that name."""
-    timeout: Duration | None = None
-    """Replaces `limits.provider_silence`."""
-    price: Price | None = None
-    max_output_tokens: int = 4096
-    """The cap sent under a budget, when the client sends none."""
-    max_input_tokens: int | None = None
-    """What a budget reserves for input of unknown size, such as a file."""
-    image_tokens: int = 5000
-    """What a budget reserves for an image."""
-    vision: bool = False
-    """Whether it is shown the images that tools return."""
-    script: list[MockScene] = []
-    reasoning: Reasoning = Reasoning()
-    drop_params: bool = False
-    """Whether what can't be sent to it is left out, and not refused."""
-    routing: Routing = Routing()
-    fallbacks: list[str] = []
-    weight: float = 1
-    """Its share of the calls, among the deployments of one name."""
-    deployments: "list[ModelConfig]" = []
-    """Once loaded: each is whole, with the keys that it took from this entry, which mirrors the first."""
-
-    @property
-    def pool(self) -> "list[ModelConfig]":
-        return self.deployments or [self]
-
-
-class HttpConfig(Section, frozen=True):
-    url: str
-    method: Method = "GET"
-    headers: dict[str, str] = {}
-    auth: Literal["signed"] | None = None
-
-
-class ToolConfig(Section, frozen=True):
-    tier: Tier
-    labels: list[Label] = []
-    description: str = ""
-    parameters: dict[str, Any] = {}
-    python: str | None = None
-    http: HttpConfig | None = None
-    timeout: Duration | None = None
-    """Replaces `limits.tool_call`."""
-
-
-class McpServerConfig(Section, frozen=True):
-    description: str = ""
-    url: str = ""
-    headers: dict[str, str] = {}
-    command: str = ""
-    args: list[Verbatim] = []
-    env: dict[str, str] = {}
-    cwd: str = ""
-    """Once loaded: absolute."""
-    auth: Literal["none", "oauth", "client_credentials"] = "none"
-    client_id: str = ""
-    client_secret: str = ""
-    client_metadata: bool = True
-    """Whether the authorization server can fetch the gateway's description from `public_url`."""
-    scopes: list[str] = []
-    issuer: str = ""
-    authorization_url: str = ""
-    token_url: str = ""
-    allow: list[str] = field(default_factory=lambda: ["*"])
-    deny: list[str] = []
-    tiers: dict[str, Tier] = {}
-    labels: dict[str, list[Label]] = {}
-    trust_annotations: bool = False
-    follow_changes: bool = False
-    timeout: Duration | None = None
-    """Replaces `limits.tool_call`."""
-
-
 class Egress(Section, frozen=True):
     allow: list[str] = []
-    """Once loaded: host names in lower case, and networks."""
-
-
-class GrantConfig(Section, frozen=True):
-    models: list[str]
-    tools: list[str] = []
-    policy: str = "default"
-    origins: list[str] = []
-    max_output_tokens: int | None = None
-    can_approve: bool = False
-    hosted_tools: list[str] = []
-    hide_reasoning: bool = False
-
-
-class IssuerConfig(Section, frozen=True):
-    issuer: str
-    grant: GrantConfig
-    audience: str = ""
-    authorized_parties: list[str] = []
-    """Values of `azp`, for tokens that have no audience."""
-    jwks_url: str = ""
-    """If empty, it is discovered from the issuer."""
-    required_claims: dict[str, Any] = {}
-    per_user: Allowance = Allowance()
-    total: Allowance = Allowance()
-
-
-class Metrics(Section, frozen=True):
-    token: str = ""
-    public: bool = False
-
-
-class Oidc(Section, frozen=True):
-    issuer: str
-    client_id: str
-    operators: list[str]
-    """E-mail addresses. Once loaded: in lower case."""
-    client_secret: str = ""
-
-
-class Console(Section, frozen=True):
-    enabled: bool = True
-    session: Duration = Duration(DAY / 2)
-    oidc: Oidc | None = None
+    """Hosts and networks that an address from outside this file may lead to, although private or
+    plain `http`. Once loaded: host names are in lower case."""
 
 
 class Webhook(Section, frozen=True):
     url: str
+    """Where its messages are posted."""
     secret: str
-
-
-class Shutdown(Section, frozen=True):
-    delay: DurationOrZero = Duration(0)
-    """How long new requests are still served while readiness fails."""
-    grace: Duration = Duration(30)
-
-
-class Approvals(Section, frozen=True):
-    hold: DurationOrZero = Duration(45)
-    expires: Duration = Duration(DAY)
-    links: bool = True
-
-
-class Runs(Section, frozen=True):
-    max_rounds: int = 10
-    retention: Duration = Duration(7 * DAY)
-    lease: Duration = Duration(30)
-    """How long after its process dies a run is picked up again."""
+    """What signs them: `whsec_`, then random bytes in base64."""
 
 
 class Redact(Section, frozen=True):
     fields: list[str] = []
+    """Globs for the names whose values are redacted."""
     patterns: list[Verbatim] = []
+    """Python regular expressions whose matches are redacted."""
     defaults: bool = True
+    """Whether the built-in names and patterns apply too."""
     timeout: Duration = Duration(0.25)
+    """The CPU time that one value may take; after it, the value is withheld."""
 
 
 class Audit(Section, frozen=True):
     retention: Duration = Duration(30 * DAY)
+    """How long records stay in the store before they are [archived](audit.md#retention)."""
     max_size: Size = Size(128 * MIB)
+    """Past this many bytes of records, the oldest are archived sooner."""
     archive_dir: str = ""
-    """Once loaded: absolute, or empty for the default."""
+    """Where archives go. It must outlive the container. Default: `audit` in `data_dir`.
+    Once loaded: absolute, or empty for the default."""
     redact: Redact = Redact()
-
-
-class Limits(Section, frozen=True):
-    request_body: Size = Size(32 * MIB)
-    json_depth: int = 128
-    provider_event: Size = Size(16 * MIB)
-    embeddings: Size = Size(128 * MIB)
-    provider_silence: Duration = Duration(120)
-    client_stall: Duration = Duration(120)
-    """How long a client may leave its reply unread."""
-    tool_call: Duration = Duration(60)
-    tool_result: Size = Size(MIB)
-    tool_result_chars: int = 32_000
-    calls_per_round: int = 64
-    nested_calls: int = 200
-    """Those that code makes in one run."""
-    subagents: int = 8
-    subagent_depth: int = 2
-    hook: Duration = Duration(10)
-    mcp_connect: Duration = Duration(60)
-    mcp_message: Size = Size(16 * MIB)
-    mcp_tools: int = 1000
-    connection_links_per_hour: int = 100
-    run_bytes: Size = Size(64 * MIB)
-    user_bytes_per_day: Size = Size(GIB)
-    open_waits: int = 100
-    token_ttl: Duration = Duration(DAY)
-    anonymous_tokens_per_minute: int = 20
-    auth_failures_per_minute: int = 30
+    """What is [redacted](audit.md#redaction) before a record is stored."""
 
 
 class Settings(Section, frozen=True):
     master_key: str = ""
+    """The operator's credential. Under 16 characters gets a warning.
+    Default: `WISPGATE_MASTER_KEY`, else generated."""
     secret_key: str = ""
+    """Root of the signing and sealing keys. Required with Redis.
+    Default: `WISPGATE_SECRET_KEY`, else generated."""
     other_secret_keys: list[str] = []
-    """Earlier or coming values of `secret_key`, whose seals hold too."""
+    """Earlier or coming values of `secret_key`, which also open [audit seals](audit.md#changing-the-key)
+    and [stored OAuth tokens](connections.md#stored-tokens)."""
     data_dir: str = ".wispgate"
+    """Holds the SQLite store, generated keys and a `.gitignore`."""
     store: str = ""
+    """A `redis://`, `rediss://` or `unix://` URL. Default: `WISPGATE_STORE`, else SQLite."""
     public_url: str = ""
+    """The address at which people reach the gateway. Required with `auth: oauth` or `console.oidc`, and for
+    [links in notices](runs.md#the-link-in-a-notice). Default: `WISPGATE_PUBLIC_URL`."""
     cors_origins: list[str] = []
+    """Origins that browsers may call from, as a list or comma-separated. No wildcards.
+    Default: `WISPGATE_CORS_ORIGINS`, else none."""
     trusted_proxies: list[str] = []
+    """Addresses or networks whose `X-Forwarded-For` is believed, as a list or comma-separated.
+    Default: `WISPGATE_TRUSTED_PROXIES`, else none."""
     policies: str = ""
-    metrics: Metrics = Metrics()
-    console: Console = Console()
-    shutdown: Shutdown = Shutdown()
-    approvals: Approvals = Approvals()
-    runs: Runs = Runs()
-    webhook: Webhook | None = None
-    audit: Audit = Audit()
-    limits: Limits = Limits()
-    models: dict[str, ModelConfig] = {}
-    profiles: dict[str, Profile] = {}
-    """As written. Loading has laid these, `routing` and `drop_params` into each model."""
-    routing: Routing = Routing()
+    """A directory of [policies](policies.md)."""
     drop_params: bool = False
-    tools: dict[str, ToolConfig] = {}
-    mcp_servers: dict[str, McpServerConfig] = {}
-    built_in: BuiltIns = BuiltIns()
+    """The default for that key of every model.
+    Once loaded: this, `routing` and `profiles` are as written, and have been laid into each model."""
     tool_sets: dict[str, list[str]] = {}
-    """Once loaded: with the built-in sets, and with no set inside another."""
-    agents: dict[str, AgentConfig] = {}
-    hooks: Hooks = Hooks()
+    """Your own [sets of tools](built-in-tools.md#sets), by name.
+    Once loaded: with the built-in sets, and with no set inside another."""
     egress: Egress = Egress()
+    """[The egress guard](connections.md#the-egress-guard)."""
+    webhook: Webhook | None = None
+    """[The webhook](long-runs.md#the-webhook)."""
+    metrics: Metrics = Metrics()
+    """Who may read [metrics](observability.md), besides the master key."""
+
+    # The other keys have tables of their own:
+    models: dict[str, ModelConfig] = {}
+    """[Models](#models), by the name that clients send."""
+    routing: Routing = Routing()
+    """[Retries and cool-downs](#routing), for every model."""
+    profiles: dict[str, Profile] = {}
+    """[Profiles](#profiles) that are new or changed, by name."""
+    tools: dict[str, ToolConfig] = {}
+    """[Server tools](#tools), by name."""
+    built_in: BuiltIns = BuiltIns()
+    """[The built-in tools' settings](#built-in-tools)."""
+    mcp_servers: dict[str, McpServerConfig] = {}
+    """[MCP servers](#mcp-servers), by name."""
+    agents: dict[str, AgentConfig] = {}
+    """[Agents](#agents), by the name that clients send."""
+    hooks: Hooks = Hooks()
+    """[Hooks](#hooks), for all models and agents."""
     issuers: dict[str, IssuerConfig] = {}
+    """[Issuers](#issuers) of sign-in tokens, by name."""
+    console: Console = Console()
+    """[Operators' sign-in](#console)."""
+    audit: Audit = Audit()
+    """[Retention and redaction](#audit)."""
+    approvals: Approvals = Approvals()
+    """[Waiting for a decision](#limits)."""
+    runs: Runs = Runs()
+    """[Rounds, retention and leases](#limits)."""
+    shutdown: Shutdown = Shutdown()
+    """[Draining](#limits)."""
+    limits: Limits = Limits()
+    """[Sizes, times and counts](#limits)."""
 
     @property
     def public_origin(self) -> str:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from wispgate.config.addresses import check_headers
 from wispgate.config.node import Node
-from wispgate.config.schema import ToolConfig
+from wispgate.config.tool_schema import ToolConfig
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -11,13 +11,21 @@ _MOST_DOLLARS = 9_000_000
 
 
 class Allowance(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """As people write it, in LiteLLM's names."""
+    """As people write it, in LiteLLM's names. `make docs` copies the fields' docstrings to the manual."""
 
     max_budget: float | None = None
+    """Spend in USD. A call is refused with 402 once it is spent, and with 429 while the rest is only
+    reserved."""
     budget_duration: str | None = None
+    """How often the budget starts afresh, counted from the key's creation (an issuer's, from 1970).
+    Changing a key's begins a new period and keeps its spend; its users start afresh. Default: never."""
     rpm_limit: int | None = None
+    """Chat requests in each minute of the clock. A run's rounds are one request."""
     tpm_limit: int | None = None
+    """Tokens in each minute of the clock. Input is estimated beforehand and output counted afterwards,
+    so the last call can overshoot."""
     max_parallel_requests: int | None = None
+    """Model calls under way."""
 
     def __post_init__(self) -> None:
         if not 0 <= (self.max_budget or 0) <= _MOST_DOLLARS:

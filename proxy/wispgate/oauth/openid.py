@@ -14,8 +14,8 @@ from msgspec import Struct
 from wispgate.access.issuers import LEEWAY
 from wispgate.access.jwks import FRESH_FOR, usable_key
 from wispgate.access.sign_in_token import read_token
+from wispgate.config.access_schema import Oidc
 from wispgate.config.issuers import check_key_source, is_loopback
-from wispgate.config.schema import Oidc
 from wispgate.net.clients import Clients
 from wispgate.net.egress import Egress
 from wispgate.oauth.authority import FORM, OAuthError, fetch, read_answer

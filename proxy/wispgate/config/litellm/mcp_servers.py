@@ -9,7 +9,7 @@ from dataclasses import replace
 from wispgate.config.environment import first_set
 from wispgate.config.litellm.section import Section, left_over_warnings, take_first
 from wispgate.config.node import Node, Unresolved, closest, suggestion
-from wispgate.config.schema import McpServerConfig
+from wispgate.config.tool_schema import McpServerConfig
 
 _OURS = McpServerConfig.__struct_fields__
 # An entry with any of these is LiteLLM's, whatever the rest of the file is.

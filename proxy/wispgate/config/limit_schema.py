@@ -1,0 +1,80 @@
+"""The settings that bound time, size and number."""
+
+from wispgate.config.section import Duration, DurationOrZero, Section, Size
+from wispgate.core.units import DAY, GIB, MIB
+
+
+class Approvals(Section, frozen=True):
+    hold: DurationOrZero = Duration(45)
+    """How long a reply stays open for a decision; may be 0."""
+    expires: Duration = Duration(DAY)
+    """How long an approval can be decided."""
+    links: bool = True
+    """Whether a notice [links to a page](runs.md#the-link-in-a-notice) that decides its call."""
+
+
+class Runs(Section, frozen=True):
+    max_rounds: int = 10
+    """Rounds in a run."""
+    retention: Duration = Duration(7 * DAY)
+    """How long a run's journal is kept."""
+    lease: Duration = Duration(30)
+    """How long after its process dies a run is picked up again."""
+
+
+class Shutdown(Section, frozen=True):
+    delay: DurationOrZero = Duration(0)
+    """How long after SIGTERM new requests are still served while readiness fails."""
+    grace: Duration = Duration(30)
+    """How long open requests then get to finish."""
+
+
+class Limits(Section, frozen=True):
+    request_body: Size = Size(32 * MIB)
+    """One request's body."""
+    json_depth: int = 128
+    """Nesting in JSON."""
+    provider_event: Size = Size(16 * MIB)
+    """One event from a provider."""
+    embeddings: Size = Size(128 * MIB)
+    """A provider's answer with embeddings."""
+    provider_silence: Duration = Duration(120)
+    """How long a provider may send nothing."""
+    client_stall: Duration = Duration(120)
+    """How long a client may leave its reply unread."""
+    tool_call: Duration = Duration(60)
+    """One tool call."""
+    tool_result: Size = Size(MIB)
+    """One tool result."""
+    tool_result_chars: int = 32_000
+    """The characters of a result that the model sees."""
+    calls_per_round: int = 64
+    """Tool calls in one round."""
+    nested_calls: int = 200
+    """Tool calls that code makes in one run."""
+    subagents: int = 8
+    """Subagents in one run, at all depths."""
+    subagent_depth: int = 2
+    """How deep subagents may nest."""
+    hook: Duration = Duration(10)
+    """One call of a [hook](hooks.md)."""
+    mcp_connect: Duration = Duration(60)
+    """Starting or connecting to an MCP server, and listing its tools."""
+    mcp_message: Size = Size(16 * MIB)
+    """One HTTP answer from an MCP server."""
+    mcp_tools: int = 1000
+    """The tools that one MCP server may list."""
+    connection_links_per_hour: int = 100
+    """One user's links to [connect an account](connections.md#connecting)."""
+    run_bytes: Size = Size(64 * MIB)
+    """What one run stores."""
+    user_bytes_per_day: Size = Size(GIB)
+    """What one user's runs store in a day."""
+    open_waits: int = 100
+    """One user's open waits, such as pending approvals."""
+    token_ttl: Duration = Duration(DAY)
+    """The longest life of a token."""
+    anonymous_tokens_per_minute: int = 20
+    """Tokens that one address gets from one public key."""
+    auth_failures_per_minute: int = 30
+    """Unknown credentials from one address, in each process."""

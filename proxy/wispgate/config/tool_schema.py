@@ -1,0 +1,91 @@
+"""The settings of server tools and MCP servers."""
+
+from typing import Any, Literal
+
+from msgspec import field
+
+from wispgate.config.section import Duration, Section, Verbatim
+from wispgate.core.tool import Tier
+from wispgate.policy import Label
+
+Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+
+
+class HttpConfig(Section, frozen=True):
+    url: str
+    """`{name}` is an argument; `{user.id}` and `{user.claims.NAME}` come from the credential."""
+    method: Method = "GET"
+    """`GET`, `POST`, `PUT`, `PATCH` or `DELETE`."""
+    headers: dict[str, str] = {}
+    """Sent with every call."""
+    auth: Literal["signed"] | None = None
+    """`signed` sends [a JWT that names the user](identity.md#telling-your-api-who-calls)."""
+
+
+class ToolConfig(Section, frozen=True):
+    tier: Tier
+    """`read`, `write` or `destructive`."""
+    labels: list[Label] = []
+    """[Flow labels](policies.md#flow-labels): any of `untrusted`, `private` and `outbound`."""
+    description: str = ""
+    """What the model is told."""
+    parameters: dict[str, Any] = {}
+    """The arguments' JSON Schema. Dates stay text. Default: an object with no properties."""
+    python: str | None = None
+    """A [handler](tools.md#python) as `module:function`, imported from beside the file."""
+    http: HttpConfig | None = None
+    """An [HTTP request](tools.md#http)."""
+    timeout: Duration | None = None
+    """How long one call may take. Default: `limits.tool_call`."""
+
+
+class McpServerConfig(Section, frozen=True):
+    url: str = ""
+    """A Streamable HTTP endpoint."""
+    headers: dict[str, str] = {}
+    """Sent with every request to `url`."""
+    command: str = ""
+    """A program that speaks MCP on stdio. It is run without a shell."""
+    args: list[Verbatim] = []
+    """The command's arguments."""
+    env: dict[str, str] = {}
+    """The command's variables. It inherits only `HOME`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`."""
+    cwd: str = ""
+    """Where the command runs. Default: this file's folder. Once loaded: absolute."""
+    allow: list[str] = field(default_factory=lambda: ["*"])
+    """The tools that are offered."""
+    deny: list[str] = []
+    """Tools that are not offered, even if allowed."""
+    tiers: dict[str, Tier] = {}
+    """[A tier](mcp.md#tiers-and-labels) for each name or glob. Default: `destructive`."""
+    labels: dict[str, list[Label]] = {}
+    """A list of [flow labels](policies.md#flow-labels) for each name or glob; `[]` for none.
+    Default: all three."""
+    trust_annotations: bool = False
+    """Whether the server's own hints apply where `tiers` and `labels` are silent."""
+    follow_changes: bool = False
+    """Whether [changed definitions](mcp.md#pinned-definitions) are accepted without review."""
+    timeout: Duration | None = None
+    """How long one call may take. Default: `limits.tool_call`."""
+
+    # A server with a `url` may use OAuth:
+    auth: Literal["none", "oauth", "client_credentials"] = "none"
+    """`none`; `oauth`, where [each user connects](connections.md#connecting) an account;
+    or `client_credentials`, where the gateway's own account serves everyone."""
+    description: str = ""
+    """What the model is told about the server in its connect tool."""
+    client_id: str = ""
+    """A client that you registered. Default: [the gateway's own](connections.md#registration)."""
+    client_secret: str = ""
+    """That client's secret. `client_credentials` needs both."""
+    client_metadata: bool = True
+    """`false` registers dynamically even where client ID metadata documents are supported.
+    Use it if the authorization server can't reach `public_url`."""
+    scopes: list[str] = []
+    """The scopes to ask for. Default: those that the server advertises."""
+    issuer: str = ""
+    """The only authorization server that is accepted. Default: discovered."""
+    authorization_url: str = ""
+    """With `token_url` and a `client_id`, it skips discovery. Default: discovered."""
+    token_url: str = ""
+    """`client_credentials` takes this without `authorization_url`. Default: discovered."""
