@@ -6,7 +6,7 @@ RUN python -m venv /opt/wispgate
 # The pins come first, so that a change to the code doesn't install them again.
 COPY requirements.txt ./
 RUN /opt/wispgate/bin/pip install --no-cache-dir --requirement requirements.txt
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE ./
 COPY proxy proxy
 RUN /opt/wispgate/bin/pip install --no-cache-dir --no-deps .
 
