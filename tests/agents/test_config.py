@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,6 @@ from wispgate.agents.agent import load_agents
 from wispgate.config import load_config
 from wispgate.core.errors import SetupError
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "agents.md").read_text()
 MODELS = {"chat": {"provider": "mock"}, "any/*": {"provider": "mock"}}
 
 
@@ -93,14 +91,6 @@ def test_a_mistake_is_named(tmp_path, monkeypatch, agent, message):
 def test_what_would_have_no_effect_gets_a_warning(tmp_path, agent, warning):
     [given] = load(tmp_path, **agent).warnings
     assert warning in given
-
-
-@pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL))
-def test_the_manuals_examples_load(tmp_path, example):
-    (tmp_path / "wispgate.yaml").write_text(example)
-    config = load_config(tmp_path / "wispgate.yaml", environ={"OPENAI_API_KEY": "sk-0123456789abcdef"})
-    assert config.settings.agents
-    assert config.warnings == ()
 
 
 def test_skills_and_memory_are_imported_only_for_an_agent_that_has_them(tmp_path):

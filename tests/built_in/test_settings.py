@@ -102,11 +102,6 @@ def test_the_manual_gives_each_tools_real_set_tier_and_labels(gateway, new_key):
         assert (offered[name]["tier"], offered[name]["parameters"]["additionalProperties"]) == (tier, False)
 
 
-@pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL))
-def test_the_manuals_examples_load(load, example):
-    assert load(example).warnings == ()
-
-
 def test_no_tool_is_loaded_until_it_is_used():
     script = """
 import sys

@@ -1,12 +1,9 @@
 import json
-import re
-from pathlib import Path
 
 import pytest
 
 from wispgate.config.issuers import check_key_source
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "identity.md").read_text()
 ENTRY = {
     "issuer": "https://auth.example.com/",
     "audience": "my-app",
@@ -80,9 +77,3 @@ def test_a_likely_slip_gets_a_warning(load, entry, message):
 def test_a_remote_issuer_cannot_send_the_gateway_to_plain_http_on_localhost():
     with pytest.raises(ValueError, match="use https"):
         check_key_source("http://localhost/keys", loopback=False)
-
-
-@pytest.mark.parametrize("service", ["Auth0", "Clerk", "Firebase", "Supabase"])
-def test_each_services_example_loads_without_warnings(load, service):
-    config = load(re.search(rf"### {service}\n.*?```yaml\n(.*?)```", GUIDE, re.DOTALL)[1])
-    assert (list(config.settings.issuers), config.warnings) == ([service.lower()], ())

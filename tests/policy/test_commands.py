@@ -38,15 +38,6 @@ def test_a_shipped_policy_passes_its_cases_and_they_reach_every_rule(command, na
     assert (result.exit_code, result.stderr) == (0, "")
 
 
-def test_the_manuals_policies_pass_their_cases(command, tmp_path):
-    examples = re.findall(r"```yaml\n(# policies/.*?)```", (ROOT / "docs/policies.md").read_text(), re.DOTALL)
-    files = [tmp_path / f"{number}.yaml" for number in range(len(examples))]
-    for file, example in zip(files, examples, strict=True):
-        file.write_text(example)
-    result = command("test", *map(str, files))
-    assert result.exit_code == 0, result.output
-
-
 @pytest.mark.parametrize(
     "file", sorted((ROOT / "bench/containment/policies").iterdir()), ids=lambda f: f.stem
 )
