@@ -11,11 +11,12 @@ from wispgate.cli.audit import audit
 from wispgate.cli.chat import chat, run
 from wispgate.cli.check import check
 from wispgate.cli.demo import demo
+from wispgate.cli.erase import erase
 from wispgate.cli.init import init
 from wispgate.cli.keys import keys
 from wispgate.cli.mcp import mcp
 from wispgate.cli.policy import policy
-from wispgate.cli.runs import erase, runs
+from wispgate.cli.runs import runs
 from wispgate.cli.serve import serve
 from wispgate.cli.usage import usage
 from wispgate.core.errors import SetupError

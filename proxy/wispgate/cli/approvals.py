@@ -35,13 +35,8 @@ def approvals() -> None:
 @connected
 async def list_approvals(client: Client, status: str, run_id: str | None, as_json: bool) -> None:
     """List approvals, newest first."""
-    query = {"status": None if status == "all" else status, "run_id": run_id, "limit": _PAGE}
-    found, after = [], None
-    while True:
-        page = await client.get("/v1/approvals", after=after, **query)
-        found += page["data"]
-        if not (after := page["next"]):
-            break
+    wanted = None if status == "all" else status
+    found = await client.get_all("/v1/approvals", _PAGE, status=wanted, run_id=run_id)
     if as_json:
         print_json(found)
     elif found:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
@@ -28,6 +29,17 @@ class Client:
 
     async def get(self, path: str, **query: Any) -> Any:
         return await self._send("GET", path, params={k: v for k, v in query.items() if v is not None})
+
+    async def get_all(self, path: str, page_size: int, *, most: int = sys.maxsize, **query: Any) -> list[Any]:
+        """The items of a listing whose pages each name the `next`."""
+        found: list[Any] = []
+        after = None
+        while len(found) < most:
+            page = await self.get(path, after=after, limit=min(page_size, most - len(found)), **query)
+            found += page["data"]
+            if not (after := page["next"]):
+                break
+        return found
 
     async def get_patiently(self, path: str) -> Any:
         """For an answer that waits on other servers."""

@@ -1,10 +1,10 @@
 """The options that set a key's terms, for `keys create` and `keys update`."""
 
-from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import click
+
+from wispgate.cli.options import together
 
 _LIMITS = {
     "max_budget": (click.FloatRange(0), "USD", "The most that it may spend"),
@@ -36,7 +36,7 @@ def _limit(name: str, prefix: str, suffix: str) -> Any:
     return click.option(f"--{prefix}{name}".replace("_", "-"), type=kind, metavar=metavar, help=text + suffix)
 
 
-_OPTIONS = [
+terms_options = together(
     _listing("model", "GLOBS", "Models that it may call, comma-separated or repeated. Default: all."),
     _listing("tool", "GLOBS", "Server tools that it may use, likewise. Default: none."),
     _listing(
@@ -54,11 +54,7 @@ _OPTIONS = [
     click.option("--max-output-tokens", type=click.IntRange(1), metavar="N", help="A cap on each reply."),
     *(_limit(name, "", ".") for name in _LIMITS),
     *(_limit(name, "user_", ", for each of its tokens' users.") for name in _LIMITS),
-]
-
-
-def terms_options(command: Callable[..., None]) -> Callable[..., None]:
-    return reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), command)
+)
 
 
 def terms_in(options: dict[str, Any]) -> dict[str, Any]:

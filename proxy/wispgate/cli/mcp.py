@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 from urllib.parse import quote
 
 import click
@@ -12,11 +12,11 @@ import click
 from wispgate.cli.connected import connected, connected_with_tools
 from wispgate.cli.options import ListsByDefault, json_option
 from wispgate.cli.terminal import interruptible, note, print_fields, print_json, shown
+from wispgate.core.tool import Tier
 
 if TYPE_CHECKING:
     from wispgate.cli.client import Client
 
-_TIERS = ("read", "write", "destructive")
 _STATES = {
     "ready": "ready",
     "down": "down",
@@ -53,7 +53,7 @@ def _print_server(server: dict[str, Any]) -> None:
         "error": server["error"],
         "revision": server["revision"],
     }
-    for tier in _TIERS:
+    for tier in get_args(Tier):
         fields[tier] = ", ".join(tool["name"] for tool in tools if tool["tier"] == tier) or None
     fields["withheld"] = "; ".join(f"{tool['name']}: {tool['reason']}" for tool in server["withheld"]) or None
     print_fields(fields)

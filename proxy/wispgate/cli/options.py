@@ -1,8 +1,12 @@
 """Options that several commands take."""
 
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 
 import click
+
+Command = Callable[..., None]
 
 config_option = click.option(
     "--config",
@@ -16,6 +20,11 @@ config_option = click.option(
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """One decorator, whose options show in this order in the help."""
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
 class ListsByDefault(click.Group):

@@ -33,13 +33,7 @@ def runs() -> None:
 @connected
 async def list_runs(client: Client, status: str | None, limit: int, as_json: bool) -> None:
     """List runs, newest first."""
-    found: list[dict[str, Any]] = []
-    after = None
-    while len(found) < limit:
-        page = await client.get("/v1/runs", status=status, after=after, limit=min(_PAGE, limit - len(found)))
-        found += page["data"]
-        if not (after := page["next"]):
-            break
+    found = await client.get_all("/v1/runs", _PAGE, most=limit, status=status)
     if as_json:
         print_json(found)
     elif found:
@@ -107,21 +101,6 @@ async def export(client: Client, run_id: str, output: Path) -> None:
             click.echo(json.dumps(document, indent=1), file)
     except OSError as error:
         raise click.ClickException(f"Can't write {output}: {error.strerror}.") from None
-
-
-@click.command()
-@click.argument("user")
-@click.option("--key-id", help="Only the user of this key, or issuer:NAME. Default: all of that name.")
-@click.confirmation_option(prompt="This can't be undone. Erase?")
-@json_option
-@connected
-async def erase(client: Client, user: str, key_id: str | None, as_json: bool) -> None:
-    """Erase what is stored about one user."""
-    counts = await client.post_patiently("/admin/erase", user=user, key_id=key_id)
-    if as_json:
-        print_json(counts)
-    else:
-        click.echo("Erased " + ", ".join(f"{n} {kind.replace('_', ' ')}" for kind, n in counts.items()) + ".")
 
 
 def _print(run: dict[str, Any], as_json: bool) -> None:

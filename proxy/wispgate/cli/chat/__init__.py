@@ -1,16 +1,15 @@
 """`wispgate chat` and `wispgate run`."""
 
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
 import click
 
-from wispgate.cli.options import config_option, json_option
+from wispgate.cli.options import config_option, json_option, together
 from wispgate.cli.terminal import interruptible, note, print_json, prose
 
-_OPTIONS = (
+_options = together(
     click.option("--model", "-m", help="An agent or a model. Default: the only agent, else the only model."),
     click.option("--user", help="Whom to act as, without --url or --key. Default: local."),
     click.option("--yes", "-y", is_flag=True, help="Give every confirmation that the user is asked for."),
@@ -18,12 +17,6 @@ _OPTIONS = (
     click.option("--url", envvar="WISPGATE_URL", help="A running gateway. Default: work from the config."),
     click.option("--key", help="The credential to call with. Default: --user's; with --url, the master key."),
 )
-
-
-def _options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 @click.command()

@@ -1,1 +1,1 @@
-"""The processes behind `wispgate serve`. `service` is one that serves, and `supervisor` runs several."""
+"""Behind `wispgate serve`: `launch` starts one `service`, or a `supervisor` of several."""
