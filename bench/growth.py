@@ -116,10 +116,9 @@ def _compare(bench: Bench, name: str, kind: type[WispgateOnSqlite], provider: En
             if dimension.fill:
                 finish(dimension.fill(twin, plan, size))
                 finish(_caught_up(twin, plan))
-        finish(_together([loads.warm_up(it.endpoint, plan, asked[it]) for it in asked]))
-        for twins in bench.rounds(f"Ten times the {name.replace('_', ' ')}, {kind.name}", [few, many]):
-            costs = [loads.request_cpu_us(it.server, it.endpoint, plan, asked[it]) for it in twins]
-            cost = dict(zip(twins, finish(_together(costs)), strict=True))
+        finish(_cpu_us(asked, plan))  # to warm up
+        for twins in bench.rounds(f"Growth in {name}, {kind.name}", [few, many]):
+            cost = finish(_cpu_us({twin: asked[twin] for twin in twins}, plan))
             bench.record(kind, **{f"{name}_us": cost[few], f"{name}_x": cost[many] / cost[few]})
             if name == "waiting":
                 bench.record(kind, waiting_mb=many.server.megabytes() - few.server.megabytes())
@@ -132,8 +131,9 @@ def _size(name: str, plan: Plan) -> int:
     return DIMENSIONS[name].size // plan.shrink
 
 
-async def _together(work: list[Awaitable]) -> list:
-    return await asyncio.gather(*work)
+async def _cpu_us(asked: dict[WispgateOnSqlite, Request], plan: Plan) -> dict[WispgateOnSqlite, float]:
+    costs = (loads.request_cpu_us(it.server, it.endpoint, plan, question) for it, question in asked.items())
+    return dict(zip(asked, await asyncio.gather(*costs), strict=True))
 
 
 async def _caught_up(gateway: WispgateOnSqlite, plan: Plan) -> None:

@@ -12,12 +12,6 @@ from bench.plan import Plan
 from bench.server import Server
 
 
-async def warm_up(endpoint: Endpoint, plan: Plan, question: Request) -> None:
-    async with endpoint.connect(plan.connections) as clients:
-        await _keep_asking(clients, question, plan.seconds, plan.most_requests)
-    await asyncio.sleep(plan.settle)
-
-
 async def request_cpu_us(server: Server, endpoint: Endpoint, plan: Plan, question: Request) -> float:
     async with endpoint.connect(plan.connections) as clients:
         before = server.cpu_seconds()

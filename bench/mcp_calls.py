@@ -19,7 +19,7 @@ TIERS = ("read", "write")
 """Each is also the name of a tool. A write's start is synced to disk before it is sent."""
 
 _FEW, _MANY = 1, 11
-_CALLS_A_TURN = 10
+_CALLS_A_TURN = 4
 """For so many calls at /mcp, there is one turn of each length."""
 
 _REVISION = "2026-07-28"

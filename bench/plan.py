@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Plan:
     rounds: int
     seconds: float
-    """How long a load lasts, and its warm-up too, so that a slower subject gets fewer requests..."""
+    """How long a load lasts, so that a slower subject gets fewer requests..."""
     most_requests: int
     """...unless it has sent this many first."""
     connections: int
@@ -32,7 +32,7 @@ FULL = Plan(
     paced_streams=64,
     chunks=60,
     open_streams=1000,
-    tool_calls=200,
+    tool_calls=100,
     shrink=1,
 )
 QUICK = Plan(
@@ -44,6 +44,6 @@ QUICK = Plan(
     paced_streams=8,
     chunks=50,
     open_streams=50,
-    tool_calls=10,
+    tool_calls=4,
     shrink=20,
 )

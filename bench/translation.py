@@ -59,8 +59,9 @@ def measure(bench: Bench) -> None:
     with mock_provider() as provider:
         gateway = bench.gateways[0](provider.port, _BOTH_PROVIDERS)
         with blaming(gateway), gateway.running():
-            for stream in kinds.values():
-                _chunk_us(gateway, bench.plan, stream)  # to warm up
+            for stream in streams(bench.plan.chunks // 5).values():  # to warm up
+                endpoint = replace(gateway.endpoint, path=stream.path)
+                finish(loads.send(bench.plan.paced_streams, endpoint, bench.plan, stream.question))
             for names in bench.rounds("Translated streams", list(kinds)):
                 costs = {name: _chunk_us(gateway, bench.plan, kinds[name]) for name in names}
                 relayed = costs.pop("relayed")
