@@ -57,6 +57,7 @@ def test_the_environment_wins_over_dotenv(load, write):
     ("content", "message"),
     [
         (b"A=1\n\nB='open\n", ".env:3: expected NAME=value"),
+        (b"A=1\0\n", ".env:1: expected NAME=value"),
         ("A=1".encode("utf-16"), ".env: the file is not UTF-8"),
     ],
 )

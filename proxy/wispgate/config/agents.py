@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -112,4 +113,10 @@ def _skill(item: Node, tools: Collection[str], warnings: list[str]) -> str:
 
 
 def _path(node: Node) -> Path:
-    return node.file.absolute().parent / os.path.expanduser(node.text().strip())  # noqa: PTH111
+    path = node.file.absolute().parent / os.path.expanduser(node.text().strip())  # noqa: PTH111
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()
+    except OSError as error:
+        raise node.mistake(f"can't reach this path: {error.strerror}") from None
+    return path

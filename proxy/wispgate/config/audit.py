@@ -24,9 +24,5 @@ def resolve_audit(audit: Audit, node: Node) -> Audit:
 def _check_pattern(node: Node) -> None:
     import regex
 
-    try:
-        pattern = regex.compile(node.text())
-    except regex.error as error:
-        raise node.mistake(f"this is not a regular expression: {error}") from None
-    if pattern.fullmatch(""):
+    if node.pattern(regex.compile).fullmatch(""):
         raise node.mistake("this matches empty text, and so everywhere; write + where it has *")

@@ -33,7 +33,7 @@ def read_dotenv(path: Path, environ: Mapping[str, str]) -> dict[str, str]:
     found: dict[str, str] = {}
     known = ChainMap(dict(environ), found)
     for binding in parse_stream(io.StringIO(text)):
-        if binding.error or not (binding.key or "").isprintable():
+        if binding.error or not (binding.key or "").isprintable() or "\0" in (binding.value or ""):
             source, line = binding.original
             line += source.removesuffix(source.lstrip()).count("\n")
             raise Node(None, path, line).mistake("expected NAME=value, with any quote closed, in UTF-8")

@@ -1,15 +1,12 @@
 """Splits a Markdown file into its YAML front matter and its body."""
 
 import re
-import warnings
 from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
 from ruamel.yaml.reader import ReaderError
 
 from wispgate.config.node import Node
-from wispgate.config.yaml_file import node_of, syntax_mistake
+from wispgate.config.yaml_file import parse_yaml
 
 _OPENING = re.compile(r"\s*---[^\S\n]*(\n|\Z)")
 _CLOSING = re.compile(r"^(---|\.\.\.)[^\S\n]*$", re.MULTILINE)
@@ -25,19 +22,8 @@ def split_front_matter(text: str, path: Path) -> tuple[Node, str]:
         raise place.mistake("the front matter is never closed; end it with a line of ---")
     # Blank lines in place of the opening, so that lines count as in the file.
     source = "\n" * lines_before + text[opening.end() : closing.start()]
-    return _parse(source, place), text[closing.end() :].strip()
-
-
-def _parse(source: str, place: Node) -> Node:
-    yaml = YAML(typ="safe", pure=True)
     try:
-        with warnings.catch_warnings(action="ignore", category=YAMLWarning):
-            tree = yaml.compose(source)
-            return node_of(tree, place, yaml.constructor) if tree else place
+        return parse_yaml(source, place), text[closing.end() :].strip()
     except ReaderError as error:
         line = source.count("\n", 0, error.position) + 1
-        raise Node(None, place.file, line).mistake("this holds a control character; remove it") from None
-    except MarkedYAMLError as error:
-        raise syntax_mistake(error, place, source.encode()) from None
-    except RecursionError:
-        raise place.mistake("values are nested too deeply, or an anchor contains itself") from None
+        raise Node(None, path, line).mistake("this holds a control character; remove it") from None

@@ -130,7 +130,4 @@ def _check_script(script: Node) -> None:
     for scene in script.items():
         if not scene["steps"].items():
             raise scene["steps"].mistake("a scene needs at least one step")
-        try:
-            re.compile(scene["when"].text(), re.IGNORECASE)
-        except re.error as error:
-            raise scene["when"].mistake(f"this is not a regular expression: {error}") from None
+        scene["when"].pattern(lambda text: re.compile(text, re.IGNORECASE))

@@ -1,12 +1,15 @@
 """A value that remembers where it was written, so that a mistake in it can be pointed at."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import TypeVar
 
 from wispgate.core.errors import SetupError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,13 @@ class Node:
         if isinstance(self.value, dict | list | Unresolved):
             raise self._expected("a single value; put it in quotes if it starts with { or [")
         return self.spelling or ("" if self.value is None else str(self.value))
+
+    def pattern(self, compile_it: Callable[[str], T]) -> T:
+        text = self.text()
+        try:
+            return compile_it(text)
+        except Exception as error:  # Not only their own: a huge count overflows, and deep groups recurse.
+            raise self.mistake(f"this is not a regular expression: {error}") from None
 
     def remark(self, message: str) -> str:
         """The message, after its place. A message never quotes a value, since any value may be a secret."""

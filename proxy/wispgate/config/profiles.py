@@ -110,10 +110,7 @@ def check_profile(node: Node, warnings: list[str]) -> None:
             raise new_name.mistake(
                 "this is empty; give the provider's name, or list the field as `unsupported`"
             )
-    try:
-        re.compile(profile.budget_thinkers)
-    except re.error as error:
-        raise node["budget_thinkers"].mistake(f"this is not a regular expression: {error}") from None
+    node["budget_thinkers"].pattern(re.compile)
 
 
 def _at(url: SplitResult, name: str) -> Profile:

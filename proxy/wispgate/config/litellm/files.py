@@ -1,5 +1,6 @@
 """What must be known before a LiteLLM file's values can be read: its includes and its own variables."""
 
+import os
 from collections.abc import Mapping
 
 from wispgate.config.environment import expand
@@ -29,7 +30,7 @@ def with_includes(root: Node) -> Node:
     while pending:
         entry = pending.pop(0)
         path = entry.file.parent / entry.text()
-        if not path.is_file():
+        if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises for too long a name)
             raise entry.mistake(f"there is no file {path}; the path is relative to the file that includes it")
         if path.resolve() in seen:
             continue
