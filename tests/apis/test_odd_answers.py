@@ -64,6 +64,39 @@ def test_a_misshapen_item_is_the_providers_failure(gateway, plain_key, gpt, odd)
     assert reply.error["code"] == "provider_answer_malformed"
 
 
+HOSTED = {"type": "mcp_call", "id": "mcp_1", "name": "look", "arguments": "{}", "server_label": "theirs"}
+
+
+@pytest.mark.parametrize("odd", [{"id": None}, {"name": None}, {"arguments": 7}, {"status": "a\nb"}])
+def test_a_misshapen_hosted_call_is_the_providers_failure(gateway, plain_key, gpt, odd):
+    call = {name: value for name, value in (HOSTED | odd).items() if value is not None}
+    gpt.will(lambda exchange: exchange.reply({"output": [call]}))
+    answer = gateway.post("/v1/responses", plain_key, model="via-responses", input="Hi")
+    assert answer.json()["error"]["code"] == "provider_answer_malformed"
+
+
+def test_items_with_fields_missing_or_unknown_reach_a_stored_response(gateway, plain_key, gpt):
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}], "part": 7}
+    gpt.will(lambda exchange: exchange.reply({"output": [thought, {"type": "novel"}, HOSTED]}))
+    answer = gateway.post("/v1/responses", plain_key, model="via-responses", input="Hi").json()
+    assert [item["type"] for item in answer["output"]] == ["reasoning", "novel", "mcp_call"]
+
+
+@pytest.mark.parametrize("kind", ["text", "thinking"])
+def test_a_change_that_would_spoil_its_block_is_passed_over(gateway, key, claude, kind):
+    changes = [{"type": f"{kind}_delta", kind: "Hello."}, {"type": "novel_delta", "citations": 7}]
+    events = [
+        {"type": "message_start", "message": {"id": "m"}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": kind, kind: ""}},
+        *({"type": "content_block_delta", "index": 0, "delta": change} for change in changes),
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+    ]
+    claude.will(stream(*map(named_event, events)))
+    answer = gateway.post("/v1/messages", key, model="via-messages", stream=True, **MESSAGES)
+    assert ("Hello." in answer.text, "message_stop" in answer.text) == (True, True)
+
+
 def test_a_hosted_call_cut_off_by_the_cap_is_a_cut_answer(gateway, plain_key, claude):
     block = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
     events = [

@@ -59,3 +59,12 @@ def test_a_step_takes_fields_from_earlier_results_and_stops_without_them(own_gat
     refused = BrowserAgent(gateway, gateway.key(tools=["plans"], user_id="bob", policy="closed"))
     answer = refused.run("plan trip")
     assert [answer] == [record["error"] for record in gateway.audit(user="bob", type="policy_denied")]
+
+
+def test_what_a_relay_passes_on_unread_is_refused_if_it_is_not_json(own_gateway):
+    gateway = own_gateway(models={"chat": {"provider": "mock"}})
+    headers = {"authorization": f"Bearer {gateway.key()}"}
+    for odd in (b"1e999", b'"\xff"'):
+        body = b'{"model": "chat", "messages": [{"role": "user", "content": "Hi"}], "odd": %b}' % odd
+        answer = gateway.http.post("/v1/chat/completions", content=body, headers=headers)
+        assert (answer.status_code, "not usable JSON" in answer.text) == (400, True)

@@ -12,13 +12,14 @@ from wispgate.core.items import Delta, Prompt, ToolCall, Turn, Usage, text_of
 from wispgate.providers.placeholders import MissingFieldError, Placeholders
 from wispgate.wire import json
 from wispgate.wire.chat.reply import ReplyWriter
+from wispgate.wire.fields import plain
 
 
 class MockAnswer:
     """Speaks a provider's wire format, so that everything after it runs as it would for a real one."""
 
     def __init__(self, model: ModelConfig, body: bytes) -> None:
-        request = msgspec.json.decode(body)
+        request = plain(msgspec.Raw(body))
         text, calls = _play(model, request)
         usage = Usage(len(body) // 4, max(1, (len(text) + sum(len(c.arguments) for c in calls)) // 4))
         turn = Turn(calls, "tool_calls" if calls else "stop", usage)

@@ -154,7 +154,9 @@ class AnswerReader(NamedEventReader):
             case {"citation": citation}:
                 block["citations"] = [*(block.get("citations") or ()), citation]
             case _:
-                block |= {name: value for name, value in change.items() if name != "type"}
+                if not _is_block(changed := block | change | {"type": block["type"]}):
+                    raise ValueError("a change that spoils its block")
+                opened.block = changed
 
     def _stop(self, index: int, wire: bytes) -> Delta:
         opened = self._open.pop(index)
@@ -181,4 +183,4 @@ class AnswerReader(NamedEventReader):
 
 def _is_block(value: Any) -> bool:
     is_typed = isinstance(value, dict) and isinstance(value.get("type"), str)
-    return is_typed and (value["type"] != "text" or isinstance(value.get("citations"), list | None))
+    return is_typed and (value["type"] not in _TEXTS or isinstance(value.get("citations"), list | None))

@@ -1,9 +1,9 @@
 """Reads a Responses provider's answer, streamed or whole."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from wispgate.core.items import GAP, Block, Delta, ToolCall, Turn, Usage
 from wispgate.wire import json, sse
@@ -16,7 +16,7 @@ from wispgate.wire.responses.usage import read_usage
 _TEXT, _REFUSAL = "response.output_text.delta", "response.refusal.delta"
 _SAYING = (_TEXT, _REFUSAL, "response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
-_WRITTEN_ANEW = ("id", "role", "status", "content", "summary")
+_WRITTEN_ANEW = ("id", "role", "status", "content", "summary", "part")
 _OF_A_PART = ("annotations", "logprobs")
 
 
@@ -29,12 +29,21 @@ class _Message(Struct):
     content: list[_Part] | None = None
 
 
+class _McpCall(Struct):
+    id: str
+    name: str
+    arguments: str
+    status: Annotated[str, Meta(pattern=r"^\w+\Z")] | None = None
+
+
 class _Plain(Struct, gc=False):
     type: str
     delta: str
 
 
 _decode_plain = msgspec.json.Decoder(_Plain).decode
+_SHAPES = {"message": _Message, "mcp_call": _McpCall}
+"""Of the items whose fields a reply is built from."""
 
 
 class AnswerReader(NamedEventReader):
@@ -168,9 +177,9 @@ class AnswerReader(NamedEventReader):
 
 def _is_item(value: Any) -> bool:
     match value:
-        case {"type": "message"}:
+        case {"type": str(kind)} if kind in _SHAPES:
             try:
-                return bool(msgspec.convert(value, _Message))
+                return bool(msgspec.convert(value, _SHAPES[kind]))
             except msgspec.ValidationError:
                 return False
         case {"type": str()}:

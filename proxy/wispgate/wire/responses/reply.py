@@ -146,7 +146,7 @@ class ReplyWriter(Writer):
         known = (
             place
             for place, each in enumerate(self._output)
-            if kind == "mcp_call" and each["id"] == item["id"]
+            if kind == "mcp_call" and each.get("id") == item["id"]
         )
         place = next(known, len(self._output))
         where = {"item_id": item.get("id"), "output_index": place}
@@ -161,9 +161,10 @@ class ReplyWriter(Writer):
                 done = {"name": item["name"], "arguments": item["arguments"]}
                 frames.append(self._event(f"response.{kind}_arguments.done", **done, **where))
         self._output[place : place + 1] = [item]
+        status = item.get("status") or "completed"  # A provider may leave it out.
         if kind == "mcp_call":
-            frames.append(self._event(f"response.mcp_call.{item['status']}", **where))
-        if kind != "mcp_call" or item["status"] != "in_progress":
+            frames.append(self._event(f"response.mcp_call.{status}", **where))
+        if kind != "mcp_call" or status != "in_progress":
             frames.append(self._event("response.output_item.done", output_index=place, item=item))
         return b"".join(frames)
 
