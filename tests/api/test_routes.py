@@ -2,6 +2,7 @@
 
 import re
 
+import jsonschema
 import pytest
 
 from tests.support.fixtures import ORIGIN
@@ -81,3 +82,25 @@ def test_the_openapi_document_has_every_ordinary_route_and_its_body(gateway, key
     body = document["paths"]["/v1/approvals/{approval_id}"]["post"]["requestBody"]
     name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
     assert document["components"]["schemas"][name]["required"] == ["approve"]
+
+
+def assert_described(document, operation, answer):
+    responses, media_type = operation["responses"], answer.headers["content-type"].partition(";")[0]
+    described = responses["default"] if answer.is_error else responses[str(answer.status_code)]
+    assert media_type in described["content"], answer.url
+    if media_type == "application/json":
+        schema = described["content"][media_type]["schema"]
+        jsonschema.validate(answer.json(), schema | {"components": document["components"]})
+
+
+def test_answers_and_errors_are_as_the_openapi_document_says(gateway):
+    document = gateway.get("/openapi.json").json()
+    for template, operations in document["paths"].items():
+        for method, operation in operations.items():
+            path = re.sub(r"\{.*?\}", "x", template)
+            assert (operation.get("security") == []) == path.startswith(PUBLIC)
+            for credential in (MASTER_KEY, ""):
+                headers = {"authorization": f"Bearer {credential}".strip()}
+                assert_described(document, operation, gateway.http.request(method, path, headers=headers))
+    export = document["paths"]["/admin/audit/export"]["get"]
+    assert_described(document, export, gateway.get("/admin/audit/export", format="csv"))

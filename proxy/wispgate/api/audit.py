@@ -71,7 +71,7 @@ async def list_own_records(
     return {"data": records, "next": cursor}
 
 
-@get("/admin/audit/export", opt=OPERATOR, media_type=_JSON_LINES)
+@get("/admin/audit/export", opt=OPERATOR, media_type=_JSON_LINES, also={200: "text/csv"})
 async def export_records(
     visit: TheVisit,
     after: After = 0,

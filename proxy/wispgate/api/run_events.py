@@ -25,7 +25,7 @@ _RECHECK_SECONDS = 10
 _More = Callable[[], Awaitable[list[ev.Event]]]
 
 
-@get("/v1/runs/{run_id:str}/events", opt=CALLERS, media_type="text/event-stream")
+@get("/v1/runs/{run_id:str}/events", opt=CALLERS, media_type="text/event-stream", also={204: None})
 async def follow_run(visit: TheVisit, run_id: FromPath[str], live: FromQuery[bool] = False) -> ASGIApp:
     """Server-sent events, from the start or after `Last-Event-ID`, until the run ends.
 

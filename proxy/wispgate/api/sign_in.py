@@ -1,6 +1,7 @@
 """What a user's browser, and an authorization server, see of a sign-in. None of it takes a credential."""
 
 from base64 import b64encode
+from functools import partial
 from hashlib import sha256
 from html import escape
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,9 +39,10 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
 }
+_page_route = partial(get, opt=ANYONE, media_type="text/html", also={303: None, "default": "text/html"})
 
 
-@get("/oauth/connect", opt=ANYONE)
+@_page_route("/oauth/connect")
 async def open_link(visit: TheVisit, ticket: FromQuery[str] = "") -> Response[str]:
     """Sends the browser on to the authorization server."""
     try:
@@ -49,7 +51,7 @@ async def open_link(visit: TheVisit, ticket: FromQuery[str] = "") -> Response[st
         return _failure(visit, error)
 
 
-@get("/oauth/callback", opt=ANYONE)
+@_page_route("/oauth/callback")
 async def come_back(
     visit: TheVisit,
     returned_state: Annotated[str, QueryParameter(name="state")] = "",
@@ -61,7 +63,7 @@ async def come_back(
     return await _finish(visit, returned_state, code, iss, error)
 
 
-@get("/oauth/callback/{returned_state:str}", opt=ANYONE)
+@_page_route("/oauth/callback/{returned_state:str}")
 async def come_back_from_openrouter(
     visit: TheVisit, returned_state: FromPath[str], code: FromQuery[str] = ""
 ) -> Response[str]:

@@ -44,7 +44,7 @@ async def create_response(scope: Scope, receive: Receive, send: Send) -> None:
     return await asking.reply(place, telling, stored.writer(request.prompt), receive)
 
 
-@get(_ONE, opt=CALLERS)
+@get(_ONE, opt=CALLERS, also={200: "text/event-stream"})
 async def show_response(
     visit: TheVisit,
     response_id: FromPath[str],
