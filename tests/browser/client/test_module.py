@@ -10,6 +10,10 @@ import pytest
 HERE = Path(__file__).parent
 TSC = HERE.parent / "node_modules" / ".bin" / "tsc"
 MANUAL = HERE.parents[2] / "docs" / "browser.md"
+IN_SNIPPETS = """
+declare const client: import("./wispgate.js").Client, output: HTMLElement, button: HTMLButtonElement;
+declare const token: string, mint: () => Promise<string>, agent: any, onConfirm: () => boolean;
+"""
 
 
 @pytest.fixture
@@ -27,7 +31,13 @@ def faults_in(project):
     return checked.stdout
 
 
-def test_the_module_and_a_sample_use_fit_the_types(project):
+def test_the_module_a_sample_use_and_the_manuals_snippets_fit_the_types(project):
+    pages = MANUAL.read_text() + MANUAL.with_name("connections.md").read_text()
+    snippets = re.findall(r"```js\n(.*?)```", pages.replace("https://gateway.example.com/", "./"), re.DOTALL)
+    for number, snippet in enumerate(snippets):
+        (project / f"snippet{number}.js").write_text(f"{snippet}export {{}};")
+    (project / "snippet.d.ts").write_text(IN_SNIPPETS)
+    assert snippets
     assert faults_in(project) == ""
 
 

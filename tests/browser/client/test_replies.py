@@ -1,6 +1,7 @@
 """Text, reasoning and tool progress as they come, and replies that fail."""
 
 import json
+import re
 from contextlib import closing
 from pathlib import Path
 
@@ -114,6 +115,31 @@ def test_a_stream_that_is_cut_once_goes_on_without_repeating(tab, provider, tap)
     paused.go_on()
     assert tab.value()["content"] == "One two three."
     assert (tab.seen("texts"), cuts) == (["One", "One two", "One two three."], [])
+
+
+def test_a_long_reply_outlasts_any_number_of_cuts_between_which_it_gets_on(tab, provider, tap):
+    def cut_after_one_event(exchange, piece):
+        if numbered := re.search(rb"id: .*?\n\n", piece, re.DOTALL):
+            exchange.write(piece[: numbered.end()])
+            exchange.write(b"")
+        return numbered
+
+    provider.will(*(calls("my_file", {"name": name}) for name in "abc"), turn("Read."))
+    tap.meddle = cut_after_one_event
+    tab.page.clock.install()
+    tab.send().eventually(lambda: tab.page.clock.run_for(1000) or tab.seen("outcome"))
+    assert tab.value()["content"] == "Read." and len(tap.sent("GET", "/events")) > 10
+
+
+def test_a_stream_that_goes_silent_is_opened_again(tab, provider, tap):
+    provider.will(turn("Hello."))
+    silence, stalls = Pauses(), [True]
+    tap.meddle = lambda _, piece: b'"ended"' in piece and stalls and stalls.pop() and not silence.wait()
+    tab.page.clock.install()
+    tab.send().eventually(lambda: not stalls)
+    tab.eventually(lambda: tab.page.clock.run_for(5000) or tab.seen("outcome"))
+    assert tab.value()["content"] == "Hello."
+    silence.go_on()
 
 
 @pytest.mark.parametrize("ending", ["cut", "clean"])
