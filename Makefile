@@ -18,7 +18,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$each $(NEW_ENOUGH) && echo $$each && exit; done; echo python3)
 
-.PHONY: help demo test test-apis test-agents test-mcp test-records test-packaging test-deploy test-commands test-crash test-interop test-browser test-manual lint docs bench bench-containment pin
+.PHONY: help demo test test-apis test-agents test-mcp test-records test-packaging test-deploy test-commands test-crash test-soak soak test-interop test-browser test-manual lint docs bench bench-containment pin
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s%s\n", $$1, $$2}' Makefile
@@ -53,6 +53,9 @@ test-commands: $(VENV)/.dev ## Run each of the commands as a user would, and the
 test-crash: $(VENV)/.dev ## Kill, drain and reload the gateway's processes; kill -9 at every step of a run
 	$(PY) -m pytest -n 4 tests/crash tests/serving $(ARGS)
 
+test-soak: $(VENV)/.dev ## Run a short seeded soak, and show that each of its checks can fail
+	$(PY) -m pytest -n 2 --dist loadgroup tests/soak $(ARGS)
+
 test-interop: $(VENV)/.dev $(PEERS) ## Run MCP, OAuth and agent libraries against their real peers; needs Node 22
 	$(PY) -m pytest -n 3 tests/interop $(ARGS)
 
@@ -70,6 +73,9 @@ lint: $(VENV)/.dev ## Check style, types and the layering of imports
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: $(VENV)/.dev ## Run mixed traffic under faults, then check the books; ARGS=--help lists the options
+	$(PY) -m tests.soak $(ARGS)
 
 bench: $(VENV)/.dev ## Measure the gateway beside other proxies, and against its targets; ARGS goes to the benchmark
 	$(PY) -m bench $(ARGS)
