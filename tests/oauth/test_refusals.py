@@ -3,7 +3,7 @@
 import pytest
 
 from wispgate.net.egress import Fetched
-from wispgate.oauth.authority import OAuthError, read_answer
+from wispgate.oauth.asking import OAuthError, read_answer
 
 
 @pytest.mark.parametrize(

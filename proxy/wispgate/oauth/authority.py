@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from authlib.common.urls import add_params_to_uri
 from authlib.oauth2.auth import ClientAuth
 from authlib.oauth2.rfc6749.parameters import prepare_grant_uri, prepare_token_request
@@ -13,30 +12,22 @@ from authlib.oauth2.rfc7009.parameters import prepare_revoke_token_request
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from msgspec import Struct
 
-from wispgate.core.errors import GatewayError
-from wispgate.net.egress import Egress, EgressError, Fetched
+from wispgate.net.egress import Egress, Fetched
+from wispgate.oauth.asking import OAuthError, fetch, post_json, read_answer
 
-FORM = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
-_ERROR_CODE = re.compile(r"[a-z_]{1,40}")
+_FORM = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
 _FIT_FOR_A_HEADER = re.compile(r"[!-~]{1,16384}")
-# For servers that give a sentence in place of a code.
-_IMPLIED = {400: "invalid_grant", 401: "invalid_client"}
-_PASSING = ("temporarily_unavailable", "server_error", "slow_down")
-
-
-class OAuthError(GatewayError):
-    """The message quotes nothing that the other side wrote but its error code."""
-
-    def __init__(self, message: str, *, refusal: str | None = None) -> None:
-        super().__init__(502, "authorization_failed", message)
-        self.refusal = refusal
-        """The error code, if asking again would get the same."""
 
 
 class Client(Struct, frozen=True):
     id: str
     secret: str = ""
     method: str = "none"
+
+    async def post(self, egress: Egress, url: str, form: str) -> Fetched:
+        auth = ClientAuth(self.id, self.secret, self.method)
+        url, headers, form = auth.prepare("POST", url, dict(_FORM), form)
+        return await fetch(egress, url, form.encode(), dict(headers))
 
 
 class Tokens(Struct, frozen=True):
@@ -95,12 +86,12 @@ class Authority(Struct, frozen=True, kw_only=True, tag="oauth"):
         hint = "refresh_token" if tokens.refresh else "access_token"
         body, _ = prepare_revoke_token_request(tokens.refresh or tokens.access, hint)
         with suppress(OAuthError):
-            return (await self._post(egress, self.revocation_url, body)).status == 200
+            return (await self.client.post(egress, self.revocation_url, body)).status == 200
         return False
 
     async def _tokens(self, egress: Egress, grant_type: str, old: Tokens, **fields: Any) -> Tokens:
         body = prepare_token_request(grant_type, resource=self.resource, **fields)
-        answer = read_answer(await self._post(egress, self.token_url, body), "give a token")
+        answer = read_answer(await self.client.post(egress, self.token_url, body), "give a token")
         if str(answer.get("token_type", "bearer")).lower() == "dpop":
             raise OAuthError("The authorization server gave a DPoP token, which the gateway can't use.")
         refresh, scope, stale_at = answer.get("refresh_token"), answer.get("scope"), None
@@ -113,11 +104,6 @@ class Authority(Struct, frozen=True, kw_only=True, tag="oauth"):
             stale_at,
             tuple(scope.replace(",", " ").split()) if scope and isinstance(scope, str) else old.scopes,
         )
-
-    async def _post(self, egress: Egress, url: str, body: str) -> Fetched:
-        auth = ClientAuth(self.client.id, self.client.secret, self.client.method)
-        url, headers, body = auth.prepare("POST", url, dict(FORM), body)
-        return await fetch(egress, url, body.encode(), dict(headers))
 
 
 class OpenRouter(Struct, frozen=True, tag="openrouter"):
@@ -137,39 +123,6 @@ class OpenRouter(Struct, frozen=True, tag="openrouter"):
         body = {"code": code, "code_verifier": verifier, "code_challenge_method": "S256"}
         answer = await post_json(egress, f"{self.base_url}/auth/keys", body)
         return Tokens(_credential(read_answer(answer, "give a key").get("key")))
-
-
-async def fetch(
-    egress: Egress, url: str, body: bytes | None = None, headers: dict[str, str] | None = None
-) -> Fetched:
-    try:
-        return await egress.fetch(url, body=body, headers=headers)
-    except EgressError as error:
-        raise OAuthError(str(error)) from None
-
-
-async def post_json(
-    egress: Egress, url: str, value: object, headers: dict[str, str] | None = None
-) -> Fetched:
-    headers = {"content-type": "application/json", "accept": "application/json", **(headers or {})}
-    return await fetch(egress, url, msgspec.json.encode(value), headers)
-
-
-def read_answer(answer: Fetched, purpose: str) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    with suppress(ValueError, RecursionError):
-        fields = msgspec.json.decode(answer.body, type=dict[str, Any])
-    # GitHub sends its errors with status 200.
-    if answer.status // 100 == 2 and not fields.get("error"):
-        return fields
-    code = error_code(fields.get("error"))
-    is_final = answer.status in (200, 400, 401, 403) and code not in _PASSING
-    message = f"The authorization server would not {purpose} ({code or answer.status})."
-    raise OAuthError(message, refusal=(code or _IMPLIED.get(answer.status)) if is_final else None)
-
-
-def error_code(value: object) -> str | None:
-    return value if isinstance(value, str) and _ERROR_CODE.fullmatch(value) else None
 
 
 def _credential(value: object) -> str:

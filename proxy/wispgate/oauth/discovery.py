@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from wispgate.config import McpServerConfig
 from wispgate.net.egress import Egress, EgressError
-from wispgate.oauth.authority import OAuthError, fetch, post_json
+from wispgate.oauth.asking import OAuthError, fetch, post_json
 from wispgate.oauth.challenge import Challenge, challenge_of
 
 T = TypeVar("T")

@@ -22,7 +22,8 @@ from wispgate.core.errors import GatewayError
 from wispgate.core.ids import digest, new_id
 from wispgate.core.tool import Consent
 from wispgate.core.units import HOUR, iso_time
-from wispgate.oauth.authority import Authority, OpenRouter, error_code
+from wispgate.oauth.asking import error_code
+from wispgate.oauth.authority import Authority, OpenRouter
 from wispgate.oauth.codes import STEP_LIFE, new_code, unknown_code
 from wispgate.oauth.grants import Grant, Grants
 from wispgate.oauth.vault import Vault

@@ -16,7 +16,8 @@ from wispgate.core.caller import Caller
 from wispgate.core.ids import digest
 from wispgate.core.tool import NotConnectedError
 from wispgate.core.units import DAY
-from wispgate.oauth.authority import Authority, OAuthError, OpenRouter, Tokens
+from wispgate.oauth.asking import OAuthError
+from wispgate.oauth.authority import Authority, OpenRouter, Tokens
 from wispgate.oauth.registry import Registry
 from wispgate.store import ConflictError, Delete, Put, Store, StoreDownError
 

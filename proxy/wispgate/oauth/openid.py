@@ -4,7 +4,6 @@ import time
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from authlib.oauth2.auth import ClientAuth
 from authlib.oauth2.rfc6749.parameters import prepare_grant_uri, prepare_token_request
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from authlib.oidc.core import CodeIDToken
@@ -18,7 +17,8 @@ from wispgate.config.access_schema import Oidc
 from wispgate.config.issuers import check_key_source, is_loopback
 from wispgate.net.clients import Clients
 from wispgate.net.egress import Egress
-from wispgate.oauth.authority import FORM, OAuthError, fetch, read_answer
+from wispgate.oauth.asking import OAuthError, fetch, read_answer
+from wispgate.oauth.authority import Client
 
 T = TypeVar("T")
 
@@ -99,9 +99,9 @@ class OpenId:
         form = prepare_token_request(
             "authorization_code", code=code, redirect_uri=self._callback, code_verifier=attempt.verifier
         )
-        client = ClientAuth(self._config.client_id, self._config.client_secret, self._method(metadata))
-        url, headers, form = client.prepare("POST", metadata.token_endpoint, dict(FORM), form)
-        return await self._ask(url, _Tokens, "tokens", dict(headers), form.encode())
+        client = Client(self._config.client_id, self._config.client_secret, self._method(metadata))
+        answer = await client.post(self._egress_to(metadata.token_endpoint), metadata.token_endpoint, form)
+        return _as(_Tokens, read_answer(answer, "give its tokens"), "tokens")
 
     def _method(self, metadata: _Metadata) -> str:
         if not self._config.client_secret:
@@ -149,17 +149,13 @@ class OpenId:
                 raise OAuthError(f"The issuer's `{name}` is not an https URL.") from None
         return metadata
 
-    async def _ask(
-        self,
-        url: str,
-        shape: type[T],
-        what: str,
-        headers: dict[str, str] | None = None,
-        body: bytes | None = None,
-    ) -> T:
-        # An issuer that can make anyone an operator is trusted to name its endpoints too.
-        answer = await fetch(self._egress.trusting(url), url, body, headers)
+    async def _ask(self, url: str, shape: type[T], what: str, headers: dict[str, str] | None = None) -> T:
+        answer = await fetch(self._egress_to(url), url, headers=headers)
         return _as(shape, read_answer(answer, f"give its {what}"), what)
+
+    def _egress_to(self, endpoint: str) -> Egress:
+        """An issuer that can make anyone an operator is trusted to name its endpoints too."""
+        return self._egress.trusting(endpoint)
 
 
 def _as(shape: type[T], fields: dict[str, Any], what: str) -> T:

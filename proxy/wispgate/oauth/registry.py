@@ -11,7 +11,8 @@ from wispgate.config import McpServerConfig
 from wispgate.core.ids import digest
 from wispgate.core.units import DAY
 from wispgate.net.egress import Egress
-from wispgate.oauth.authority import Authority, Client, OAuthError, post_json, read_answer
+from wispgate.oauth.asking import OAuthError, post_json, read_answer
+from wispgate.oauth.authority import Authority, Client
 from wispgate.oauth.discovery import Metadata, discover
 from wispgate.oauth.vault import Vault
 from wispgate.store import ConflictError, Put
