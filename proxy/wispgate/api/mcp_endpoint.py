@@ -23,8 +23,8 @@ from wispgate.runs.approvals import Approval
 from wispgate.runs.direct import DirectCall
 from wispgate.runs.intake import WAKE_IN
 from wispgate.runs.state import Run
+from wispgate.tools.built_in.subagent import SPEC as SUBAGENT
 from wispgate.tools.definition import Tool
-from wispgate.tools.subagent import SPEC as SUBAGENT
 
 _VERSION = version("wispgate")
 _NOTHING: dict[str, Any] = {"type": "object", "properties": {}}

@@ -43,7 +43,7 @@ class Catalogue:
     """None unless a tool has `auth: signed`."""
     built_in: Mapping[str, Callable[[], Tool]] = field(default_factory=dict)
     servers: Mapping[str, "Server"] = field(default_factory=dict)
-    agents: Mapping[str, "Equipped"] = field(default_factory=dict)
+    agents: Mapping[str, Equipped] = field(default_factory=dict)
 
     def has_any(self, caller: Caller) -> bool:
         return bool((caller.grant.tools or caller.agent) and (self._own(caller) or self._serving(caller)))

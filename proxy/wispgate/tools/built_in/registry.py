@@ -12,7 +12,6 @@ from wispgate.net.clients import Clients
 from wispgate.store import Store
 from wispgate.tools.built_in.kit import Args, BuiltIn, Kit
 from wispgate.tools.definition import Tool
-from wispgate.tools.subagent import SPEC, spawn
 
 # Any other tool is in the module that is named for its set.
 _MODULES = {
@@ -27,6 +26,7 @@ _MODULES = {
     "web_fetch": "web_fetch",
     "web_search": "web_search",
     "run_python": "run_python",
+    "spawn_subagent": "subagent",
 }
 
 
@@ -58,8 +58,6 @@ def _load(name: str, kit: Kit) -> Tool:
 
 
 def _find(name: str, kit: Kit) -> BuiltIn:
-    if name == SPEC.name:
-        return BuiltIn(SPEC, spawn)
     module = import_module(f"{__package__}.{_MODULES.get(name, BUILT_IN_TOOLS[name].set)}")
     tools: list[BuiltIn] = module.tools(kit)
     return next(tool for tool in tools if tool.spec.name == name)
