@@ -10,6 +10,7 @@ from tests.manual.pages import BLOCKS, CLAIMS, PAGES, ROOT, blocks_in, find, is_
 
 ELSEWHERE = {
     ("README.md", "make demo"): "packaging/test_install.py::test_make_demo_sets_itself_up",
+    ("connections.md", "onConnect"): "browser/client/test_module.py::test_the_module_a_sample",  # types only
     ("demo.md", "wispgate demo --serve"): "cli/test_demo_serving.py::test_stopping_it_leaves_nothing",
     ("identity.md", "PyJWKClient"): "tools/test_signed.py::test_the_guides_check_accepts",
 }

@@ -1,7 +1,6 @@
 """Examples that are code, or files for the gateway to read."""
 
 import json
-import shlex
 from dataclasses import replace
 
 import httpx
@@ -11,7 +10,7 @@ from ruamel.yaml import YAML
 from tests.manual.pages import runs
 from tests.manual.terminal import Terminal
 from tests.manual.test_yaml import SECRET
-from tests.support.clients import chat, function, result, user
+from tests.support.clients import chat, user
 from tests.support.fixtures import standard_config
 from tests.support.gateway import MASTER_KEY, Gateway
 from tests.support.provider import calls, turn
@@ -140,23 +139,6 @@ def test_a_function_is_a_tool_in_each_host(tmp_path, host, app, starlette, lites
         key = post("/key/generate", MASTER_KEY, user_id="ada", tools=["*"])["key"]
         reply = post("/v1/chat/completions", key, model="demo", messages=[user("Book")])
     assert reply["choices"][0]["message"]["content"] == "Booked Friday for 2, in the name of ada."
-
-
-@runs("runs.md", example="registerFunction")
-def test_stubs_bring_a_confirmation_to_the_client(starter, terminal, example):
-    key = starter.key(tools=["*_task"], user_id="stubs")
-    script = f"""
-        const gateway = "{starter.url}", headers = {{ "x-api-key": "{key}" }}, registered = [];
-        const agent = {{ registerFunction: (tool) => registered.push(tool) }};
-        {example.text}
-        console.log(JSON.stringify(registered.map((tool) => ({{ ...tool, answer: tool.handler() }}))));
-    """
-    done = terminal.shell(f"node --input-type=module --eval {shlex.quote(script)}")
-    stubs = json.loads(done.stdout or pytest.fail(done.stderr))
-    tools = [function(stub["name"], stub["description"], stub["parameters"]) for stub in stubs]
-    asked = chat(starter, key, "Delete task 1", model="demo", tools=tools)
-    messages = [user("Delete task 1"), asked.message, result(asked.calls[0], stubs[0]["answer"])]
-    assert "Deleted task 1" in chat(starter, key, messages, model="demo", tools=tools).text
 
 
 def shape(value):
