@@ -12,6 +12,7 @@ ELSEWHERE = {
     ("README.md", "make demo"): "packaging/test_install.py::test_make_demo_sets_itself_up",
     ("connections.md", "onConnect"): "browser/client/test_module.py::test_the_module_a_sample",  # types only
     ("demo.md", "wispgate demo --serve"): "cli/test_demo_serving.py::test_stopping_it_leaves_nothing",
+    ("faults.md", "make test-soak"): "soak/test_soak.py::test_two_replicas_under_faults",
     ("identity.md", "PyJWKClient"): "tools/test_signed.py::test_the_guides_check_accepts",
 }
 """Each with the start of its test's name."""
@@ -21,6 +22,7 @@ NOT_RUN = {
     ("deployment.md", "deploy/make-secrets"): "needs a Docker engine",
     ("deployment.md", "COMPOSE_PROFILES"): "needs a Docker engine and a domain",
     ("deployment.md", "--force-recreate"): "needs a Docker engine",
+    ("faults.md", "unshare"): "needs user namespaces, and takes minutes",
     ("observability.md", "scrape_configs"): "needs Prometheus",
 }
 
