@@ -96,8 +96,9 @@ def _gateway(directory: Path, records: int, keys: int) -> Iterator[tuple[str, st
     (config := directory / "wispgate.yaml").write_text(json.dumps(settings | {"models": models}))
     url = f"http://127.0.0.1:{(port := free_port())}"
     command = [sys.executable, "-m", "wispgate", "serve", "--config", str(config), "--port", str(port)]
+    probe = http_probe("/health/readiness")
     with (
-        serve(command, port=port, probe=http_probe("/health/readiness"), log=directory / "log", core=None),
+        serve(command, port=port, probe=probe, log=directory / "log", core=machine.SUBJECT_CORE),
         httpx.Client(base_url=url, timeout=600, trust_env=False) as http,
     ):
 

@@ -10,6 +10,7 @@ from tests.browser.console.shop import ODD, REASON, ask
 from tests.support.clients import chat, in_background
 from tests.support.fixtures import new_user
 from tests.support.provider import calls, turn
+from tests.support.servers import eventually
 
 
 def hold(gateway, provider, arguments, user=None):
@@ -101,3 +102,15 @@ def test_a_decision_that_does_not_arrive_says_so_and_keeps_its_reason(console, g
     console.press("Approve")
     gateway.run_once(run_id, "completed")
     assert gateway.audit(run_id=run_id, type="confirmation_accepted")[0]["reason"] == "Checked."
+
+
+def test_every_call_of_a_long_queue_can_be_reached(console, gateway, provider):
+    provider.otherwise = calls("send_mail", {})
+    for _ in range(52):
+        in_background(gateway, gateway.key(tools=["*"], user_id=new_user(), policy="operator"))
+    eventually(lambda: len(gateway.pending()) == 52)
+    page = console.open("approvals")
+    expect(page).to_have_title("(50+) Approvals · Wispgate")
+    console.press("Show older")
+    expect(page.get_by_role("article")).to_have_count(52)
+    expect(page.get_by_role("button", name="Show older")).to_be_hidden()

@@ -106,3 +106,14 @@ def test_a_search_is_paged(console, gateway):
     console.press("Show more")
     expect(console.rows).to_have_count(52)
     expect(console.page.get_by_role("button", name="Show more")).to_be_hidden()
+
+
+def test_a_pasted_secret_finds_its_key_and_goes_into_no_address(console, gateway):
+    secret, requested = gateway.key(key_alias=(alias := new_user())), []
+    gateway.key()
+    page = console.open("keys")
+    page.on("request", lambda request: requested.append(request.url))
+    page.get_by_label("Search keys").fill(secret)
+    page.keyboard.press("Enter")
+    expect(console.rows.first).to_contain_text(alias)
+    assert [url for url in (page.url, *requested) if secret in url] == []

@@ -1,8 +1,10 @@
 from playwright.sync_api import expect
 
+from bench.server import free_port
 from tests.browser.checks import assert_accessible
 from tests.browser.console.console import Console, assert_shown_as_text
 from tests.browser.console.shop import ODD
+from tests.interop.oauth_peers import AuthorizationServer, Notes
 from tests.support.provider import calls, error, turn
 
 ALIAS = "playground: master key"
@@ -88,3 +90,23 @@ def test_another_key_of_the_same_alias_is_left_alone(page, own_gateway):
         "Another key has the alias"
     )
     assert gateway.info(key) == before
+
+
+def test_a_server_that_needs_a_sign_in_is_connected_with_a_pasted_code(page, own_gateway, provider, tmp_path):
+    with AuthorizationServer(tmp_path) as authority, Notes(authority) as notes:
+        url = f"http://127.0.0.1:{(port := free_port())}"
+        server = {"url": notes.url, "auth": "oauth", "tiers": {"*": "read"}}
+        settings = {
+            "public_url": url,
+            "egress": {"allow": ["127.0.0.1/32"]},
+            "mcp_servers": {"notes": server},
+        }
+        console = Console(page, own_gateway("--port", str(port), **settings))
+        provider.will(calls("notes__connect"), turn("Connected."))
+        reply = say(console.open("playground"), "Read my notes.")
+        with page.context.expect_page() as opened:
+            reply.get_by_role("link", name="Sign in to notes").click()
+        page.get_by_label("Code").fill(opened.value.locator("code").inner_text())
+        console.press("Connect")
+        expect(finished(reply)).to_contain_text("Connected.")
+        expect(console.open("tools").get_by_role("region", name="Server notes")).to_contain_text("per user")

@@ -11,7 +11,9 @@ const NEARLY_SPENT = 0.8;
 export default function keysPage({ query, signal }) {
   const list = h("div"), total = h("span.quiet", { role: "status" }), problem = alertLine();
   const search = h("input", {
-    type: "search", name: "search", value: query.search, "aria-label": "Search keys", placeholder: "Alias, user or id",
+    type: "search", name: "search", value: query.search, "aria-label": "Search keys", placeholder: "Alias, user, id or secret",
+    // A pasted secret is found by its name, and stays out of the address and the browser's history.
+    onchange: () => (search.value = search.value.replace(/^\s*sk-[\w-]{18,}([\w-]{4})\s*$/, "sk-...$1")),
   });
 
   function show() {
