@@ -152,12 +152,13 @@ class App:
 
 
 @asynccontextmanager
-async def open_app(
-    config: Config, *, take_up_runs: bool = True, only_own: bool = False
-) -> AsyncIterator[App]:
-    """`config` has its root keys filled in. Leaving cancels the runs still here: first `runner.drain`."""
+async def open_app(config: Config, *, with_chores: bool = True, only_own: bool = False) -> AsyncIterator[App]:
+    """`config` has its root keys filled in. Leaving cancels the runs still here: first `runner.drain`.
+
+    Chores are all that goes on between requests, from taking up runs to sending webhooks and telemetry.
+    """
     async with AsyncExitStack() as stack:
-        if take_up_runs:
+        if with_chores:
             await stack.enter_async_context(telemetry.reporting())
         store = await open_store(config.settings.store, config.data_dir)
         stack.push_async_callback(store.close)
@@ -171,7 +172,7 @@ async def open_app(
             app.finish_tidying,
         ):
             stack.push_async_callback(close)
-        if take_up_runs:
+        if with_chores:
             await app.holder.start()
             app.runner.start(only_own=only_own)
             app.audit_log.start()

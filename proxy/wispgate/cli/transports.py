@@ -54,7 +54,7 @@ async def in_process(
     structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
     headers = bearer(config.settings.master_key if key is None else key)
     # Runs are left to a server: this process is about to end.
-    async with open_app(config, take_up_runs=False) as app:
+    async with open_app(config, with_chores=False) as app:
         transport = httpx.ASGITransport(app.edge)
         async with httpx.AsyncClient(transport=transport, base_url="http://gateway", headers=headers) as http:
             yield http
