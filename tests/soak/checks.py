@@ -18,8 +18,9 @@ _CLEAR_ANSWERS = {
 
 def everything_happened(books):
     yield from (f"never happened: {what}" for what in books.wanted if not books.happened[what])
-    if not any(record["type"] == "function_outcome_unknown" for record in books.records):
-        yield "no write's outcome was ever unknown"
+    for kind in ("model_call", "function_outcome_unknown"):
+        if not any("stopped" in record.get("error", "") for record in _of(books, kind)):
+            yield f"no {kind} record tells of a process that died at work"
     if not any(visit.answers and not visit.is_disturbed for visit in books.visits.values()):
         yield "no errand was left in peace, so no count was held to be exact"
 

@@ -6,7 +6,7 @@ import shutil
 import time
 from contextlib import contextmanager
 
-from tests.soak.faults import outage
+from tests.soak.faults import baited
 from tests.support.servers import eventually
 
 
@@ -48,7 +48,7 @@ def ballast(rig):
 
 def full_disk(traffic, dice):
     rig = traffic.rig
-    with outage(traffic, dice, 0) as release:
+    with baited(traffic, dice, 0) as release, rig.outage():
         with rig.fill(rig):
             _until_refused(rig)
             release()
@@ -60,7 +60,7 @@ def full_disk(traffic, dice):
 
 def killed_on_a_full_disk(traffic, dice):
     rig = traffic.rig
-    with outage(traffic, dice, 0) as release:
+    with baited(traffic, dice, 0) as release, rig.outage():
         with rig.fill(rig):
             _until_refused(rig)
             release()

@@ -13,7 +13,7 @@ from tests.support.servers import eventually
 
 
 @contextmanager
-def outage(traffic, dice, replica):
+def baited(traffic, dice, replica):
     """Holds a stream and a write open on this replica, so that a fault always lands on work.
 
     What it gives lets them go on. Before that it notes what the audit log holds, which must survive.
@@ -32,9 +32,7 @@ def outage(traffic, dice, replica):
         baits = [pool.submit(traffic.run, each) for each in (stream, run)]
         try:
             eventually(lambda: all(each.reached.is_set() or each.ended for each in (stream, run)), 60)
-            began = time.time()
             yield release
-            rig.outages.append((began, time.time()))
         except BaseException:
             traffic.is_called_off = True
             raise
@@ -53,35 +51,38 @@ def _note_the_log(rig):
 
 
 def kill_both(traffic, dice):
-    with outage(traffic, dice, 0) as release:
-        for replica in traffic.rig.replicas:
-            replica.kill()
+    with baited(traffic, dice, 0) as release:
+        with traffic.rig.outage():
+            for replica in traffic.rig.replicas:
+                replica.kill()
         release()
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda replica: replica.start(), traffic.rig.replicas))
 
 
 def kill_one(traffic, dice):
-    with outage(traffic, dice, 1) as release:
-        traffic.rig.replicas[1].kill()
+    with baited(traffic, dice, 1) as release:
+        with traffic.rig.outage():
+            traffic.rig.replicas[1].kill()
         release()
         traffic.rig.replicas[1].start()
 
 
 def terminate_one(traffic, dice):
     replica = traffic.rig.replicas[1]
-    with outage(traffic, dice, 1) as release:
-        replica.process.send_signal(signal.SIGTERM)
-        time.sleep(dice.choice([0.5, 4]))  # Within its grace, or past it.
-        release()
-        assert replica.process.wait(60) == 0, "SIGTERM didn't end the replica cleanly"
+    with baited(traffic, dice, 1) as release:
+        with traffic.rig.outage():
+            replica.process.send_signal(signal.SIGTERM)
+            time.sleep(dice.choice([0.5, 4]))  # Within its grace, or past it.
+            release()
+            assert replica.process.wait(60) == 0, "SIGTERM didn't end the replica cleanly"
         replica.http.close()
         replica.start()
 
 
 def restart_redis(traffic, dice):
     rig = traffic.rig
-    with outage(traffic, dice, 0) as release:
+    with baited(traffic, dice, 0) as release, rig.outage(lingering=LEASE / 2):
         rig.redis.kill()
         release()
         _until_readiness_is(503, rig)
@@ -93,7 +94,7 @@ def restart_redis(traffic, dice):
 def freeze_redis(traffic, dice):
     """Commits that time out are applied afterwards, when their senders have given up on them."""
     rig = traffic.rig
-    with outage(traffic, dice, 0) as release:
+    with baited(traffic, dice, 0) as release, rig.outage(lingering=LEASE / 2):
         rig.redis.freeze()
         release()
         _until_readiness_is(503, rig)

@@ -3,7 +3,8 @@
 import logging
 import shutil
 import socket
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
@@ -63,6 +64,13 @@ class Rig(ExitStack):
 
     def door(self, number):
         return self.doors[number % len(self.doors)]
+
+    @contextmanager
+    def outage(self, lingering=0):
+        """It is `lingering` for as long as leases that ran out may take to be renewed."""
+        began = time.time()
+        yield
+        self.outages.append((began, time.time() + lingering))
 
     def start_mcp(self, name, port):
         self.mcp[name] = peers.McpTools(self.desk, legacy=name == "legacy", port=port)

@@ -82,7 +82,7 @@ def _warmed_up(traffic):
 
 
 def _inflict(fault, traffic, dice):
-    print(f"{time.strftime('%X')} {fault.__name__}", flush=True)
+    print(f"{time.strftime('%X')}  {fault.__name__}", flush=True)
     fault(traffic, dice)
     traffic.rig.tally.note(_name(fault))
 
