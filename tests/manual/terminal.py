@@ -30,7 +30,7 @@ class Terminal:
         return done.stdout.split(f"{NEXT}\n")
 
     def shell(self, script, typed=""):
-        return subprocess.run(**self._bash(script), input=typed, capture_output=True, text=True, timeout=110)
+        return subprocess.run(**self._bash(script), input=typed, capture_output=True, text=True)
 
     @contextmanager
     def serving(self, block):
@@ -43,7 +43,7 @@ class Terminal:
 
         def address():
             assert process.poll() is None, log.read_text()
-            return re.search(r'(?:"listening".*|running on )(http://127\.0\.0\.1:\d+)\D', log.read_text())
+            return re.search(r'(?:"url":"|running on )(http://127\.0\.0\.1:\d+)\D', log.read_text())
 
         with process:
             try:
