@@ -2,7 +2,9 @@
 
 import json
 import signal
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TextIO
 
 import click
@@ -23,16 +25,16 @@ from bench.plan import FULL, QUICK
 from bench.rounds import Bench
 from bench.subjects import GATEWAYS, PEERS, SUBJECTS
 
-_MODULES = {
-    chat: chat.PARTS,
-    help_command: ("help",),
-    crowd: ("crowd",),
-    tool_rounds: ("round",),
-    growth: growth.PARTS,
-    translation: ("translation",),
-    mcp_calls: ("mcp",),
+_STEPS: dict[tuple[str, ...], Callable[[Bench], None]] = {
+    chat.PARTS: chat.measure,
+    ("help",): help_command.measure,
+    ("crowd",): crowd.measure,
+    ("round",): tool_rounds.measure,
+    **{(part,): partial(growth.measure, part) for part in growth.PARTS},
+    ("translation",): translation.measure,
+    ("mcp",): mcp_calls.measure,
 }
-PARTS = tuple(part for parts in _MODULES.values() for part in parts)
+PARTS = tuple(part for parts in _STEPS for part in parts)
 _CHOICES = {"chat": chat.PARTS, "growth": growth.PARTS} | {part: (part,) for part in PARTS}
 
 
@@ -64,8 +66,6 @@ def main(
     bench = Bench(replace(plan, rounds=rounds or plan.rounds), kinds, parts)
     try:
         _run(bench)
-    except BenchError as error:
-        raise click.ClickException(str(error)) from None
     finally:  # The parts that were finished still hold.
         click.echo(report.as_markdown(bench))
         if file:
@@ -80,10 +80,17 @@ def _run(bench: Bench) -> None:
             bench.drop(kind, error)
     machine.allow_many_sockets()
     machine.pin(machine.LOAD_CORE)
-    for module, parts in _MODULES.items():
-        if set(parts) & set(bench.parts) and (bench.gateways or module is chat):
-            with bench.whole_or_not_at_all():
-                module.measure(bench)
+    failures = []
+    for parts, measure in _STEPS.items():
+        chosen = [part for part in parts if part in bench.parts]
+        if chosen and (bench.gateways or parts == chat.PARTS):
+            try:
+                with bench.whole_or_not_at_all():
+                    measure(bench)
+            except BenchError as error:
+                failures.append(f"No figures for {', '.join(chosen)}. {error}")
+    if failures:
+        raise click.ClickException("\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ async def _streams_mb(subject: Subject, provider: Endpoint, plan: Plan) -> float
 
 @contextmanager
 def _dropped_if_it_fails(bench: Bench, kind: type[Subject]) -> Iterator[None]:
-    """Another proxy's failure is reported. Ours ends the run."""
+    """Another proxy's failure is reported. Ours ends the part."""
     try:
         with blaming(kind):
             yield

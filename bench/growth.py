@@ -99,11 +99,10 @@ DIMENSIONS = {
 PARTS = tuple(name.replace("_", "-") for name in DIMENSIONS)
 
 
-def measure(bench: Bench) -> None:
-    for name, part in zip(DIMENSIONS, PARTS, strict=True):
-        for kind in bench.gateways if part in bench.parts else ():
-            with mock_provider() as provider, blaming(kind):
-                _compare(bench, name, kind, provider)
+def measure(part: str, bench: Bench) -> None:
+    for kind in bench.gateways:
+        with mock_provider() as provider, blaming(kind):
+            _compare(bench, part.replace("-", "_"), kind, provider)
 
 
 def _compare(bench: Bench, name: str, kind: type[WispgateOnSqlite], provider: Endpoint) -> None:

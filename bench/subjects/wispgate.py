@@ -4,6 +4,7 @@ import json
 import secrets
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,7 @@ KEY_FIELDS = {
 }
 """What the key that sends every request is minted with."""
 
+_SETTLING_SECONDS = 60
 _MASTER_KEY = f"sk-{secrets.token_hex(16)}"
 OPERATOR = {"authorization": f"Bearer {_MASTER_KEY}"}
 
@@ -79,7 +81,12 @@ class WispgateOnSqlite(Subject):
         return {"authorization": f"Bearer {key}"}
 
     def check_books(self) -> None:
-        calls = list(self.records("model_call"))
+        # When thousands of streams end at once, the store may be slow enough that they are settled later.
+        deadline = time.monotonic() + _SETTLING_SECONDS
+        while len(calls := list(self.records("model_call"))) < self.endpoint.requests:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(1)
         counts = {
             "model_call records": len(calls),
             "priced, successful model_call records": sum("cost" in it and "error" not in it for it in calls),
