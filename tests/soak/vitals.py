@@ -13,6 +13,8 @@ async def vitals(args, context):
     lasting = Counter(task.get_coro().__qualname__ for task in earlier & asyncio.all_tasks())
     # asyncio's own pool grows on demand, to a bound.
     threads = sum(not thread.name.startswith("asyncio_") for thread in threading.enumerate())
+    # The interpreter keeps the last few thousand names that it looked up.
+    (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
     gc.collect()
     return {
         "tasks": lasting,
