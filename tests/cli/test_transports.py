@@ -80,3 +80,23 @@ def test_text_that_cannot_be_sent_is_refused(shell, gateway):
         shell.error("audit", "--key", "sk-a\nb") == "The key is empty, or holds a character that no key has."
     )
     assert shell.error("keys", "create", "--alias", b"\xff").startswith("An argument can't be sent")
+
+
+@pytest.mark.parametrize(
+    ("kept", "command", "message"),
+    [
+        ("secret_key", ["audit", "verify", "empty.jsonl"], "doesn't begin with the heading"),
+        ("master_key", ["keys", "list", "--url", "{url}"], "{url}"),
+    ],
+)
+def test_reading_one_generated_key_does_not_generate_the_other(shell, tmp_path, kept, command, message):
+    """The gateway may have had the other from its environment, and a new master key would go unseen."""
+    (tmp_path / "wispgate.yaml").write_text("{}")
+    (tmp_path / "empty.jsonl").touch()
+    (data := tmp_path / ".wispgate").mkdir()
+    (data / kept).write_text("sk-generated-at-the-first-start\n")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        assert message.format(url=url) in shell.error(*(word.format(url=url) for word in command))
+    assert [file.name for file in data.iterdir()] == [kept]

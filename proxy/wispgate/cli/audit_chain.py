@@ -95,14 +95,12 @@ def verify(
 def _chain(config_path: Path) -> Chain:
     """Never under a new key, which has sealed nothing."""
     from wispgate.audit.chain import Chain
-    from wispgate.config import ensure_root_keys, load_storage
+    from wispgate.config import existing_root_key, load_storage
 
     secret_key, other_keys = os.environ.get("WISPGATE_SECRET_KEY", "").strip(), list[str]()
     if config_path.exists():
         config = load_storage(config_path)
-        if not config.settings.secret_key and os.access(config.data_dir / "secret_key", os.F_OK):
-            config, _ = ensure_root_keys(config)
-        secret_key, other_keys = config.settings.secret_key, config.settings.other_secret_keys
+        secret_key, other_keys = existing_root_key(config, "secret_key"), config.settings.other_secret_keys
     if not secret_key:
         raise click.ClickException(
             "Verifying files needs the gateway's secret_key. Give --config, or set WISPGATE_SECRET_KEY."

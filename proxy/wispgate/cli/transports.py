@@ -9,8 +9,7 @@ from pathlib import Path
 import click
 import httpx
 
-from wispgate.cli.terminal import note
-from wispgate.config import Config, ensure_root_keys, load_config, load_storage
+from wispgate.config import Config, existing_root_key, load_config, load_storage, with_root_keys
 
 # Reading outlasts the longest that a route may be asked to wait.
 _TIMEOUT = httpx.Timeout(60, connect=10)
@@ -34,10 +33,7 @@ def local_config(config_path: Path, load: Callable[[Path], Config]) -> Config:
         raise click.ClickException(
             f"There is no {config_path}. Name the config with --config, or a running gateway with --url."
         )
-    config, is_new = ensure_root_keys(load(config_path))
-    if is_new:
-        note(f"Master key (shown once, kept in {config.data_dir}): {config.settings.master_key}")
-    return config
+    return with_root_keys(load(config_path))
 
 
 @asynccontextmanager
@@ -78,12 +74,8 @@ def _address(url: str) -> httpx.URL:
 
 def _existing_master_key(config_path: Path) -> str:
     """Never a new one, which no running gateway would know."""
-    if config_path.exists():
-        config = load_storage(config_path)
-        if config.settings.master_key:
-            return config.settings.master_key
-        if os.access(config.data_dir / "master_key", os.F_OK):
-            return ensure_root_keys(config)[0].settings.master_key
+    if config_path.exists() and (key := existing_root_key(load_storage(config_path), "master_key")):
+        return key
     raise click.ClickException("--url needs a key. Give --key, or set WISPGATE_MASTER_KEY.")
 
 

@@ -2,14 +2,36 @@
 
 import os
 import secrets
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
 from wispgate.config.schema import Config
 from wispgate.core.errors import SetupError
+from wispgate.core.printable import printable
+
+
+def with_root_keys(config: Config) -> Config:
+    """The config with both keys set. A master key that is generated just now is shown on stderr."""
+    config, is_new = ensure_root_keys(config)
+    if is_new:
+        notice = f"Master key (shown once, kept in {config.data_dir}): {config.settings.master_key}"
+        print(printable(notice), file=sys.stderr)
+    return config
+
+
+def existing_root_key(config: Config, name: Literal["master_key", "secret_key"]) -> str:
+    """The config's own, or else the one generated earlier, or else empty. Nothing is written."""
+    given: str = getattr(config.settings, name)
+    path = config.data_dir / name
+    try:
+        return _read(path) if not given and os.access(path, os.F_OK) else given
+    except OSError as error:
+        raise SetupError(f"{path}: can't read the file: {error.strerror}") from None
 
 
 def ensure_root_keys(config: Config) -> tuple[Config, bool]:
@@ -46,10 +68,14 @@ def _prepare(directory: Path) -> None:
 
 def _kept_key(path: Path, *, prefix: str) -> tuple[str, bool]:
     generated = not path.exists() and _publish(path, prefix + secrets.token_urlsafe(32))
+    return _read(path), generated
+
+
+def _read(path: Path) -> str:
     key = path.read_bytes().strip()
     if not key or not key.isascii():
         raise SetupError(f"{path}: this file holds no usable key; restore it, or delete it to get a new key")
-    return key.decode(), generated
+    return key.decode()
 
 
 def _publish(path: Path, key: str) -> bool:

@@ -1,7 +1,6 @@
 """From `create_app`'s arguments to a config that is ready to serve."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from wispgate.agents.hooks import Hooks
 from wispgate.agents.memory.in_class import load_class
 from wispgate.agents.skills.library import Library
-from wispgate.config import Config, Settings, ensure_root_keys, load_config
+from wispgate.config import Config, Settings, load_config, with_root_keys
 from wispgate.config.policy_files import Policies, unmatched_globs
 from wispgate.core.errors import SetupError
 from wispgate.core.secrets import Secrets
@@ -28,10 +27,7 @@ def load(path: str | os.PathLike[str], functions: Iterable[Callable[..., Any]]) 
     given = _tools(functions, config.settings)
     config = replace(config, given_tools=given, warnings=_warnings(config, given))
     os.environ.update(config.variables)
-    config, is_new = ensure_root_keys(config)
-    if is_new:
-        key = config.settings.master_key
-        print(f"Master key (shown once, kept in {config.data_dir}): {key}", file=sys.stderr)
+    config = with_root_keys(config)
     _try_imports(config)
     return config
 

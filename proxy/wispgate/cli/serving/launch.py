@@ -5,14 +5,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import click
 import structlog
 
 from wispgate.cli import logs
 from wispgate.cli.serving import process
 from wispgate.cli.serving.reloading import Reloader
 from wispgate.cli.serving.sources import Sources
-from wispgate.config import Config, ensure_root_keys
+from wispgate.config import Config, with_root_keys
 from wispgate.core.errors import SetupError
 from wispgate.core.secrets import Secrets
 from wispgate.log_scrubber import Scrubber
@@ -33,11 +32,7 @@ def run(config_path: Path, host: str, port: int, workers: int) -> None:
     written = sources.load()
     listener = _listen(host, port)
     _drop_stalled_peers(listener, written.settings.limits.client_stall)
-    config, is_new = ensure_root_keys(written)
-    if is_new:
-        click.echo(
-            f"Master key (shown once, kept in {config.data_dir}): {config.settings.master_key}", err=True
-        )
+    config = with_root_keys(written)
     scrubber = logs.configure(Secrets(config.secrets))
     for warning in config.warnings:
         log.warning("config", message=warning)
