@@ -3,7 +3,6 @@
 import hmac
 import math
 import time
-from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -95,7 +94,7 @@ class Callers:
             message = f"This credential was not granted the agent {name!r}. Add it to its `models`."
             raise GatewayError(403, "model_not_granted", message, param="model")
         tools = ("*",) if caller.kind == "master" else caller.grant.tools
-        grant = replace(caller.grant, tools=tools, agent_tools=self._expanded(agent.tools))
+        grant = replace(caller.grant, tools=tools, agent_tools=self._settings.tools_in(agent.tools))
         return replace(caller, agent=name, grant=grant)
 
     def forget(self) -> None:
@@ -103,12 +102,9 @@ class Callers:
         self._cache, self._cache_until = {}, time.monotonic() + _CACHE_SECONDS
 
     def _with_sets(self, caller: Caller) -> Caller:
-        grant = caller.grant
-        within = grant.within and replace(grant.within, tools=self._expanded(grant.within.tools))
-        return replace(caller, grant=replace(grant, tools=self._expanded(grant.tools), within=within))
-
-    def _expanded(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(tool for name in names for tool in self._settings.tool_sets.get(name, [name]))
+        grant, tools_in = caller.grant, self._settings.tools_in
+        within = grant.within and replace(grant.within, tools=tools_in(grant.within.tools))
+        return replace(caller, grant=replace(grant, tools=tools_in(grant.tools), within=within))
 
     async def _look_up(self, credential: str, hashed: str) -> Identity:
         if credential.startswith(tokens.PREFIX):

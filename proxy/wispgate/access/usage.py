@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from wispgate.access import personal
 from wispgate.access.usage_rows import KEPT, Field, Row, Sum, Totals, dearest, summing
 from wispgate.audit.records import LOG
+from wispgate.audit.retention import USAGE_CURSOR
 from wispgate.core.allowance import NANO
-from wispgate.store import Change, ConflictError, Delete, Entry, Put, Store, StoreDownError
+from wispgate.store import Change, ConflictError, Delete, Entry, Put, Record, Store, StoreDownError
 
-_INDEX, _CURSOR = "usage", "usage-cursor"
+_INDEX = "usage"
 _ALL_SUMMED = "usage-summed"
 _PAGE = 500
 
@@ -67,12 +68,12 @@ async def keep_up(store: Store) -> None:
 async def catch_up(store: Store) -> None:
     """The cursor moves in the same commit as the rows, so each call counts once on any number of replicas."""
     while True:
-        cursor = await store.get(_CURSOR)
+        cursor = await store.get(USAGE_CURSOR)
         entries = await store.read(LOG, after=int(cursor.value) if cursor else 0, limit=_PAGE)
         if not entries:
             return
         with suppress(ConflictError):
-            moved = Put(_CURSOR, b"%d" % entries[-1].position, cursor.version if cursor else 0)
+            moved = Put(USAGE_CURSOR, b"%d" % entries[-1].position, cursor.version if cursor else 0)
             await store.commit(moved, *await _adding(store, _fold(entries)))
             if len(entries) < _PAGE:
                 return
@@ -81,13 +82,13 @@ async def catch_up(store: Store) -> None:
 async def make_anonymous(store: Store, key: str) -> None:
     """Moves a user's row into the one that has no user, so that the totals stand."""
     while True:
-        cursor, record = await store.get_many([_CURSOR, key])
+        cursor, record = await store.get_many([USAGE_CURSOR, key])
         if not (cursor and record):
             return
         with suppress(ConflictError):
             row = _decode_row(record.value)
             adding = await _adding(store, [replace(row, user=None)], [row] if row.is_summed else [])
-            await store.commit(Put(_CURSOR, cursor.value, cursor.version), Delete(key), *adding)
+            await store.commit(_fence(cursor), Delete(key), *adding)
             return
 
 
@@ -95,16 +96,21 @@ async def _sum_older_rows(store: Store) -> None:
     """Once for a store, adds to their months the rows that it had before months were summed."""
     after = None
     while not await store.get(_ALL_SUMMED):
-        cursor = await store.get(_CURSOR)
+        cursor = await store.get(USAGE_CURSOR)
         page = [_decode_row(each.value) for each in await store.scan(_INDEX, after=after, limit=_PAGE)]
         if not page:
             await store.commit(Put(_ALL_SUMMED, b""))
             return
         with suppress(ConflictError):
             if cursor and (older := [replace(row, totals=Totals()) for row in page if not row.is_summed]):
-                await store.commit(Put(_CURSOR, cursor.value, cursor.version), *await _adding(store, older))
+                await store.commit(_fence(cursor), *await _adding(store, older))
             after = page[-1].rank
         await asyncio.sleep(0)  # SQLite's reads never give the loop away
+
+
+def _fence(cursor: Record) -> Put:
+    """A new version of the same cursor, so that a fold which has read the old rows conflicts."""
+    return Put(USAGE_CURSOR, cursor.value, cursor.version)
 
 
 async def _adding(store: Store, new: list[Row], gone: Sequence[Row] = ()) -> list[Change]:

@@ -16,6 +16,7 @@ from wispgate.core.units import DAY, iso_time, parse_duration
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Names = Annotated[list[Name], Meta(max_length=1000)]
+Dollars = Annotated[float, Meta(ge=0, le=9e6)]
 
 # LiteLLM keeps these in a key's metadata, and enforces them.
 _RESTRICTING_METADATA = (
@@ -50,7 +51,7 @@ class Terms(Struct, kw_only=True, forbid_unknown_fields=True):
     tpm_limit: int | UnsetType | None = UNSET
     max_parallel_requests: int | UnsetType | None = UNSET
     per_user: Allowance | UnsetType | None = UNSET
-    spend: Annotated[float, Meta(ge=0, le=9e6)] | None = None
+    spend: Dollars | None = None
 
     @property
     def spent(self) -> int | None:

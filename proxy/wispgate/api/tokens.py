@@ -14,7 +14,7 @@ from wispgate.api.access import MINTERS
 from wispgate.api.addresses import address_of
 from wispgate.api.bodies import Body, post_json
 from wispgate.api.gateway import TheVisit, Visit
-from wispgate.api.key_fields import Name, Names, origins_in, seconds_in
+from wispgate.api.key_fields import Dollars, Name, Names, origins_in, seconds_in
 from wispgate.core.caller import Token
 from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.ids import new_id
@@ -35,7 +35,7 @@ class NewToken(Struct, forbid_unknown_fields=True):
     origins: Annotated[list[Name], Meta(min_length=1)] | None = None
     models: Names | None = None
     tools: Names | None = None
-    max_budget: Annotated[float, Meta(ge=0, le=9e6)] | None = None
+    max_budget: Dollars | None = None
     can_approve: bool = False
     renew: str | None = None
     """An anonymous visitor's earlier token, so that they stay the same user."""
@@ -75,7 +75,7 @@ async def mint_token(visit: TheVisit, scope: Scope, wanted: Body[NewToken]) -> d
 
 def _narrowed(visit: Visit, wanted: NewToken) -> Token:
     """A token can't outreach its key whatever it holds, but asking for more is a mistake worth naming."""
-    grant, configured = visit.caller.grant, visit.gateway.config.settings.cors_origins
+    grant, settings = visit.caller.grant, visit.gateway.config.settings
     token = Token(
         id=new_id("token"),
         user_id=wanted.user or "",
@@ -86,8 +86,7 @@ def _narrowed(visit: Visit, wanted: NewToken) -> Token:
         max_budget=wanted.max_budget,
         can_approve=wanted.can_approve,
     )
-    sets = visit.gateway.config.settings.tool_sets
-    named_tools = (tool for name in token.tools for tool in sets.get(name, [name]))
+    named_tools, configured = settings.tools_in(token.tools), settings.cors_origins
     lacking = {
         "models": [name for name in token.models if "*" not in name and not grant.has_model(name)],
         "tools": [name for name in named_tools if "*" not in name and not grant.has_tool(name)],
@@ -117,3 +116,6 @@ async def _anonymous(visit: Visit, wanted: NewToken, token: Token, address: str)
     # From another address, a copied token could be renewed for ever.
     user_id = earlier.token.user_id if earlier and earlier.token.visitor == visitor else new_id("anon")
     return replace(token, user_id=user_id, visitor=visitor)
+
+
+ROUTES = [mint_token]

@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from wispgate.config.environment import expand, read_dotenv
 from wispgate.config.node import Node, suggestion
+from wispgate.config.paths import beside
 from wispgate.config.policy_files import own_files, read_file, shipped_files
 from wispgate.config.yaml_file import read_yaml
 
@@ -43,5 +44,5 @@ class Sources:
 
     def _own(self) -> dict[str, Path]:
         setting = self._config["policies"]
-        directory = os.path.expanduser(setting.text().strip())  # noqa: PTH111
-        return own_files(setting.file.parent / directory if directory else None, setting)
+        directory = setting.text().strip()
+        return own_files(beside(setting.file, directory) if directory else None, setting)

@@ -1,6 +1,5 @@
 """Checks each agent's entry. Its skill files and its imports are read where the agent is built."""
 
-import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +10,11 @@ from wispgate.config.agent_schema import OWN_TOOLS, STARTER_SKILLS, AgentConfig,
 from wispgate.config.model_schema import ModelConfig
 from wispgate.config.models import check_params
 from wispgate.config.node import Node, closest, suggestion
+from wispgate.config.paths import beside
 from wispgate.config.routing import entry_for
 from wispgate.config.schema import Settings
 from wispgate.config.tool_schema import ToolConfig
-from wispgate.config.tools import resolve_tool
+from wispgate.config.tools import is_import_path, resolve_tool
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed", "stop", "reasoning_effort")
 _MEMORY_TUNING = ("memory_tokens", "max_memories", "memory_retention")
@@ -68,10 +68,8 @@ def _with_params(agent: AgentConfig, node: Node) -> AgentConfig:
 def _with_memory(agent: AgentConfig, node: Node, settings: Settings, warnings: list[str]) -> AgentConfig:
     if agent.memory_dir and agent.memory_class:
         raise node["memory_class"].mistake("memory is kept in one place; remove this or `memory_dir`")
-    if agent.memory_class:
-        module, _, name = agent.memory_class.partition(":")
-        if not all(part.isidentifier() for part in (*module.split("."), name)):
-            raise node["memory_class"].mistake("expected module:Class, such as notes:Notes for notes.py")
+    if agent.memory_class and not is_import_path(agent.memory_class):
+        raise node["memory_class"].mistake("expected module:Class, such as notes:Notes for notes.py")
     place = agent.memory_dir or agent.memory_class
     if place and agent.memory_retention:
         raise node["memory_retention"].mistake("only memory in the store expires; remove this")
@@ -93,7 +91,7 @@ def _with_skills(agent: AgentConfig, node: Node, settings: Settings, warnings: l
         raise node["skills_dir"].mistake("this is a file; name a directory, or list the file under `skills`")
     if folder and not folder.is_dir():
         warnings.append(node["skills_dir"].remark(f"there is no directory {folder} yet"))
-    tools = {tool for entry in agent.tools for tool in settings.tool_sets.get(entry, [entry])}
+    tools = settings.tools_in(agent.tools)
     skills = [_skill(item, tools, warnings) for item in node["skills"].items()]
     return replace(agent, skills_dir=str(folder), skills=list(dict.fromkeys(skills)))
 
@@ -113,7 +111,7 @@ def _skill(item: Node, tools: Collection[str], warnings: list[str]) -> str:
 
 
 def _path(node: Node) -> Path:
-    path = node.file.absolute().parent / os.path.expanduser(node.text().strip())  # noqa: PTH111
+    path = beside(node.file.absolute(), node.text().strip())
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
             path.stat()

@@ -1,10 +1,9 @@
 """Checks the `audit:` section."""
 
-import os
-
 from msgspec.structs import replace
 
 from wispgate.config.node import Node
+from wispgate.config.paths import beside
 from wispgate.config.schema import Audit
 
 
@@ -16,9 +15,7 @@ def resolve_audit(audit: Audit, node: Node) -> Audit:
         _check_pattern(pattern)
     if not audit.archive_dir:
         return audit
-    # Path.expanduser raises for an unknown user, where this leaves the name as it is.
-    directory = node.file.absolute().parent / os.path.expanduser(audit.archive_dir)  # noqa: PTH111
-    return replace(audit, archive_dir=str(directory))
+    return replace(audit, archive_dir=str(beside(node.file.absolute(), audit.archive_dir)))
 
 
 def _check_pattern(node: Node) -> None:

@@ -26,6 +26,7 @@ from wispgate.config.issuers import resolve_issuers
 from wispgate.config.known_secrets import find_secrets
 from wispgate.config.mcp_servers import resolve_servers
 from wispgate.config.node import Node, Unresolved, suggestion
+from wispgate.config.paths import beside
 from wispgate.config.policy_files import Policies, unmatched_globs
 from wispgate.config.routing import resolve_models
 from wispgate.config.schema import Config, Egress, Settings
@@ -75,7 +76,7 @@ def _load(path: Path, environ: Mapping[str, str], keys: Collection[str]) -> Conf
     settings = _resolve(root, variables, warnings)
 
     path = path.absolute()
-    directory = _beside(path, settings.policies) if settings.policies else None
+    directory = beside(path, settings.policies) if settings.policies else None
     policies = Policies(directory, root["policies"], variables)
     for policy in policies.own.values():
         warnings += unmatched_globs(policy, settings.tools, settings.mcp_servers)
@@ -86,7 +87,7 @@ def _load(path: Path, environ: Mapping[str, str], keys: Collection[str]) -> Conf
     return Config(
         path=path,
         settings=settings,
-        data_dir=_beside(path, settings.data_dir),
+        data_dir=beside(path, settings.data_dir),
         policies=policies,
         secrets=find_secrets(settings, variables),
         warnings=tuple(dict.fromkeys(warnings)),
@@ -176,8 +177,3 @@ def _check_root_keys(settings: Settings, root: Node, warnings: list[str]) -> Non
         if 0 < len(getattr(settings, key)) < _SHORTEST_STRONG_KEY:
             fix = f"use {_SHORTEST_STRONG_KEY} random characters or more"
             warnings.append(root[key].remark(f"this key is short enough to guess; {fix}"))
-
-
-def _beside(file: Path, path: str) -> Path:
-    # Path.expanduser raises for an unknown user, where this leaves the name as it is.
-    return file.parent / os.path.expanduser(path)  # noqa: PTH111

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from wispgate.config.addresses import check_headers, parse_http_url
 from wispgate.config.node import Node
+from wispgate.config.paths import with_home
 from wispgate.config.schema import OPENROUTER, Settings
 from wispgate.config.tool_schema import McpServerConfig
 
@@ -88,8 +89,7 @@ def _resolve_command(
             raise value.mistake(
                 "a program can't be given a NUL character; put backslashes in 'single quotes'"
             )
-    # Path.expanduser raises for an unknown user, where this leaves the name as it is.
-    command, cwd = (os.path.expanduser(path) for path in (server.command, server.cwd))  # noqa: PTH111
+    command, cwd = with_home(server.command), with_home(server.cwd)
     if " " in command and not os.path.exists(folder / cwd / command):  # noqa: PTH110
         warnings.append(node["command"].remark("no shell splits this at its spaces; put arguments in `args`"))
     return replace(server, command=command, cwd=str(folder / cwd))

@@ -5,7 +5,7 @@ Here and in the other schemas, a field's docstring is its row in the manual: `ma
 A comment above a field begins a new table.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -151,6 +151,10 @@ class Settings(Section, frozen=True):
         if url := next((model.base_url for model in self.deployments if model.auth), None):
             servers[OPENROUTER] = McpServerConfig(url=url, auth="oauth")
         return servers
+
+    def tools_in(self, names: Iterable[str]) -> tuple[str, ...]:
+        """With each set's members in place of its name."""
+        return tuple(tool for name in names for tool in self.tool_sets.get(name, [name]))
 
 
 class Config(Struct, frozen=True, kw_only=True):

@@ -16,13 +16,13 @@ def resolve_tool(name: str, tool: ToolConfig, node: Node, warnings: list[str]) -
         raise node.mistake("a tool's name is 1 to 64 letters, digits, _ or -; rename it")
     if (tool.python is None) == (tool.http is None):
         raise node.mistake("a tool needs exactly one of `python` and `http`")
-    if tool.python is not None and not _is_import_path(tool.python):
+    if tool.python is not None and not is_import_path(tool.python):
         raise node["python"].mistake("expected module:function, such as tasks:list_tasks for tasks.py")
     check_headers(node["http"]["headers"], warnings)
     return replace(tool, parameters=tool.parameters or {"type": "object", "properties": {}})
 
 
-def _is_import_path(text: str) -> bool:
-    module, _, function = text.partition(":")
-    names = [*module.split("."), function]
+def is_import_path(text: str) -> bool:
+    module, _, attribute = text.partition(":")
+    names = [*module.split("."), attribute]
     return all(name.isidentifier() for name in names) and not module.endswith(".py")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wispgate.config import Config, litellm, load_config
 from wispgate.config.environment import expand, read_dotenv
+from wispgate.config.paths import beside
 from wispgate.config.yaml_file import read_yaml
 from wispgate.core.errors import SetupError
 
@@ -51,7 +52,7 @@ class Sources:
             name = expand(root["policies"], variables).value
             self._policies = None
             if isinstance(name, str) and name.strip():
-                self._policies = self._path.parent / os.path.expanduser(name.strip())  # noqa: PTH111
+                self._policies = beside(self._path, name.strip())
 
     def _find_includes(self, file: Path, seen: set[Path]) -> None:
         self._files.add(file)
