@@ -136,3 +136,12 @@ def test_cel_is_loaded_only_when_a_policy_in_use_has_a_condition(tmp_path):
         b"False",
         b"True",
     ]
+
+
+def test_a_client_tool_with_brackets_in_its_name_is_matched_by_that_name(policy_from):
+    policy = policy_from("""
+        client_labels: {"cart[add]": [private]}
+        rules: [{tool: "cart[add]", client: true, then: deny}]
+    """)
+    assert policy.decide(facts(tool="cart[add]", tier="client")).verdict == "deny"
+    assert policy.labels_of_client_tool("cart[add]") == {"private"}

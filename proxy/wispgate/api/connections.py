@@ -13,8 +13,8 @@ from wispgate.api.access import CALLERS, OPERATOR
 from wispgate.api.bodies import Body, post_json
 from wispgate.api.gateway import TheVisit, Visit
 from wispgate.config import OPENROUTER
-from wispgate.core.caller import may_match
 from wispgate.core.errors import GatewayError, bad_request, not_found
+from wispgate.core.globs import may_match
 from wispgate.core.tool import Consent
 from wispgate.core.units import iso_time
 from wispgate.oauth.codes import STEP_LIFE, unknown_code

@@ -11,7 +11,7 @@ from wispgate.config.environment import expand
 from wispgate.config.node import Node, closest, suggestion
 from wispgate.config.tool_sets import BUILT_IN_TOOLS
 from wispgate.config.yaml_file import read_yaml
-from wispgate.core.caller import may_match
+from wispgate.core.globs import may_match
 from wispgate.policy import Condition, Label, Policy, Rule, Tiers, Verdict
 from wispgate.policy.cases import Case
 from wispgate.policy.conditions import Kind

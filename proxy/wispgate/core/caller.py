@@ -1,13 +1,11 @@
 """Who is calling, and what they were granted. Every credential resolves to a `Caller`."""
 
-import re
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from wispgate.core.allowance import Account
+from wispgate.core.globs import matches, may_match
 from wispgate.core.ids import digest
 from wispgate.core.tool import CONNECT, User
 
@@ -31,17 +29,17 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     """A token's key's grant, which has the last word, since globs can't be compared."""
 
     def has_model(self, name: str) -> bool:
-        return _matches(name, self.models) and (self.within is None or self.within.has_model(name))
+        return matches(name, self.models) and (self.within is None or self.within.has_model(name))
 
     def has_tool(self, name: str) -> bool:
-        return self.covers_tool(name) and (self.agent_tools is None or _matches(name, self.agent_tools))
+        return self.covers_tool(name) and (self.agent_tools is None or matches(name, self.agent_tools))
 
     def covers_tool(self, name: str) -> bool:
         """Whatever its agent's list of tools says."""
-        return _matches(name, self.tools) and (self.within is None or self.within.has_tool(name))
+        return matches(name, self.tools) and (self.within is None or self.within.has_tool(name))
 
     def has_hosted_tool(self, kind: str) -> bool:
-        return _matches(kind, self.hosted_tools)
+        return matches(kind, self.hosted_tools)
 
     def names_tool(self, name: str) -> bool:
         """Whether the operator granted it by its name, and not just by a glob."""
@@ -56,7 +54,7 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     def may_connect(self, prefix: str) -> bool:
         """Whether it was given an MCP server's tools on purpose, and not by a glob that may happen to fit."""
         is_named = any(glob.startswith(prefix) for glob in self.tools)
-        is_meant = is_named or _matches(prefix + CONNECT, self.tools)
+        is_meant = is_named or matches(prefix + CONNECT, self.tools)
         return is_meant and (self.within is None or self.within.may_connect(prefix))
 
     def has_origin(self, origin: str, *, by_default: bool) -> bool:
@@ -120,13 +118,3 @@ class Caller(Struct, frozen=True, omit_defaults=True):
 MASTER = Caller(
     "master", "master", Grant(models=("*",), hosted_tools=("*",)), accounts=(Account("master", "master key"),)
 )
-
-
-def may_match(glob: str, prefix: str) -> bool:
-    """Whether the glob could match a name that begins so."""
-    fixed = re.split(r"[*?\[]", glob)[0]
-    return fixed.startswith(prefix) or (fixed != glob and prefix.startswith(fixed))
-
-
-def _matches(name: str, globs: Iterable[str]) -> bool:
-    return any(name == glob or fnmatchcase(name, glob) for glob in globs)

@@ -1,11 +1,11 @@
 """A policy: the first rule that matches a call decides it, and failing that its tier does."""
 
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wispgate.core import globs
 from wispgate.core.ids import digest
 from wispgate.policy.conditions import Condition, ConditionError
 from wispgate.policy.decision import Cap, Decision, Verdict
@@ -41,7 +41,7 @@ class Rule(Struct, frozen=True, kw_only=True):
     report_only: bool = False
 
     def covers(self, facts: Facts) -> bool:
-        return self.client == (facts.tier == "client") and _matches(facts.tool, self.tools)
+        return self.client == (facts.tier == "client") and globs.matches(facts.tool, self.tools)
 
     def matches(self, facts: Facts) -> bool:
         return self.covers(facts) and (self.when is None or self.when.holds(facts))
@@ -71,7 +71,8 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     def labels_of_client_tool(self, name: str) -> frozenset[str]:
         """One that the operator hasn't described may do anything."""
-        return next((labels for glob, labels in self.client_labels.items() if _matches(name, [glob])), LABELS)
+        described = (labels for glob, labels in self.client_labels.items() if globs.matches(name, [glob]))
+        return next(described, LABELS)
 
     def decide(self, facts: Facts, *, as_if_enforced: bool = False) -> Decision:
         """Caps are named, not applied. Report-only rules count only `as_if_enforced`."""
@@ -113,7 +114,3 @@ class Policy(Struct, frozen=True, kw_only=True):
             yield Cap(digest(*counted), "run", rule.per_run, rule.number)
         if rule.per_day:
             yield Cap(digest(*counted), "day", rule.per_day, rule.number)
-
-
-def _matches(name: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)

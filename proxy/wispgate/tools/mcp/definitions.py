@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from wispgate.config import McpServerConfig
+from wispgate.core.globs import matches
 from wispgate.core.ids import digest
 from wispgate.core.tool import Tier
 from wispgate.policy import LABELS
@@ -28,10 +29,7 @@ class Definition(Struct, frozen=True):
 
 
 def is_allowed(name: str, server: McpServerConfig) -> bool:
-    def is_among(globs: list[str]) -> bool:
-        return any(name == glob or fnmatchcase(name, glob) for glob in globs)
-
-    return is_among(server.allow) and not is_among(server.deny)
+    return matches(name, server.allow) and not matches(name, server.deny)
 
 
 def tier_of(tool: Definition, server: McpServerConfig) -> Tier:
