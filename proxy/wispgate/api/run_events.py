@@ -1,28 +1,23 @@
 """GET /v1/runs/{id}/events. Only stored events have ids, so an id means the same on every replica."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import aclosing
 
 from litestar import get
 from litestar.params import FromPath, FromQuery
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from wispgate.api import following
 from wispgate.api.access import CALLERS
 from wispgate.api.bodies import read_body
 from wispgate.api.connection import Connection
-from wispgate.api.gateway import Gateway, TheVisit, Visit
+from wispgate.api.gateway import TheVisit, Visit
 from wispgate.core.errors import bad_request, not_found
 from wispgate.runs import events as ev
 from wispgate.runs import repeats, views
-from wispgate.runs.log import read_events, run_for
+from wispgate.runs.log import run_for
 from wispgate.runs.state import Run
 from wispgate.wire import json
-
-_RECHECK_SECONDS = 10
-
-_More = Callable[[], Awaitable[list[ev.Event]]]
 
 
 @get("/v1/runs/{run_id:str}/events", opt=CALLERS, media_type="text/event-stream", also={204: None})
@@ -41,49 +36,26 @@ async def follow_run(visit: TheVisit, run_id: FromPath[str], live: FromQuery[boo
     async def stream(scope: Scope, receive: Receive, send: Send) -> None:
         await read_body(visit, receive, 0, "since a GET has no body")
         connection = Connection(visit)
-        # Any other run is kept going by its audience, which a mere follower must not join.
-        with (_as_said if live and run.is_background else _as_stored)(visit.gateway, run) as more:
-            await connection.serve(_follow(visit, connection, run, more, int(last), live), receive)
+        await connection.serve(_follow(visit, connection, run, int(last), live), receive)
 
     return stream
 
 
-@contextmanager
-def _as_said(gateway: Gateway, run: Run) -> Iterator[_More]:
-    with gateway.runner.audience(run.id).follow(len(run.events)) as follower:
-        follower.satisfied = True
-        yield partial(follower.next, _RECHECK_SECONDS)
-
-
-@contextmanager
-def _as_stored(gateway: Gateway, run: Run) -> Iterator[_More]:
-    store, seen, cursor = gateway.store, len(run.events), 0
-
-    async def more() -> list[ev.Event]:
-        nonlocal seen, cursor
-        events, cursor = await read_events(store, run.id, seen=seen, cursor=cursor, wait=_RECHECK_SECONDS)
-        if not events and not await store.get(f"run/{run.id}"):
-            raise not_found("run", run.id)
-        seen += len(events)
-        return events
-
-    yield more
-
-
-async def _follow(
-    visit: Visit, connection: Connection, stored: Run, more: _More, after: int, live: bool
-) -> None:
+async def _follow(visit: Visit, connection: Connection, stored: Run, after: int, live: bool) -> None:
     run, events = Run(stored.id, stored.first, stored.first), stored.events
-    while True:
-        frames = b"".join(_frame(run, event, after, live) for event in events)
-        if _is_at_rest(run, live):
-            await repeats.mark_fetched(visit.gateway.store, visit.caller, run)
-            return await connection.end(frames)
-        if frames or not connection.streaming:
-            await connection.write(frames)
-        events = await more()
-        # A stream may last for hours, and must not outlast its credential.
-        await visit.gateway.callers.identify(visit.credential)
+    if live and stored.is_background:
+        news = following.as_said(visit, stored)
+    else:
+        news = following.as_stored(visit, stored, if_gone=not_found("run", run.id))
+    async with aclosing(news):
+        while True:
+            frames = b"".join(_frame(run, event, after, live) for event in events)
+            if _is_at_rest(run, live):
+                await repeats.mark_fetched(visit.gateway.store, visit.caller, run)
+                return await connection.end(frames)
+            if frames or not connection.streaming:
+                await connection.write(frames)
+            events = await anext(news)
 
 
 def _is_at_rest(run: Run, live: bool) -> bool:
@@ -96,3 +68,6 @@ def _frame(run: Run, event: ev.Event, after: int, live: bool) -> bytes:
         return b""
     number = b"" if live and isinstance(event, ev.Said) else b"id: %d\n" % len(run.events)
     return b"%bdata: %b\n\n" % (number, json.encode(told))
+
+
+ROUTES = [follow_run]

@@ -17,7 +17,7 @@ from wispgate.core.errors import GatewayError, not_found
 from wispgate.core.ids import digest
 from wispgate.core.tool import Tier
 from wispgate.core.units import iso_time
-from wispgate.runs import deciders, due
+from wispgate.runs import deciders, due, listing
 from wispgate.runs.events import Outcome
 from wispgate.runs.state import run_of
 from wispgate.store import Change, Check, ConflictError, Delete, Put, Record, Store
@@ -104,9 +104,7 @@ class Approvals:
         self, caller: Caller, *, status: Status | None, run_id: str | None, before: str | None, limit: int
     ) -> tuple[list[Approval], str | None]:
         """The caller's own and those it may decide, and the `before` of the next page if there may be one."""
-        # Strangers may share a key that has no user.
-        own = "all" if caller.kind == "master" else caller.user_id and caller.owner
-        queue = deciders.queue_of(caller)
+        own, queue = listing.scope_of(caller), deciders.queue_of(caller)
         most = max(limit, _SEARCHED) if queue else limit
         found: dict[str, Approval] = {}
         for scope in filter(None, [f"of/{run_id}"] if run_id else [own, queue]):

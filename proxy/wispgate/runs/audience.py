@@ -9,7 +9,7 @@ from wispgate.core.errors import GatewayError
 from wispgate.runs import events as ev
 from wispgate.runs import stops
 from wispgate.runs.journal import Journal
-from wispgate.runs.log import read_events
+from wispgate.runs.log import is_gone, read_events
 from wispgate.store import Store
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class Follower:
             events, self._cursor = await read_events(
                 audience.store, audience.run_id, seen=self.seen, cursor=self._cursor, wait=patience
             )
-            if not events and not await audience.store.get(f"run/{audience.run_id}"):
+            if not events and await is_gone(audience.store, audience.run_id):
                 raise GatewayError.of(stops.CANCELLED)  # Its user was erased.
         self.seen += len(events)
         audience.moved()

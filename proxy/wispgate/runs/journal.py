@@ -13,7 +13,7 @@ from wispgate.core.errors import GatewayError
 from wispgate.core.units import DAY
 from wispgate.runs import due, listing, stops
 from wispgate.runs import events as ev
-from wispgate.runs.log import Batch, find_run
+from wispgate.runs.log import Batch, find_run, journal_key, record_key
 from wispgate.runs.state import Run, Status
 from wispgate.store import (
     Append,
@@ -67,7 +67,7 @@ class Journal:
     @classmethod
     async def open(cls, store: Store, settings: Settings, run_id: str) -> "Journal | None":
         """Reads only. Of all who open a run at one version, the first to commit has it."""
-        record = await store.get(f"run/{run_id}")
+        record = await store.get(record_key(run_id))
         run = await find_run(store, run_id) if record else None
         return cls(store, settings, run, record) if run else None
 
@@ -94,8 +94,8 @@ class Journal:
 
     def erasing(self) -> list[Change]:
         run_id = self.run.id
-        whole_log = Trim(f"journal/{run_id}")
-        return [Delete(f"run/{run_id}", self._version), whole_log, due.never(run_id), stops.done(run_id)]
+        whole_log = Trim(journal_key(run_id))
+        return [Delete(record_key(run_id), self._version), whole_log, due.never(run_id), stops.done(run_id)]
 
     async def keep(self) -> None:
         """Store what was said and renew the lease, until cancelled or unable to."""
@@ -122,7 +122,7 @@ class Journal:
             if batch.events or isinstance(fence, Put):
                 entry = msgspec.json.encode(batch)
                 size = len(entry) + sum(len(change.value) for change in also if isinstance(change, Put))
-                changes.append(Append(f"journal/{self.run.id}", entry, expires_at))
+                changes.append(Append(journal_key(self.run.id), entry, expires_at))
                 changes.append(counting_bytes(self.run.first.caller, size))
                 self.size += size
             try:
@@ -130,7 +130,7 @@ class Journal:
             except ConflictError as conflict:
                 if conflict.key == stops.key(self.run.id):
                     raise stops.StoppedError from None
-                if conflict.key != f"run/{self.run.id}":
+                if conflict.key != record_key(self.run.id):
                     raise
                 self._broken = LeaseLostError()
                 raise self._broken from None
@@ -162,11 +162,11 @@ class Journal:
                 return (
                     self.leased_until,
                     needed_until + runs.retention,
-                    [Check(f"run/{run_id}", self._version)],
+                    [Check(record_key(run_id), self._version)],
                 )
         expires_at = needed_until + runs.retention
         lease = Put(
-            f"run/{run_id}",
+            record_key(run_id),
             msgspec.json.encode(_Lease(leased_until, self.size)),
             self._version,
             expires_at,

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from wispgate.access import personal
 from wispgate.core.caller import Caller
 from wispgate.core.units import iso_time
-from wispgate.runs.log import find_run
+from wispgate.runs.log import find_run, record_key
 from wispgate.runs.state import Run, Status
 from wispgate.store import Store
 
@@ -15,18 +15,21 @@ def rank(run: Run) -> str:
 
 
 def places(run: Run, status: Status) -> dict[str, str]:
-    caller, names = (
-        run.first.caller,
-        (_index(s, scope) for s in (None, status) for scope in ("all", run.owner)),
-    )
-    return dict.fromkeys(names, rank(run)) | personal.listing(caller.user_id, caller.key_id, f"run/{run.id}")
+    caller = run.first.caller
+    names = (_index(each, scope) for each in (None, status) for scope in ("all", run.owner))
+    erasable = personal.listing(caller.user_id, caller.key_id, record_key(run.id))
+    return dict.fromkeys(names, rank(run)) | erasable
+
+
+def scope_of(caller: Caller) -> str | None:
+    """Whose runs and approvals it may list. Nobody's for a key that has no user: strangers may share it."""
+    return "all" if caller.kind == "master" else caller.user_id and caller.owner
 
 
 async def newest_first(
     store: Store, caller: Caller, status: Status | None, before: str | None, limit: int
 ) -> AsyncIterator[Run]:
-    # Strangers may share a key that has no user.
-    if scope := "all" if caller.kind == "master" else caller.user_id and caller.owner:
+    if scope := scope_of(caller):
         for record in await store.scan(_index(status, scope), before=before, limit=limit, reverse=True):
             if run := await find_run(store, record.key.removeprefix("run/")):
                 yield run

@@ -23,13 +23,26 @@ class Batch(Struct, frozen=True):
 _decode = msgspec.json.Decoder(Batch).decode
 
 
+def record_key(run_id: str) -> str:
+    return f"run/{run_id}"
+
+
+def journal_key(run_id: str) -> str:
+    return f"journal/{run_id}"
+
+
+async def is_gone(store: Store, run_id: str) -> bool:
+    """It has expired, or was erased."""
+    return not await store.get(record_key(run_id))
+
+
 async def read_events(
     store: Store, run_id: str, *, seen: int = 0, cursor: int = 0, wait: float = 0
 ) -> tuple[list[ev.Event], int]:
     """Every event after the first `seen`, and the log's position to go on from."""
     events: list[ev.Event] = []
     while True:
-        entries = await store.read(f"journal/{run_id}", after=cursor, limit=_PAGE, wait=wait)
+        entries = await store.read(journal_key(run_id), after=cursor, limit=_PAGE, wait=wait)
         for entry in entries:
             batch, cursor = _decode(entry.value), entry.position
             events += batch.events[max(0, seen - batch.first) :]

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import aclosing
 from dataclasses import dataclass
 
-from wispgate.api import runs
+from wispgate.api import following, runs
 from wispgate.api.connection import Connection
 from wispgate.api.gateway import Visit
 from wispgate.api.responses.telling import ItemTelling
@@ -12,13 +13,11 @@ from wispgate.core.errors import GatewayError, Problem, not_found
 from wispgate.core.items import Delta, Prompt, Turn
 from wispgate.runs import erasure, repeats, stops
 from wispgate.runs import events as ev
-from wispgate.runs.log import find_run, read_events
+from wispgate.runs.log import find_run
 from wispgate.runs.state import Run
 from wispgate.store import Put
 from wispgate.wire.responses import ids
 from wispgate.wire.responses.reply import ReplyWriter
-
-_RECHECK_SECONDS = 10
 
 
 class _StoredTelling(ItemTelling):
@@ -125,27 +124,21 @@ class Stored:
             await gateway.store.commit(Put(_tombstone(run, self.start), b"", None, until), durable=True)
 
     async def _follow(self, connection: Connection, telling: ItemTelling, writer: ReplyWriter) -> None:
-        gateway = self.visit.gateway
-        events, seen, cursor = self.run.events[self.start :], len(self.run.events), 0
+        visit, events = self.visit, self.run.events[self.start :]
+        news = following.as_stored(visit, self.run, if_gone=not_found("response", self.id))
         await connection.write(writer.chunk(Delta()))
-        while True:
-            try:
-                turn = _read_all(telling, events)
-            finally:
-                await connection.write(b"".join(map(writer.chunk, telling.take())))
-            if turn:
-                await repeats.mark_fetched(gateway.store, self.visit.caller, telling.run)
-                return await connection.end(writer.last_chunks(turn))
-            if telling.run.ended:
-                raise GatewayError.of(stops.CANCELLED)
-            events, cursor = await read_events(
-                gateway.store, self.run.id, seen=seen, cursor=cursor, wait=_RECHECK_SECONDS
-            )
-            seen += len(events)
-            # A stream may last for hours, and must not outlast its credential or its run.
-            await gateway.callers.identify(self.visit.credential)
-            if not events and not await gateway.store.get(f"run/{self.run.id}"):
-                raise not_found("response", self.id)
+        async with aclosing(news):
+            while True:
+                try:
+                    turn = _read_all(telling, events)
+                finally:
+                    await connection.write(b"".join(map(writer.chunk, telling.take())))
+                if turn:
+                    await repeats.mark_fetched(visit.gateway.store, visit.caller, telling.run)
+                    return await connection.end(writer.last_chunks(turn))
+                if telling.run.ended:
+                    raise GatewayError.of(stops.CANCELLED)
+                events = await anext(news)
 
     def _telling(self) -> ItemTelling:
         visit = self.visit
