@@ -72,3 +72,6 @@ def _shown(approval: Approval, caller: Caller) -> dict[str, Any]:
         **approval.who_decided,
         "decision_reason": approval.decision_reason,
     }
+
+
+ROUTES = [list_approvals, show_approval, decide_approval]

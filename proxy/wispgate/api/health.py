@@ -20,3 +20,6 @@ async def readiness(visit: TheVisit, scope: Scope) -> dict[str, str]:
         raise GatewayError(503, "draining", "This process is shutting down.")
     has_room = await visit.gateway.store.has_room()
     return {"status": "ready", "store": "ok" if has_room else "nearly full"}
+
+
+ROUTES = [liveness, readiness]

@@ -14,3 +14,6 @@ async def signing_keys(visit: TheVisit) -> dict[str, list[dict[str, Any]]]:
     """Empty unless a tool has `auth: signed`."""
     signer = visit.gateway.catalogue.signer
     return {"keys": [signer.public_key] if signer else []}
+
+
+ROUTES = [signing_keys]

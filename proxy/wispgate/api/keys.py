@@ -177,3 +177,6 @@ async def _rows(visit: Visit, keys: list[Key]) -> list[dict[str, Any]]:
 
 def _could_be_a_key(text: str) -> bool:
     return text.startswith("sk-") and 16 <= len(text) <= 256 and all("!" <= each <= "~" for each in text)
+
+
+ROUTES = [generate_key, show_key, list_keys, update_key, rotate_key, block_key, unblock_key, delete_keys]

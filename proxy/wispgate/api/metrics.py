@@ -10,3 +10,6 @@ from wispgate.telemetry.scrape import scrape
 async def show_metrics() -> Response[bytes]:
     """In Prometheus's text format. Takes the master key or `metrics.token`."""
     return Response(await scrape(), media_type="text/plain; version=0.0.4")
+
+
+ROUTES = [show_metrics]

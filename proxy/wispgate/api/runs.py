@@ -1,4 +1,4 @@
-"""Listing, reading, signalling, cancelling and exporting runs, and erasing a user."""
+"""Listing, reading, signalling, cancelling and exporting runs."""
 
 import asyncio
 import re
@@ -8,18 +8,16 @@ from typing import Annotated, Any
 import msgspec
 from litestar import Request, Response, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
-from msgspec import Struct
 
 from wispgate import audit
 from wispgate.api.access import CALLERS, OPERATOR
-from wispgate.api.bodies import Body, post_json, read_body
+from wispgate.api.bodies import read_body
 from wispgate.api.gateway import TheVisit, Visit
-from wispgate.api.key_fields import Name
 from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.items import Message
 from wispgate.core.tool import SIGNAL_NAME
 from wispgate.core.units import KIB
-from wispgate.runs import due, erasure, listing, messages, repeats, signals, stops, timeline, views
+from wispgate.runs import due, listing, messages, repeats, signals, stops, timeline, views
 from wispgate.runs.journal import counting_bytes
 from wispgate.runs.log import run_for
 from wispgate.runs.replay import Export
@@ -30,12 +28,6 @@ from wispgate.wire import json
 _MOST_SIGNAL = 64 * KIB
 _CANCEL_SECONDS = 2
 _ANY = msgspec.json.Decoder()
-
-
-class Erasure(Struct, forbid_unknown_fields=True):
-    user: Name
-    key_id: Name | None = None
-    """Without it, everyone of that name, under any key or issuer."""
 
 
 @get("/v1/runs", opt=CALLERS)
@@ -102,19 +94,6 @@ async def export_run(visit: TheVisit, run_id: FromPath[str]) -> dict[str, Any]:
     return dict(msgspec.to_builtins(Export(1, views.whole(run, history), history, run.events)))
 
 
-@post_json("/admin/erase", Erasure, OPERATOR)
-async def erase_user(visit: TheVisit, wanted: Body[Erasure]) -> dict[str, Any]:
-    """Their runs, approvals, tokens and connections go. Their audit records and spend become anonymous."""
-    gateway = visit.gateway
-    erased = await erasure.erase(gateway.runner, wanted.user, wanted.key_id)
-    for agent in gateway.agents.values():
-        await agent.forget(wanted.user, wanted.key_id)
-    gateway.callers.forget()
-    records = await gateway.audit_log.erase_user(wanted.user, key_id=wanted.key_id, by=visit.caller)
-    counts = {f"{kind}s": erased[kind] for kind in ("run", "message", "approval", "token", "connection")}
-    return {**counts, "audit_records": records}
-
-
 async def cancel(visit: Visit, run: Run) -> Run:
     """Gives the run once it has ended, or after a short wait."""
     store, deadline = visit.gateway.store, time.monotonic() + _CANCEL_SECONDS
@@ -154,3 +133,6 @@ async def shown(visit: Visit, run: Run) -> dict[str, Any]:
 
 async def _history(visit: Visit, run: Run) -> list[Message]:
     return await messages.load(visit.gateway.store, run.asked.history, allow_gaps=True)
+
+
+ROUTES = [list_runs, show_run, cancel_run, signal_run, export_run]

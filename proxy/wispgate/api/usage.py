@@ -66,3 +66,6 @@ async def _of_month(visit: Visit, month: str, field: Field, after: str | None, l
 
 def _shown(totals: Totals) -> dict[str, Any]:
     return asdict(totals) | {"cost": totals.cost / NANO, "estimated_cost": totals.estimated_cost / NANO}
+
+
+ROUTES = [show_usage]
