@@ -30,14 +30,11 @@ def _networks(*texts: str) -> list[IPv4Network | IPv6Network]:
 
 def _parse(text: str) -> IPv4Address | IPv6Address | None:
     """Some proxies add the port."""
-    text = text.strip()
-    host = (
-        text[1:].partition("]")[0]
-        if text.startswith("[")
-        else text.rpartition(":")[0]
-        if text.count(":") == 1
-        else text
-    )
+    host = text.strip()
+    if host.startswith("["):
+        host = host[1:].partition("]")[0]
+    elif host.count(":") == 1:
+        host = host.partition(":")[0]
     try:
         address = ip_address(host)
     except ValueError:

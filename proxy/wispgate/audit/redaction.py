@@ -91,9 +91,8 @@ class Redaction:
             case list() | tuple():
                 return list(map(self.value, value))
             case str() if ":" not in value and "=" not in value and "\\" not in value:
-                return self._by_look(
-                    value
-                )  # Most text is so, and can hide nothing under a name or an escape.
+                # Most text is so, and can hide nothing under a name or an escape.
+                return self._by_look(value)
             case str():
                 return self.text(value, len(value))
             case int() | float() if self._by_look(str(value)) != str(value):

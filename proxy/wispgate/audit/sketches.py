@@ -42,7 +42,7 @@ async def positions(store: Store, page: int, wanted: Mapping[str, str]) -> list[
 
 
 async def ensure(store: Store, page: int) -> bytes:
-    """Makes it if it is missing, as after an erasure or in an older store."""
+    """Makes it if it is missing, as after an erasure."""
     stored = await store.get(_key(page))
     if stored and stored.value:
         return stored.value

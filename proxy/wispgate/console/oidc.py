@@ -65,14 +65,14 @@ async def come_back(
 
 
 async def _operator(visit: Visit, scope: Scope, issuer: "OpenId", attempt: "Attempt", code: str) -> str:
-    gateway, caller = visit.gateway, address_of(scope)
+    gateway, peer = visit.gateway, address_of(scope)
     most = gateway.config.settings.limits.auth_failures_per_minute
     # Each try costs a request in the gateway's name, which the issuer may ration.
-    gateway.brake.refuse_past(caller, most)
+    gateway.brake.refuse_past(peer, most)
     try:
         person = await issuer.person(attempt, code)
     except GatewayError:
-        gateway.brake.failed(caller, most)
+        gateway.brake.failed(peer, most)
         raise
     if not (address := person.verified_address):
         message = f"The issuer gave no verified e-mail address in ASCII for {person.sub[:255]!r}."

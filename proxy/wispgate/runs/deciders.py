@@ -59,8 +59,6 @@ def queues_for(asker: Caller) -> tuple[str, ...]:
 
 
 def _stands_over(decider: Caller, asker: Caller) -> bool:
-    is_own = decider.owner == asker.owner or (decider.key_id, decider.user_id) == (
-        asker.key_id,
-        asker.user_id,
-    )
+    is_same_user = (decider.key_id, decider.user_id) == (asker.key_id, asker.user_id)
+    is_own = is_same_user or decider.owner == asker.owner
     return not is_own and queue_of(decider) in queues_for(asker)

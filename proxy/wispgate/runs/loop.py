@@ -185,11 +185,10 @@ class Loop:
     async def _hand_over(self, calls: list[Call]) -> None:
         run, now = self.journal.run, time.time()
         if calls[0].handed_at is not None:
-            await (
-                self.journal.commit(ev.Parked(run.waits))
-                if now < run.waits[0].until
-                else ending.abandon(self.journal)
-            )
+            if now < run.waits[0].until:
+                await self.journal.commit(ev.Parked(run.waits))
+            else:
+                await ending.abandon(self.journal)
         elif run.attended or (run.is_background and run.asked.prompt.api == "chat"):
             # Such a run's client reads its calls from the events, however long ago its reply ended.
             until = now + self.gate.settings.approvals.expires

@@ -51,10 +51,8 @@ def differences(export: Export, policy: Policy) -> Iterator[Difference]:
     for event in export.journal:
         if isinstance(event, ev.CallRuled):
             call = run.calls[event.call_id]
-            arguments, said = (
-                views.call(call)["arguments"],
-                flow.user_words([*export.history, *run.messages()]),
-            )
+            arguments = views.call(call)["arguments"]
+            said = flow.user_words([*export.history, *run.messages()])
             facts = flow.facts_of(run, call, run.asked.caller, event.tier, event.labels, arguments, said)
             decision = _within_caps(policy.decide(facts, as_if_enforced=True), event, counts)
             if call.id not in rejected:

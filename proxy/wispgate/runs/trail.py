@@ -31,8 +31,11 @@ class RefusedError(Exception):
 class Trail:
     def __init__(self, journal: Journal, call: Call) -> None:
         self.journal, self.call = journal, call
-        self.facts: dict[str, Any] = {"tier": call.tier, "approval_id": call.approval_id}
-        self.facts["parent_call_id"] = call.parent and call.parent.id
+        self.facts: dict[str, Any] = {
+            "tier": call.tier,
+            "approval_id": call.approval_id,
+            "parent_call_id": call.parent and call.parent.id,
+        }
         """What every record says, as it becomes known."""
         self._notes: list[tuple[audit.RecordType, dict[str, Any]]] = []
         self._events: list[ev.Event] = []

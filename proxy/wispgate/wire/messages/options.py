@@ -48,10 +48,8 @@ def from_common(fields: Fields, target: Target, losses: Losses) -> Object:
     caps = fields.some("max_tokens", "max_completion_tokens")
     # LiteLLM lets a chat request carry Anthropic's own fields.
     own = fields.some(*_SAME, "top_k", "thinking", "cache_control")
-    stop, user = (
-        fields.take("stop", str | list),
-        fields.take("safety_identifier", default=fields.take("user")),
-    )
+    stop = fields.take("stop", str | list)
+    user = fields.take("safety_identifier", default=fields.take("user"))
     fields.some("stream_options")
     fields.ignore(service_tier="auto", response_format={"type": "text"})
     own |= present(

@@ -7,10 +7,8 @@ from wispgate.wire.answer import count_in
 
 
 def read_usage(fields: Any) -> Usage | None:
-    cached, stored = (
-        count_in(fields, "cache_read_input_tokens"),
-        count_in(fields, "cache_creation_input_tokens"),
-    )
+    cached = count_in(fields, "cache_read_input_tokens")
+    stored = count_in(fields, "cache_creation_input_tokens")
     usage = Usage(
         count_in(fields, "input_tokens") + cached + stored,
         count_in(fields, "output_tokens"),
