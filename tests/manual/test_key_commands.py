@@ -28,7 +28,7 @@ def test_sets_grant_their_tools(starter, terminal, example):
     assert "web_fetch" not in granted
 
 
-@runs("keys.md", example="--hosted-tools")
+@runs("apis.md", example="--hosted-tools")
 def test_a_key_is_granted_hosted_tools(starter, terminal, example):
     [key] = terminal.run(example)
     assert starter.info(key.strip())["hosted_tools"] == ["web_search*"]
