@@ -52,7 +52,7 @@ def test_a_command_line_in_one_text_gets_a_warning(load, write):
         ("command: x, auth: oauth", ".auth: only a server with a `url`"),
         ("command: x, args: -y server", ".args: expected a list"),
         ("command: x, args: [~]", ".args[0]: this has no value; give it one, with quotes around ~"),
-        ('command: x, args: ["C:\\0"]', ".args[0]: a program can't be given a NUL character; put"),
+        ('command: x, args: ["C:\\0"]', ".args[0]: this holds a NUL or half of a character; put"),
         ("command: x, env: {A: }", ".env.A: this has no value"),
         ("command: x, env: {A=secret}", ".env: write the variable on line 2 as `NAME: value`"),
         (f"{URL}, auth: bearer", ".auth: unknown value; use one of: none, oauth, client_credentials"),

@@ -84,11 +84,6 @@ def _resolve_command(
     for value in (*node["args"].items(), *node["env"].entries().values()):
         if not value.given:
             raise value.mistake("this has no value; give it one, with quotes around ~, null or nothing")
-    for value in (node["command"], node["cwd"], *node["args"].items(), *node["env"].entries().values()):
-        if "\0" in value.text():
-            raise value.mistake(
-                "a program can't be given a NUL character; put backslashes in 'single quotes'"
-            )
     command, cwd = with_home(server.command), with_home(server.cwd)
     if " " in command and not os.path.exists(folder / cwd / command):  # noqa: PTH110
         warnings.append(node["command"].remark("no shell splits this at its spaces; put arguments in `args`"))
