@@ -115,6 +115,8 @@ def _compare(bench: Bench, name: str, kind: type[WispgateOnSqlite], provider: En
             if dimension.fill:
                 finish(dimension.fill(twin, plan, size))
                 finish(_caught_up(twin, plan))
+            # One request first, or every connection would store the whole history at once.
+            finish(loads.send(1, twin.endpoint, plan, asked[twin]))
         finish(_cpu_us(asked, plan))  # to warm up
         for twins in bench.rounds(f"Growth in {name}, {kind.name}", [few, many]):
             cost = finish(_cpu_us({twin: asked[twin] for twin in twins}, plan))
