@@ -1,12 +1,8 @@
 """Paging, counting and searching keys."""
 
-import anyio
 import pytest
-from msgspec.structs import replace
 
 from tests.support.fixtures import new_user, on_both_stores
-from wispgate.access.keys import ALL, COUNT, Keys, key_in
-from wispgate.store import Delete, Put, open_store
 
 
 def listed(gateway, **query):
@@ -61,26 +57,3 @@ def test_a_search_finds_each_key_once_by_how_its_alias_user_or_name_begins(gatew
 def test_a_listing_that_makes_no_sense_is_refused(gateway, query):
     answer = gateway.get("/key/list", **query)
     assert (answer.status_code, "`after`" in answer.json()["error"]["message"]) == (400, True)
-
-
-@on_both_stores
-def test_keys_from_before_the_indexes_are_counted_and_found(own_gateway, tmp_path):
-    gateway = own_gateway()
-    for name in ("old-a", "old-b"):
-        gateway.key(key_alias=name, user_id="ada")
-
-    async def take_indexes_away():
-        store = await open_store(gateway.config.get("store", ""), tmp_path / "data")
-        for record in await store.scan(ALL, limit=10):
-            key = replace(key_in(record), is_listed=False)
-            await store.commit(
-                Put(record.key, key.saving(0).value, indexes={ALL: key.rank}), Keys.counting(-1)
-            )
-        await store.commit(Delete("keys-listed"))
-        assert (await store.readings([COUNT]))[0].reserved == 0
-        await store.close()
-
-    anyio.run(take_indexes_away)
-    gateway.post("/key/block", key=gateway.key(key_alias="new")).raise_for_status()
-    assert aliases(gateway, search="old") == ["old-a", "old-b"]
-    assert (listed(gateway)["total_count"], listed(gateway, user_id="ada")["total_count"]) == (3, 2)

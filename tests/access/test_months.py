@@ -2,15 +2,11 @@
 
 import time
 
-import anyio
-import msgspec
 import pytest
 
 from tests.support.clients import chat
 from tests.support.fixtures import on_both_stores
 from tests.support.provider import turn
-from wispgate.access.usage_rows import Row, Totals
-from wispgate.store import Put, open_store
 
 
 def of_month(gateway, group_by, **query):
@@ -51,20 +47,6 @@ def test_an_erased_user_leaves_the_sums_and_their_spend_stays(spent):
     spent.post("/admin/erase", user="bob").raise_for_status()
     assert calls_by_user(spent) == [(None, 3), ("ada", 2), ("cy", 1)]
     assert of_month(spent, "user")["total"] == total
-
-
-@on_both_stores
-def test_rows_from_before_the_sums_are_added_once(spent, tmp_path):
-    async def add_older_row():
-        row = Row(
-            time.strftime("%Y-%m-%d", time.gmtime()), "key_1", "dee", "chat", Totals(calls=9, cost=10**9)
-        )
-        store = await open_store(spent.config.get("store", ""), tmp_path / "data")
-        await store.commit(Put(f"usage/{row.rank}", msgspec.json.encode(row), indexes={"usage": row.rank}))
-        await store.close()
-
-    anyio.run(add_older_row)
-    assert calls_by_user(spent) == calls_by_user(spent) == [("dee", 9), ("bob", 3), ("ada", 2), ("cy", 1)]
 
 
 @pytest.mark.parametrize(

@@ -2,23 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
-
-from msgspec.structs import replace
 
 from wispgate.access.keys import ALL, COUNT, SEARCHED, Key, Keys, key_in, searchable
 from wispgate.core.errors import bad_request
-from wispgate.store import Change, ConflictError, Put, Store
+from wispgate.store import Store
 
 Page = tuple[list[Key], str | None]
 """Keys, and the `after` of the next page if there is one."""
 
 _PAGE = 500
-_ALL_LISTED = "keys-listed"
 
 
 async def count(store: Store) -> int:
-    await _list_older_keys(store)
     [reading] = await store.readings([COUNT])
     return reading.reserved
 
@@ -33,7 +28,6 @@ async def newest_first(store: Store, *, after: str | None, skip: int, limit: int
 
 async def of_user(store: Store, user_id: str) -> list[Key]:
     """Newest first."""
-    await _list_older_keys(store)
     found = _within(store, "user_id", f"{searchable(user_id)} ", None, _PAGE)
     return [key async for key in found if key.user_id == user_id][::-1]
 
@@ -42,7 +36,6 @@ async def search(store: Store, text: str, *, after: str | None, limit: int) -> P
     """The key of this id or else, whatever the case, those whose alias, user or name begins so."""
     if key := await Keys(store).by_id(text):
         return [key], None
-    await _list_older_keys(store)
     start, _, rank = (after or SEARCHED[0]).partition(" ")
     if start not in SEARCHED:
         raise bad_request("`after` must be the `next` of an earlier page of this search.", "after")
@@ -63,17 +56,3 @@ async def _within(store: Store, field: str, prefix: str, after: str | None, size
         for key in map(key_in, page):
             after = key.ranks[field]
             yield key
-
-
-async def _list_older_keys(store: Store) -> None:
-    """Once for a store, counts and indexes the keys that it had before keys were."""
-    if await store.get(_ALL_LISTED):
-        return
-    after = None
-    while page := await store.scan(ALL, after=after, limit=_PAGE):
-        older = [(key, record.version) for record in page if not (key := key_in(record)).is_listed]
-        changes: list[Change] = [replace(key, is_listed=True).saving(version) for key, version in older]
-        with suppress(ConflictError):
-            await store.commit(*changes, Keys.counting(len(older)))
-            after = key_in(page[-1]).rank
-    await store.commit(Put(_ALL_LISTED, b""))

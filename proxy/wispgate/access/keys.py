@@ -44,8 +44,6 @@ class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether someone else chose a secret of its, which may therefore be guessable."""
     retired: tuple[str, float] | None = None
     """The hash of the secret before this one, and when it stops working."""
-    is_listed: bool = False
-    """Whether it is counted and can be searched for. Older stores have keys that aren't."""
 
     @property
     def account(self) -> Account:
@@ -132,7 +130,7 @@ class Keys:
         while keys:
             records = await self._store.get_many([f"key/{each}" for each in {key.id for key in keys}])
             found = {record: key_in(record) for record in records if record}
-            changes = [self.counting(-sum(key.is_listed for key in found.values()))]
+            changes = [self.counting(-len(found))]
             for record, key in found.items():
                 changes += [Delete(record.key, record.version), *map(Delete, _pointers(key)), *_retiring(key)]
                 changes.append(_record("key_deleted", by, key))
@@ -174,7 +172,7 @@ class Keys:
 
     async def _save(self, key: Key, old: Key | None, version: int, record: Change, spent: int) -> None:
         had, has = _pointers(old) if old else {}, _pointers(key)
-        changes = [replace(key, is_listed=True).saving(version), self.counting(0 if key.is_listed else 1)]
+        changes = [key.saving(version), self.counting(0 if old else 1)]
         changes += [Put(name, key.id.encode(), None if name in had else 0, end) for name, end in has.items()]
         changes += [Delete(name) for name in had if name not in has]
         changes += _retiring(old) if old and old.hash != key.hash else []

@@ -11,14 +11,13 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from wispgate.access import personal
-from wispgate.access.usage_rows import KEPT, Field, Row, Sum, Totals, dearest, summing
+from wispgate.access.usage_rows import KEPT, Field, Row, Sum, dearest, summing
 from wispgate.audit.records import LOG
 from wispgate.audit.retention import USAGE_CURSOR
 from wispgate.core.allowance import NANO
 from wispgate.store import Change, ConflictError, Delete, Entry, Put, Record, Store, StoreDownError
 
 _INDEX = "usage"
-_ALL_SUMMED = "usage-summed"
 _PAGE = 500
 
 
@@ -54,7 +53,6 @@ async def rows(store: Store, first_day: str, last_day: str) -> AsyncIterator[Row
 async def of_month(store: Store, month: str, field: Field, after: str | None, limit: int) -> list[Sum]:
     """The dearest first. `after` is a sum's rank."""
     await catch_up(store)
-    await _sum_older_rows(store)
     return await dearest(store, month, field, after, limit)
 
 
@@ -87,25 +85,9 @@ async def make_anonymous(store: Store, key: str) -> None:
             return
         with suppress(ConflictError):
             row = _decode_row(record.value)
-            adding = await _adding(store, [replace(row, user=None)], [row] if row.is_summed else [])
+            adding = await _adding(store, [replace(row, user=None)], [row])
             await store.commit(_fence(cursor), Delete(key), *adding)
             return
-
-
-async def _sum_older_rows(store: Store) -> None:
-    """Once for a store, adds to their months the rows that it had before months were summed."""
-    after = None
-    while not await store.get(_ALL_SUMMED):
-        cursor = await store.get(USAGE_CURSOR)
-        page = [_decode_row(each.value) for each in await store.scan(_INDEX, after=after, limit=_PAGE)]
-        if not page:
-            await store.commit(Put(_ALL_SUMMED, b""))
-            return
-        with suppress(ConflictError):
-            if cursor and (older := [replace(row, totals=Totals()) for row in page if not row.is_summed]):
-                await store.commit(_fence(cursor), *await _adding(store, older))
-            after = page[-1].rank
-        await asyncio.sleep(0)  # SQLite's reads never give the loop away
 
 
 def _fence(cursor: Record) -> Put:
@@ -117,9 +99,8 @@ async def _adding(store: Store, new: list[Row], gone: Sequence[Row] = ()) -> lis
     """To be guarded by the cursor's version. The `gone` are taken out of their months' sums."""
     added, expires_at = {f"usage/{row.rank}": row for row in new}, time.time() + KEPT
     stored = {each.key: _decode_row(each.value) for each in await store.get_many(list(added)) if each}
-    changes = await summing(store, [*new, *(row for row in stored.values() if not row.is_summed)], gone)
+    changes = await summing(store, new, gone)
     for key, row in added.items():
-        row.is_summed = True
         if key in stored:
             row.totals.add(stored[key].totals)
         places = {_INDEX: row.rank} | personal.listing(row.user, row.key_id, key)

@@ -36,8 +36,6 @@ class Row(Struct):
     user: str | None
     model: str
     totals: Totals = msgspec.field(default_factory=Totals)
-    is_summed: bool = False
-    """Whether its month's sums include it. Older stores have rows that they don't."""
 
     @property
     def rank(self) -> str:
