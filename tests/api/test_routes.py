@@ -8,6 +8,7 @@ import pytest
 from tests.support.fixtures import ORIGIN
 from tests.support.gateway import MASTER_KEY, Gateway
 from tests.support.issuer import Issuer
+from tests.support.provider import turn
 from wispgate.api.routes import build_routes
 from wispgate.console.routes import ROUTES as PAGES
 
@@ -104,3 +105,12 @@ def test_answers_and_errors_are_as_the_openapi_document_says(gateway):
                 assert_described(document, operation, gateway.http.request(method, path, headers=headers))
     export = document["paths"]["/admin/audit/export"]["get"]
     assert_described(document, export, gateway.get("/admin/audit/export", format="csv"))
+
+
+def test_a_stored_response_is_as_the_openapi_document_says(gateway, provider):
+    document, one = gateway.get("/openapi.json").json(), "/v1/responses/{response_id}"
+    provider.will(turn("Hello."))
+    response_id = gateway.post("/v1/responses", model="chat", input="Hi").json()["id"]
+    for method, template in (("get", one), ("post", f"{one}/cancel")):
+        answer = getattr(gateway, method)(template.format(response_id=response_id)).raise_for_status()
+        assert_described(document, document["paths"][template][method], answer)

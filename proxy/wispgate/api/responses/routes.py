@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from litestar import MediaType, Response, delete, get, post
+from litestar import MediaType, delete, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
@@ -68,12 +68,12 @@ async def show_response(
 
 
 @post([f"{path}/cancel" for path in _ONE], opt=CALLERS, status_code=200)
-async def cancel_response(visit: TheVisit, response_id: FromPath[str]) -> Response[bytes]:
+async def cancel_response(visit: TheVisit, response_id: FromPath[str]) -> ASGIApp:
     """Cancels its run, unless the response has ended."""
     stored = await Stored.find(visit, response_id)
     if not (stored.run.ended or stored.has_handed_over):
         stored = Stored(visit, await runs.cancel(visit, stored.run), stored.start)
-    return Response(await stored.whole(), media_type=MediaType.JSON)
+    return ASGIResponse(body=await stored.whole(), media_type=MediaType.JSON)
 
 
 @delete(_ONE, opt=CALLERS, status_code=200)
