@@ -68,6 +68,9 @@ def test_an_export_reads_the_same_however_it_was_saved(tmp_path, saved):
         (EXPORT[:-10], "key 2 has"),
         (f"token,max_budget\n{FIRST},ten", "`max_budget` can't be read"),
         (f"token,models\n{FIRST},{{all-team-models}}", "its team's"),
+        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param(f"token,metadata\n{FIRST},{'[' * 100_000}", "`metadata` can't be read", id="deep cell"),
+        pytest.param(json.dumps([{"token": FIRST, "spend": 10**400}]), "`spend` can't be read", id="huge"),
     ],
 )
 def test_a_bad_export_is_named(tmp_path, saved, words):

@@ -28,7 +28,10 @@ def read_rows(file: Path) -> list[Row]:
     """Raises `ValueError` with the cause."""
     text = file.read_text("utf-8-sig").strip()
     if text.startswith(("{", "[")):
-        document = json.loads(text)
+        try:
+            document = json.loads(text)
+        except RecursionError:
+            raise ValueError("its values are nested too deeply") from None
         if isinstance(document, dict) and document.get("total_pages") not in (None, 0, 1, "1"):
             raise ValueError("this is one of several pages; join their `keys` into one list")
         rows = document.get("keys") if isinstance(document, dict) else document
@@ -55,7 +58,7 @@ def request_for(row: Row, ignored: Collection[str]) -> Row:
         if column in _READERS:
             try:
                 request[column] = _READERS[column](value)
-            except (ValueError, TypeError, KeyError, csv.Error):
+            except (ValueError, TypeError, KeyError, OverflowError, RecursionError, csv.Error):
                 raise ValueError(f"`{column}` can't be read: {str(value)[:80]!r}.") from None
         elif str(value).lower() not in _EMPTY and value not in _USUAL.get(column, ()):
             raise ValueError(
