@@ -1,4 +1,5 @@
 import hashlib
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from tests.support.clients import chat
 from tests.support.fixtures import on_both_stores
 from tests.support.provider import DONE, calls, chunk, stream, text, turn
+from tests.support.servers import eventually
 from wispgate.audit.chain import Chain
 from wispgate.audit.verification import verify_store
 from wispgate.store import open_store
@@ -63,3 +65,16 @@ def test_without_a_record_no_tool_runs(own_gateway, own_redis, provider, api):
     reply = chat(gateway, key, "Go.", stream=False)
     assert (reply.status, reply.error["code"], api.requests) == (503, "store_unavailable", [])
     assert gateway.http.get("/health/readiness").status_code == 503
+
+
+def test_the_log_can_be_read_on_a_full_disk_and_what_waited_is_written_afterwards(own_gateway):
+    gateway = own_gateway()
+    key, pid = gateway.key(), gateway.process.pid
+    limits = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, limits[1]))
+    assert gateway.get("/admin/audit", key).status_code == 403
+    for order in ("asc", "desc"):
+        page = gateway.get("/admin/audit", order=order).raise_for_status().json()
+        assert [each["type"] for each in page["data"]] == ["key_created"]
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+    assert len(eventually(lambda: gateway.audit(type="request_refused"))) == 1

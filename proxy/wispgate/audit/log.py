@@ -22,7 +22,7 @@ from wispgate.config import Config
 from wispgate.core.caller import MASTER, Caller
 from wispgate.core.errors import GatewayError, SetupError
 from wispgate.core.secrets import Secrets
-from wispgate.store import Append, Put, Store, StoreDownError
+from wispgate.store import Append, Put, Store, StoreDownError, StoreFullError
 
 SEAL_SECONDS = 1.0
 RETENTION_SECONDS = 2.0
@@ -99,11 +99,11 @@ class AuditLog:
         self, where: Filter, *, after: int, limit: int, wait: float = 0
     ) -> tuple[list[dict[str, Any]], int]:
         """Matching records, oldest first, and the cursor to go on from."""
-        await self.flush()
+        await self._flush_if_there_is_room()
         return await search(self._store, where, after=after, limit=limit, wait=wait)
 
     async def newest_first(self, where: Filter, before: int | None = None) -> AsyncGenerator[dict[str, Any]]:
-        await self.flush()
+        await self._flush_if_there_is_room()
         return newest_first(self._store, where, before=before)
 
     async def checkpoint(self) -> Checkpoint:
@@ -145,6 +145,11 @@ class AuditLog:
         [position] = await self._store.commit(records.record("user_erased", by, key=key_id), durable=True)
         await self._sealer.catch_up(self._chain)
         return await erasure.erase(self._store, self._chain, user, key_id, by=position)
+
+    async def _flush_if_there_is_room(self) -> None:
+        """A full store can still be read, and that is when an operator wants to."""
+        with suppress(StoreFullError):
+            await self.flush()
 
     async def _seal_now(self) -> None:
         await self._require_the_key()
