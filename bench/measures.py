@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bench.subjects.litellm import LiteLLM
+from bench.subjects.nginx import Nginx
 from bench.subjects.tensorzero import TensorZero
 
 BESIDE_OTHERS = {
@@ -62,9 +63,12 @@ class Target:
 TARGETS = (
     Target("small_us", 2, TensorZero.name),
     Target("small_us", 1 / 50, LiteLLM.name),
+    Target("small_us", 25, Nginx.name),
     Target("large_us", 0.6, TensorZero.name),
     Target("chunk_us", 1.25, TensorZero.name),
+    Target("chunk_us", 2.5, Nginx.name),
     Target("streams_mb", 1, TensorZero.name),
+    Target("streams_mb", 130),
     Target("crowd_x", _NO_MORE),
     Target("read_round_us", 1500),
     Target("write_round_us", 1500),

@@ -28,7 +28,9 @@ def titled(*beginnings):
 
 
 RUNS = [
-    pytest.param(["chat"], [], set(measures.BESIDE_OTHERS), {SQLITE, REDIS, "nginx"}, id="chat"),
+    pytest.param(
+        ["chat"], [], set(measures.BESIDE_OTHERS), {SQLITE, REDIS, "Bare relay", "nginx"}, id="chat"
+    ),
     pytest.param(
         ["help", "crowd", "round", "translation", "mcp"],
         ["sqlite"],

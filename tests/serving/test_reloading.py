@@ -1,4 +1,3 @@
-
 import httpx
 
 from tests.serving.observing import alone_and_with_workers, each_process, hang_up, held_stream, logged

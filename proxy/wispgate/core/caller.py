@@ -43,7 +43,7 @@ class Grant(Struct, frozen=True, omit_defaults=True):
 
     def names_tool(self, name: str) -> bool:
         """Whether the operator granted it by its name, and not just by a glob."""
-        return self.has_tool(name) and name in (*(self.within or self).tools, *(self.agent_tools or ()))
+        return name in (*(self.within or self).tools, *(self.agent_tools or ())) and self.has_tool(name)
 
     def may_have_tools_of(self, prefix: str) -> bool:
         """Whether any name that begins so could be among its tools."""

@@ -112,6 +112,7 @@ class Attempt:
                 await self.means.connections.model_key(caller, refused=model.api_key)
             raise GatewayError.of(problem) from None
         finally:
+            del valve.emit  # A cycle would leave the whole answer to the collector.
             usage = (reader.usage or Usage()) if was_refused else _usage(reader, reservation)
             watch.end(reader, usage, claim.cost(usage), is_whole=not error)
             facts = {"run_id": listener.run_id, "model": claim.model, "events": reader.malformed}

@@ -45,7 +45,7 @@ def mend_surrogates(data: bytes) -> bytes:
 def _deeper_than(data: bytes, limit: int) -> bool:
     if len(data) <= 2 * limit or len(data.translate(None, _NOT_STRUCTURE + b'"]}')) <= limit:
         return False
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    unescaped = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")  # It is quicker if no length changes.
     structure = unescaped.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
     outside_strings = b"".join(structure.split(b'"')[::2])
     return max(accumulate(memoryview(outside_strings).cast("b")), default=0) > limit
