@@ -1,4 +1,5 @@
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -114,3 +115,12 @@ def test_every_call_of_a_long_queue_can_be_reached(console, gateway, provider):
     console.press("Show older")
     expect(page.get_by_role("article")).to_have_count(52)
     expect(page.get_by_role("button", name="Show older")).to_be_hidden()
+
+
+def test_the_time_left_is_by_the_gateways_clock(console, gateway, provider):
+    hold(gateway, provider, {})
+    key_id = gateway.info(gateway.key(duration="1h"))["token_id"]
+    console.page.clock.set_system_time(time.time() + 2 * 86_400)
+    expect(console.open("approvals").get_by_role("article")).to_contain_text("23 h 59 min left")
+    console.open(f"keys?search={key_id}")
+    expect(console.rows.first).to_contain_text("active")

@@ -117,3 +117,13 @@ def test_a_pasted_secret_finds_its_key_and_goes_into_no_address(console, gateway
     page.keyboard.press("Enter")
     expect(console.rows.first).to_contain_text(alias)
     assert [url for url in (page.url, *requested) if secret in url] == []
+
+
+def test_an_edited_field_keeps_the_characters_that_were_spelled_out(console, gateway):
+    key = gateway.key(key_alias=(alias := f"{new_user()} \u2764\ufe0f {ODD}"))
+    open_row(console, key).get_by_role("button", name="Edit").click()
+    field = console.dialog.get_by_label("Alias")
+    field.fill(f"{field.input_value()} two")
+    console.press("Save")
+    expect(console.rows.first).to_contain_text("two")
+    assert gateway.info(key)["key_alias"] == f"{alias} two"

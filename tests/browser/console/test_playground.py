@@ -5,6 +5,7 @@ from tests.browser.checks import assert_accessible
 from tests.browser.console.console import Console, assert_shown_as_text
 from tests.browser.console.shop import ODD
 from tests.interop.oauth_peers import AuthorizationServer, Notes
+from tests.interop.oauth_people import Person
 from tests.support.provider import calls, error, turn
 
 ALIAS = "playground: master key"
@@ -104,9 +105,8 @@ def test_a_server_that_needs_a_sign_in_is_connected_with_a_pasted_code(page, own
         console = Console(page, own_gateway("--port", str(port), **settings))
         provider.will(calls("notes__connect"), turn("Connected."))
         reply = say(console.open("playground"), "Read my notes.")
-        with page.context.expect_page() as opened:
-            reply.get_by_role("link", name="Sign in to notes").click()
-        page.get_by_label("Code").fill(opened.value.locator("code").inner_text())
+        link = reply.get_by_role("link", name="Sign in to notes").get_attribute("href")
+        page.get_by_label("Code").fill(Person([console.gateway]).sign_in(link))
         console.press("Connect")
         expect(finished(reply)).to_contain_text("Connected.")
         expect(console.open("tools").get_by_role("region", name="Server notes")).to_contain_text("per user")
