@@ -1,4 +1,4 @@
-"""A relay on Wispgate's server and provider client that only moves bytes: `python -m bench.bare_relay PORT URL`."""
+"""Moves bytes with Wispgate's server and provider client: `python -m bench.bare_relay PORT URL`."""
 
 import asyncio
 import gc

@@ -28,7 +28,7 @@ class Outgoing(Struct, frozen=True, gc=False):
         """Added afterwards, because the cap depends on the size of the rest."""
         if cap is None or not self.cap_field:
             return self.body
-        return b"%b,%b:%d}" % (memoryview(self.body)[:-1], json.encode(self.cap_field), cap)
+        return b"%b,%b:%d}" % (self.body[:-1], json.encode(self.cap_field), cap)
 
 
 def encode_prompt(prompt: Prompt, target: Target) -> Outgoing:
