@@ -6,6 +6,17 @@ export const root = new URL("../../", import.meta.url);
 /** As `GET /console/session` gives it. Fires `change` when the operator comes or goes. */
 export const session = Object.assign(new EventTarget(), { operator: null, csrf: null, methods: [] });
 
+let skew = 0;
+
+/** By the gateway's clock, which sets the deadlines. The operator's may be wrong. */
+export const now = () => Date.now() + skew;
+
+function setClock(response) {
+  const difference = Date.parse(response.headers.get("date")) - Date.now();
+  // The header is coarse and takes time to come, so following it closely would make countdowns stutter.
+  if (Math.abs(difference - skew) > 10_000) skew = difference;
+}
+
 export function address(path, query = {}) {
   const url = new URL(path, root);
   for (const [name, value] of Object.entries(query)) {
@@ -53,6 +64,7 @@ async function send(url, options = {}) {
   let response, text;
   try {
     response = await fetch(url, { ...options, headers, cache: "no-store" });
+    setClock(response);
     text = await response.text();
   } catch (error) {
     throw options.signal?.aborted ? error : new Error("The gateway can't be reached.");

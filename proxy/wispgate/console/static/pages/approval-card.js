@@ -1,6 +1,6 @@
 // One waiting call. Its arguments are never clipped or folded, and the buttons come after their end.
 
-import { get, post } from "../api.js";
+import { get, now, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { capital, count, duration } from "../format.js";
 import { jsonBlock, jsonText } from "../json.js";
@@ -73,7 +73,7 @@ export function approvalCard(approval, onClosed) {
 
   function tick() {
     if (!isOpen) return;
-    const ms = Date.parse(approval.expires_at) - Date.now();
+    const ms = Date.parse(approval.expires_at) - now();
     fill(left, ms >= 1000 ? `${duration(ms - (ms % 1000)).replace(".0", "")} left` : "Expiring");
     left.classList.toggle("soon", ms < SOON);
     if (ms <= 0) refresh();

@@ -1,4 +1,4 @@
-import { get, post } from "../api.js";
+import { get, now, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, duration, money } from "../format.js";
 import {
@@ -70,7 +70,7 @@ export default function keysPage({ query, signal }) {
 }
 
 function statusOf(key) {
-  const left = Date.parse(key.expires) - Date.now();
+  const left = Date.parse(key.expires) - now();
   return [
     h("div.chips", badge(key.blocked ? "blocked" : left <= 0 ? "expired" : "active"), key.public && badge("public")),
     left > 0 && h("small.quiet", { title: key.expires }, `${duration(left)} left`),
