@@ -19,6 +19,13 @@ function spelled(run, repeated) {
 /** For places that hold only a string, such as attributes. */
 export const printable = (text) => text.replace(ODD, spelled);
 
+/** Undoes `printable` after an edit: what was spelled out of `original`, and is still there, is put back. */
+export function restored(edited, original) {
+  const runs = new Map(original.match(ODD)?.map((run) => [printable(run), run]));
+  const longestFirst = [...runs.keys()].sort((a, b) => b.length - a.length);
+  return longestFirst.reduce((text, spelling) => text.replaceAll(spelling, runs.get(spelling)), edited);
+}
+
 /**
  * Strings and elements for `append`. What is spelled out is marked, so that it differs from typed backslashes.
  * `lines` breaks the line after a spelled-out line feed; `prose` leaves paragraphs and emoji as they are.

@@ -4,15 +4,16 @@ import { get, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { moment } from "../format.js";
 import { action, alertLine, askFirst, button, dialog, field, loaded, select } from "../parts.js";
-import { printable } from "../text.js";
+import { printable, restored } from "../text.js";
 
 export const nameOf = (key) => key.key_alias ?? key.key_name;
 export const namesIn = (text) => text.split(",").map((each) => each.trim()).filter(Boolean);
 
 const input = (attributes, read, write = String) => (value) => {
   const control = h("input", { ...attributes, spellcheck: "false", autocomplete: "off" });
-  control.defaultValue = value === null || value === undefined ? "" : printable(write(value));
-  return { control, read: () => read(control.value.trim()) };
+  const original = value === null || value === undefined ? "" : write(value);
+  control.defaultValue = printable(original);
+  return { control, read: () => read(restored(control.value.trim(), original)) };
 };
 const text = (placeholder) => input({ placeholder }, (value) => value || null);
 const list = (placeholder) => input({ placeholder }, namesIn, (names) => names.join(", "));
