@@ -45,3 +45,12 @@ def test_a_month_is_charted_by_utc_day_and_ranked(new_page, own_gateway, tmp_pat
     assert_shown_as_text(users.first)
     page.get_by_role("link", name="storefront").click()
     expect(page.get_by_role("table", name="Keys")).to_contain_text("storefront")
+
+
+def test_a_scale_of_half_cents_is_not_rounded(page, own_gateway, tmp_path):
+    gateway, usage = own_gateway(), {"prompt_tokens": 1000, "completion_tokens": 200}
+    call = {"type": "model_call", "key_id": "master", "model": "chat", "usage": usage, "cost": 0.019}
+    record = json.encode({"timestamp": "2026-01-01T00:30:00.000Z", **call})
+    in_store(tmp_path / "data", lambda store: store.commit(Append("audit", record)))
+    scale = Console(page, gateway).open("usage?month=2026-01").locator(".scale span")
+    expect(scale).to_have_text(["$0.00", "$0.005", "$0.01", "$0.015", "$0.02"])

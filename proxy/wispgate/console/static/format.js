@@ -11,6 +11,8 @@ const anyYear = new Intl.DateTimeFormat("en", { year: "numeric", month: "short",
 export const number = (value) => whole.format(value);
 export const roughly = (value) => compact.format(value);
 export const money = (usd) => (usd > 0 && usd < 0.01 ? fractions : cents).format(usd);
+/** For a scale's lines, where $0.015 must not read as $0.02. */
+export const fineMoney = (usd) => (Number(usd.toFixed(2)) === Number(usd.toPrecision(12)) ? cents : fractions).format(usd);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 

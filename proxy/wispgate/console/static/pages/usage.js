@@ -2,14 +2,14 @@
 
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { count, money, number, roughly } from "../format.js";
+import { count, fineMoney, money, number, roughly } from "../format.js";
 import { button, empty, heading, keyLink, link, loaded, meter, named, none, pagedTable } from "../parts.js";
 import { columnChart } from "./chart.js";
 
 const tokens = (row) => row.prompt_tokens + row.completion_tokens;
 
 const MEASURES = {
-  Spend: { of: (row) => row.cost, exact: money, brief: money },
+  Spend: { of: (row) => row.cost, exact: money, brief: fineMoney },
   Calls: { of: (row) => row.calls, exact: number, brief: roughly, isWhole: true },
   Tokens: { of: tokens, exact: number, brief: roughly, isWhole: true },
 };
