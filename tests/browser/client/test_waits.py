@@ -179,3 +179,21 @@ def test_the_pages_tools_still_run_after_a_long_wait(new_tab, provider):
     tab.send().value()
     tab.operator_decides(approve=True)
     assert (tab.until("seen.late[0]")["content"], tab.times_run("remember")) == ("Noted.", 1)
+
+
+def test_a_large_number_in_a_call_keeps_its_digits(tab, provider, api):
+    provider.will(calls("delete_task", {"id": 2**63 + 1}), turn("Deleted."))
+    [made] = tab.send().click("Yes").value()["toolCalls"]
+    assert tab.seen("asked")[0]["arguments"] == made["arguments"] == {"id": "9223372036854775809"}
+    assert api.saw("DELETE") == ["/tasks/9223372036854775809"]
+
+
+def test_an_open_dialog_outlasts_a_lost_network(tab, provider, api, tap):
+    provider.will(calls("delete_task", {"id": 7}), turn("Deleted."))
+    tab.page.clock.install()
+    expect(tab.send().dialogs).to_have_count(1)
+    before, tap.intercept = len(tap.requests), lambda exchange: exchange.cut() or True
+    tab.eventually(lambda: tab.page.clock.run_for(4000) or len(tap.requests) > before + 20)
+    tap.intercept = lambda _: False
+    tab.click("Yes").eventually(lambda: tab.page.clock.run_for(1000) or tab.seen("outcome"))
+    assert (tab.value()["content"], api.saw("DELETE")) == ("Deleted.", ["/tasks/7"])

@@ -55,10 +55,10 @@ class Http {
     this.#headers = headers;
   }
 
-  async request(path, options) {
+  async request(path, options, reviver) {
     const response = await this.fetch(path, options);
     const text = await this.overNetwork(response.text(), options?.signal);
-    return text ? parse(text) : null;
+    return text ? parse(text, reviver) : null;
   }
 
   async fetch(path, options) {
@@ -103,7 +103,7 @@ class Http {
         rest = frames.pop() ?? "";
         for (const frame of frames) {
           const [, id, data] = /^(?:id: (\d+)\n)?data: (.*)$/s.exec(frame) ?? [];
-          if (data) yield [id, parse(data)];
+          if (data) yield [id, parse(data, unrounded)];
         }
       }
       if (rest) throw this.#lost();
@@ -145,9 +145,14 @@ async function mint(ask) {
   return { token, renewAt: life > 0 ? Date.now() + life - Math.min(life / 2, 60_000) : Infinity };
 }
 
-function parse(text) {
+/** Rounded, a call's id would name another thing. Not a BigInt, at which `JSON.stringify` throws. */
+function unrounded(_, value, context) {
+  return /^-?\d+$/.test(context?.source) && !Number.isSafeInteger(value) ? context.source : value;
+}
+
+function parse(text, reviver) {
   try {
-    return JSON.parse(text);
+    return JSON.parse(text, reviver);
   } catch {
     throw new WispgateError(0, "bad_response", "The answer is not JSON. Is `baseUrl` the gateway's?");
   }
@@ -403,9 +408,10 @@ class Follower {
     for (let heldSince = Date.now(); ; ) {
       const before = this.#lastId;
       await retrying(() => this.#read()).catch((error) => {
-        // A long wait outlasts a lost network, which the page's `token` function may be the first to meet.
+        // A wait outlasts a lost network, which the page's `token` function may be the first to meet.
         const mayPass = isPassing(error) || !(error instanceof WispgateError);
-        if (!(this.isLive && mayPass && (turn.isLate || this.#lastId !== before))) throw error;
+        const isPatient = turn.isLate || reply.status === "waiting" || this.#lastId !== before;
+        if (!(this.isLive && mayPass && isPatient)) throw error;
       });
       if (this.#ended) break;
       if (this.#lastId !== before) this.#pause = 0;
@@ -579,7 +585,8 @@ class Follower {
   }
 
   async #confirm({ approval_id }, signal) {
-    const request = (body) => retrying(() => this.chat.http.request(`/v1/approvals/${approval_id}`, { body }));
+    const path = `/v1/approvals/${approval_id}`;
+    const request = (body) => retrying(() => this.chat.http.request(path, { body }, unrounded));
     const { status, tool, arguments: args, tier, reason } = await request();
     if (status !== "pending") return;
     const answer = await this.#ask("onConfirm", { tool, arguments: args, tier, reason }, signal);
