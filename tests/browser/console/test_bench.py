@@ -9,6 +9,7 @@ import pytest
 from bench.console import PAGES
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.usefixtures("browser")
 def test_a_small_run_gives_a_ratio_for_each_page(pytestconfig):
     command = [sys.executable, "-m", "bench.console", "--records", "1500", "--keys", "100", "--rounds", "1"]
