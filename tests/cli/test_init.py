@@ -88,3 +88,36 @@ def test_an_existing_gitignore_is_kept(shell, tmp_path):
 def test_a_folder_that_cannot_be_made_is_named(shell, tmp_path):
     (tmp_path / "file").touch()
     assert shell.error("init", "file/app") == "Can't write in file/app: Not a directory."
+
+
+@pytest.mark.parametrize("command", ["serve", "check"])
+def test_a_folder_without_a_project_points_to_init(shell, command):
+    assert "`wispgate init`" in shell.error(command)
+
+
+def test_a_lost_master_key_is_in_the_file_named_and_can_be_replaced(shell, tmp_path):
+    assert ".wispgate/master_key" in shell.run("init").stdout
+    file = tmp_path / ".wispgate/master_key"
+    made = shell.run("keys", "create")
+    old = file.read_text().strip()
+    assert f"kept in {file}): {old}" in made.stderr
+    file.unlink()
+    server = shell.start("serve", "--port", "0")
+    url = json.loads(server.stdout.readline())["url"]
+    statuses = [
+        httpx.get(f"{url}/v1/models", headers={"x-api-key": key.strip()}).status_code
+        for key in (old, file.read_text(), made.stdout)
+    ]
+    assert statuses == [401, 200, 200]
+
+
+def test_a_policy_is_found_once_its_directory_is_uncommented(shell, tmp_path):
+    shell.run("init")
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies/mine.yaml").write_text(
+        "tiers: {write: deny}\ntests: [{tool: add_task, expect: deny}]"
+    )
+    assert "set `policies`" in shell.run("policy", "test", status=2).stderr
+    config = tmp_path / "wispgate.yaml"
+    config.write_text(config.read_text().replace("# policies:", "policies:"))
+    assert "mine: 1 of 1" in shell.run("policy", "test").stdout

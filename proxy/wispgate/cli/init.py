@@ -21,6 +21,9 @@ Then, in a second terminal in the same folder:
     -d '{"model": "demo", "messages": [{"role": "user", "content": "What is on my list?"}]}'
   wispgate audit
 
+Calls that write, as in "Add Buy bread", wait for approval at http://127.0.0.1:4000/console/.
+Sign in there with the master key, which the first start prints and keeps in .wispgate/master_key.
+
 Or talk to its agent, with no gateway running: wispgate chat
 
 The model "demo" is scripted and works offline. wispgate.yaml shows how to add a real one."""

@@ -30,7 +30,8 @@ class Sources:
         files = [self._find(name) for name in names] or list(self._own().values())
         if not files:
             raise click.UsageError(
-                f"{self._config.file} has no policies of its own. Name a file or a policy."
+                f"{self._config.file} has no policies of its own. Name a file or a policy, "
+                "or set `policies` there to the directory that holds yours."
             )
         return [read_file(file, self._variables) for file in files]
 

@@ -34,6 +34,7 @@ from wispgate.config.tool_sets import resolve_tool_sets
 from wispgate.config.tools import resolve_tool
 from wispgate.config.webhook import check_webhook
 from wispgate.config.yaml_file import read_yaml
+from wispgate.core.errors import SetupError
 
 _ALL_KEYS = Settings.__struct_fields__
 _ROOT_KEYS = ("master_key", "secret_key")
@@ -57,6 +58,10 @@ def load_storage(path: Path, *, environ: Mapping[str, str] = os.environ) -> Conf
 
 def _load(path: Path, environ: Mapping[str, str], keys: Collection[str]) -> Config:
     warnings: list[str] = []
+    if path == Path("wispgate.yaml") and not os.path.lexists(path):
+        raise SetupError(
+            "There is no wispgate.yaml here. Write one with `wispgate init`, or name one with --config."
+        )
     root = read_yaml(path)
     added = read_dotenv(path.parent / ".env", environ)
     if from_litellm := litellm.recognises(root):

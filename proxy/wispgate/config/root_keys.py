@@ -19,7 +19,8 @@ def with_root_keys(config: Config) -> Config:
     """The config with both keys set. A master key that is generated just now is shown on stderr."""
     config, is_new = ensure_root_keys(config)
     if is_new:
-        notice = f"Master key (shown once, kept in {config.data_dir}): {config.settings.master_key}"
+        file = config.data_dir / "master_key"
+        notice = f"Master key (shown once, kept in {file}): {config.settings.master_key}"
         print(printable(notice), file=sys.stderr)
     return config
 

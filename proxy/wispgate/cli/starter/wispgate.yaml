@@ -36,6 +36,9 @@ agents:
     tools: ["*_task*"]
     skills_dir: skills
 
+# A directory of your own policies: rules for what each call needs. A key names one with --policy.
+# policies: policies
+
 # Tools run on the server, for the keys that were granted them. By default a `read` runs at once, and the
 # user confirms a `write` or `destructive` call: in the client's dialog, or with `wispgate approvals`.
 tools:

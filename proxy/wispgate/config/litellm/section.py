@@ -13,7 +13,7 @@ _CONSEQUENCES = {
     "allow_all_keys": "a key has only the `tools` that it is granted",
     "content_policy_fallbacks": _FINAL,
     "context_window_fallbacks": _FINAL,
-    "database_url": "keys, teams and spend in that database are not read; mint new keys with `wispgate keys`",
+    "database_url": "that database is not read; export its keys, and load them with `wispgate keys import`",
     "input_cost_per_token": "a price needs both an input and an output cost",
     "output_cost_per_token": "a price needs both an input and an output cost",
     "routing_strategy": "deployments are picked at random, by weight",
