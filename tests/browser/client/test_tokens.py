@@ -75,6 +75,12 @@ def test_the_base_url_may_be_any_of_the_usual_three(tab):
     }
 
 
+def test_a_refusal_to_mint_reaches_the_page_with_its_cause(tab):
+    tab.key = tab.gateway.key()
+    tab.page.evaluate("track(client.request('/v1/models'))")
+    assert (tab.error()["code"], "`can_mint`" in tab.error()["message"]) == ("minting_not_granted", True)
+
+
 def test_a_wrong_address_is_an_error_that_says_so(tab, site):
     tab.page.evaluate("track(client.request('@localhost/'))")
     assert (tab.error()["kind"], tab.tokens) == ("TypeError", [])

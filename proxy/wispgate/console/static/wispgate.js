@@ -138,7 +138,8 @@ class Http {
 
 async function mint(ask) {
   const given = await ask();
-  const { token = given, expires_at } = given ?? {};
+  const { token = given, expires_at, error } = given ?? {};
+  if (error?.message) throw new WispgateError(0, error.code ?? "http_error", `No token was minted. ${error.message}`);
   if (typeof token !== "string") throw new TypeError("The `token` function must give a string, or {token}.");
   const life = Date.parse(expires_at) - Date.now();
   // By a clock that is far ahead, every token has expired. Then only a 401 tells.
