@@ -53,9 +53,8 @@ def _gateways(request, tmp_path_factory, _peers, _other_providers, _notes):
 @pytest.fixture
 def gateway(_gateways, store_kind, provider, claude, gpt, api):
     gateway = _gateways(store_kind)
-    crashes = gateway.log.count('"level":"error"')
-    yield gateway
-    assert gateway.log.count('"level":"error"') == crashes, gateway.log[-3000:]
+    with gateway.without_crashes():
+        yield gateway
 
 
 @pytest.fixture

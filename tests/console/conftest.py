@@ -51,9 +51,8 @@ def _console_gateway(tmp_path_factory, _peers, issuer, webhook):
 
 @pytest.fixture
 def gateway(_console_gateway, provider, api):
-    crashes = _console_gateway.log.count('"level":"error"')
-    yield _console_gateway
-    assert _console_gateway.log.count('"level":"error"') == crashes, _console_gateway.log[-3000:]
+    with _console_gateway.without_crashes():
+        yield _console_gateway
 
 
 @pytest.fixture

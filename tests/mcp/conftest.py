@@ -34,9 +34,8 @@ def _brokering(tmp_path_factory, _peers):
 @pytest.fixture
 def gateway(_brokering, provider, api):
     gateway, _ = _brokering
-    crashes = gateway.log.count('"level":"error"')
-    yield gateway
-    assert gateway.log.count('"level":"error"') == crashes, gateway.log[-3000:]
+    with gateway.without_crashes():
+        yield gateway
 
 
 @pytest.fixture

@@ -159,9 +159,8 @@ on_both_stores = pytest.mark.parametrize("store_kind", ["sqlite", "redis"])
 def gateway(_shared_gateways, store_kind, provider, api):
     """Shared with other tests, so each test has its own keys and users."""
     gateway = _shared_gateways(store_kind)
-    crashes = gateway.log.count('"level":"error"')
-    yield gateway
-    assert gateway.log.count('"level":"error"') == crashes, gateway.log[-3000:]
+    with gateway.without_crashes():
+        yield gateway
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -68,6 +68,12 @@ class Gateway:
     @property
     def log(self):
         return self._log.read_text()
+
+    @contextmanager
+    def without_crashes(self):
+        crashes = self.log.count('"level":"error"')
+        yield
+        assert self.log.count('"level":"error"') == crashes, self.log[-3000:]
 
     def log_lines(self):
         return [json.loads(line) for line in self.log.splitlines() if line[:1] + line[-1:] == "{}"]

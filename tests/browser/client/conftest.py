@@ -49,9 +49,8 @@ def _serving(tmp_path_factory, _peers, site):
 @pytest.fixture
 def gateway(_serving, provider, api):
     gateway = _serving[0]
-    crashes = gateway.log.count('"level":"error"')
-    yield gateway
-    assert gateway.log.count('"level":"error"') == crashes, gateway.log[-3000:]
+    with gateway.without_crashes():
+        yield gateway
 
 
 @pytest.fixture

@@ -16,11 +16,10 @@ def _shop(tmp_path_factory, _peers):
 @pytest.fixture
 def gateway(_shop, provider, api):
     gateway, _ = _shop
-    crashes = gateway.log.count('"level":"error"')
-    yield gateway
-    for approval in gateway.pending():
-        gateway.post(f"/v1/runs/{approval['run_id']}/cancel")
-    assert gateway.log.count('"level":"error"') == crashes, gateway.log[-3000:]
+    with gateway.without_crashes():
+        yield gateway
+        for approval in gateway.pending():
+            gateway.post(f"/v1/runs/{approval['run_id']}/cancel")
 
 
 @pytest.fixture

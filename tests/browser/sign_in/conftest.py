@@ -35,9 +35,8 @@ def _public_gateway(tmp_path_factory, _peers):
 
 @pytest.fixture
 def gateway(_public_gateway, provider, api):
-    crashes = _public_gateway.log.count('"level":"error"')
-    yield _public_gateway
-    assert _public_gateway.log.count('"level":"error"') == crashes, _public_gateway.log[-3000:]
+    with _public_gateway.without_crashes():
+        yield _public_gateway
 
 
 @pytest.fixture
