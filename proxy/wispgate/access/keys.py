@@ -95,10 +95,6 @@ class Keys:
     async def create(self, key: Key, *, by: Caller, spent: int = 0) -> None:
         await self._save(key, None, 0, _record("key_created", by, key), spent)
 
-    @staticmethod
-    def counting(more: int) -> Change:
-        return Reserve(COUNT, more) if more >= 0 else Settle(COUNT, -more, 0)
-
     async def was_retired(self, hashed: str) -> bool:
         """Of a secret that was brought along. Importing its file again must not revive it."""
         return bool(await self._store.get(f"key-retired/{hashed}"))
@@ -130,7 +126,7 @@ class Keys:
         while keys:
             records = await self._store.get_many([f"key/{each}" for each in {key.id for key in keys}])
             found = {record: key_in(record) for record in records if record}
-            changes = [self.counting(-len(found))]
+            changes: list[Change] = [Settle(COUNT, len(found), 0)]
             for record, key in found.items():
                 changes += [Delete(record.key, record.version), *map(Delete, _pointers(key)), *_retiring(key)]
                 changes.append(_record("key_deleted", by, key))
@@ -172,7 +168,7 @@ class Keys:
 
     async def _save(self, key: Key, old: Key | None, version: int, record: Change, spent: int) -> None:
         had, has = _pointers(old) if old else {}, _pointers(key)
-        changes = [key.saving(version), self.counting(0 if old else 1)]
+        changes: list[Change] = [key.saving(version), Reserve(COUNT, 0 if old else 1)]
         changes += [Put(name, key.id.encode(), None if name in had else 0, end) for name, end in has.items()]
         changes += [Delete(name) for name in had if name not in has]
         changes += _retiring(old) if old and old.hash != key.hash else []
