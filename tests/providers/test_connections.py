@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 from base64 import b64encode
 from contextlib import closing, suppress
 
@@ -180,3 +181,13 @@ def test_a_connection_serves_one_request_after_another(own_gateway, provider):
     provider.will(turn("One."), turn("Two."), turn("Three."))
     texts = [chat(gateway, gateway.key(), "Hi", stream=each).text for each in (False, False, True)]
     assert (texts, len({each.port for each in provider.requests})) == (["One.", "Two.", "Three."], 1)
+
+
+@pytest.mark.parametrize(("after", "status", "sent"), [(0, 200, 3), (2.1, 502, 2)], ids=["at once", "later"])
+def test_a_request_is_sent_again_only_if_its_kept_connection_closes_at_once(
+    gateway, either_key, provider, after, status, sent
+):
+    provider.will(turn("One."), lambda exchange: (time.sleep(after), exchange.cut()), turn("Two."))
+    for _ in range(2):
+        reply = chat(gateway, either_key, "Hi", stream=False)
+    assert (reply.status, len(provider.requests)) == (status, sent)

@@ -15,6 +15,8 @@ BROKEN = (aiohttp.ClientError, HttpProcessingError, TimeoutError)
 
 _CLOSED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 _LAST_BYTES_SECONDS = 0.05
+# A later close didn't cross with the request: the provider had it, and may bill it.
+_CROSSING_SECONDS = 2
 
 
 class Exchange:
@@ -36,7 +38,7 @@ class Exchange:
             try:
                 return await self._send(protocol, to, headers, body)
             except _CLOSED:
-                if not (was_used and may_repeat):
+                if not (was_used and may_repeat and time.monotonic() - self._asked_at < _CROSSING_SECONDS):
                     raise
             # The provider closed an idle connection just as we used it.
             may_repeat = False
