@@ -61,6 +61,7 @@ def test_a_file_of_a_served_type_outside_the_folder_is_not_found(gateway, tmp_pa
 def test_the_console_can_be_switched_off_and_users_pages_stay(own_gateway, issuer):
     gateway = own_gateway(public_url="https://gateway.example.com", console=issuer.console())
     operator = Browser(gateway).with_master_key()
+    assert '"console":"https://gateway.example.com/console/"' in gateway.log
     gateway.config["console"]["enabled"] = False
     gateway.write_config()
     hang_up(gateway)

@@ -53,7 +53,7 @@ async def _serve_alone(
     async with open_service(config, listener, scrubber) as service:
         process.on_stop_signals(stop.escalate)
         async with reloader.watching(service, scrubber.secrets):
-            log.info("listening", url=_url(listener), workers=workers)
+            _announce(config, listener, workers)
             await stop.asked.wait()
         await service.drain(stop)
 
@@ -68,7 +68,7 @@ async def _serve_with_workers(
     async with open_supervisor(config, listener, workers, stop) as supervisor:
         if not stop.asked.is_set():
             async with reloader.watching(supervisor, scrubber.secrets):
-                log.info("listening", url=_url(listener), workers=workers)
+                _announce(config, listener, workers)
                 await stop.asked.wait()
 
 
@@ -88,9 +88,11 @@ def _drop_stalled_peers(listener: socket.socket, seconds: float) -> None:
         )
 
 
-def _url(listener: socket.socket) -> str:
+def _announce(config: Config, listener: socket.socket, workers: int) -> None:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    console = {"console": f"{config.settings.public_url or url}/console/"}
+    log.info("listening", url=url, workers=workers, **(console if config.settings.console.enabled else {}))
 
 
 def _raise_open_files_limit() -> None:
