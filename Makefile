@@ -38,8 +38,8 @@ test-agents: $(VENV)/.dev ## Run agents, hooks, the built-in tools and the Pytho
 test-mcp: $(VENV)/.dev ## Run the MCP broker and OAuth against servers of our own
 	$(PY) -m pytest -n 3 tests/mcp tests/oauth $(ARGS)
 
-test-records: $(VENV)/.dev ## Run the stores, keys and budgets, the audit log, metrics, traces and operators' sessions
-	$(PY) -m pytest -n 4 tests/store tests/access tests/audit tests/telemetry tests/console $(ARGS)
+test-records: $(VENV)/.dev ## Run the stores and their samples, keys and budgets, the audit log, metrics, traces and operators' sessions
+	$(PY) -m pytest -n 4 tests/store tests/formats tests/access tests/audit tests/telemetry tests/console $(ARGS)
 
 test-packaging: $(VENV)/.dev ## Install the package in each supported way, and run the demo from it
 	$(PY) -m pytest -n 2 tests/packaging $(ARGS)
