@@ -115,6 +115,21 @@ async def test_a_stall_fails_queued_commits_and_resends_none(connect, own_redis,
     assert await store.commit(Append("log", b"later")) == [2]
 
 
+@pytest.mark.parametrize("is_connected", [True, False], ids=["on an open connection", "on a new one"])
+async def test_a_busy_gateway_is_not_taken_for_a_stalled_redis(
+    connect, own_redis, admin, monkeypatch, is_connected
+):
+    store = await connect(own_redis.url)
+    if not is_connected:
+        await asyncio.to_thread(admin.client_kill_filter, _type="normal")
+    monkeypatch.setattr("wispgate.store.redis.link.PATIENCE_SECONDS", 1)
+    commit = asyncio.create_task(store.commit(Append("log", bytes(2**20))))
+    for _ in range(4):
+        await asyncio.sleep(0)
+        time.sleep(0.6)
+    assert await commit == [1]
+
+
 async def test_a_full_redis_refuses_whole_commits_but_takes_removals(connect, own_redis, admin):
     store = await connect(own_redis.url)
     await store.commit(Put("small", b""), Put("big", bytes(2**23)))

@@ -3,7 +3,6 @@
 This uses redis-py's connections and not its client, which sends a command again when the reply is lost.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -12,6 +11,7 @@ from redis.asyncio.connection import AbstractConnection, ConnectionPool, SSLConn
 from redis.exceptions import OutOfMemoryError, RedisError
 
 from wispgate.store.base import StoreDownError, StoreFullError
+from wispgate.store.redis.patience import Patience
 
 PATIENCE_SECONDS = 2.0
 SLOWEST_BYTES_A_SECOND = 8 * 2**20
@@ -34,16 +34,14 @@ class Link:
         return (await self.pipeline([command]))[0]
 
     async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
-        now = asyncio.get_running_loop().time
-        deadline = now() + PATIENCE_SECONDS
         async with self.connection() as connection:
             packed = connection.pack_commands(commands)
-            deadline += sum(map(len, packed)) / SLOWEST_BYTES_A_SECOND
-            async with asyncio.timeout_at(deadline) as timeout:
+            sending = sum(map(len, packed)) / SLOWEST_BYTES_A_SECOND
+            async with Patience(PATIENCE_SECONDS + sending) as patience:
                 await connection.send_packed_command(packed, check_health=False)
                 replies = [await connection.read_response()]
                 for _ in commands[1:]:
-                    timeout.reschedule(now() + PATIENCE_SECONDS)  # a Redis that answers isn't stalled
+                    patience.seconds_left = PATIENCE_SECONDS  # a Redis that answers isn't stalled
                     replies.append(await connection.read_response())
                 return replies
 
@@ -51,7 +49,7 @@ class Link:
     async def connection(self) -> AsyncIterator[AbstractConnection]:
         """The pool replaces a connection that Redis closed while it was idle, before anything is sent."""
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with Patience(PATIENCE_SECONDS):
                 connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
             try:
                 yield connection
