@@ -5,6 +5,7 @@ import json
 import pytest
 from starlette.responses import JSONResponse, Response
 
+from tests.mcp.using import use
 from tests.support.clients import assistant, chat, events, in_background, user
 from tests.support.fixtures import API_TOKEN, PROVIDER_KEY, SERVICE_TOKEN, new_user
 from tests.support.gateway import MASTER_KEY, SECRET_KEY
@@ -14,13 +15,6 @@ from tests.support.servers import eventually
 
 over_http = pytest.mark.parametrize("kind", ["new", "old"])
 everywhere = pytest.mark.parametrize("kind", ["new", "old", "local"])
-
-
-def use(gateway, provider, key, tool, arguments=None, **fields):
-    """What the model is told of one call."""
-    provider.will(calls(tool, arguments), turn("Done."))
-    assert chat(gateway, key, f"Use {tool} {len(provider.requests)}", **fields).text == "Done."
-    return provider.results()[0]
 
 
 def test_each_server_speaks_the_newest_revision_that_it_can(gateway):

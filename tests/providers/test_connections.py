@@ -1,10 +1,6 @@
 """How the gateway reaches a provider: TLS, proxies, and the corners of HTTP."""
 
 import json
-import select
-import socket
-import ssl
-import subprocess
 import threading
 import time
 from base64 import b64encode
@@ -15,7 +11,7 @@ import pytest
 
 from tests.support.clients import chat
 from tests.support.provider import Provider, turn
-from tests.support.servers import Server
+from tests.support.servers import Proxy, Server, raw
 
 ANSWER = json.dumps({"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}).encode()
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
@@ -25,47 +21,17 @@ def basic(password):
     return f"Basic {b64encode(password.encode()).decode()}"
 
 
-def raw(answer):
-    def play(exchange):
-        exchange.wfile.write(answer)
-        exchange.close_connection = True
-
-    return play
-
-
-class Proxy(Server):
-    """Makes tunnels, and answers any other request itself."""
-
-    def answer(self, exchange):
-        if exchange.command != "CONNECT":
-            exchange.reply(ANSWER)
-            return
-        with socket.create_connection(("127.0.0.1", int(exchange.path.rpartition(":")[2]))) as onward:
-            exchange.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            other = {exchange.connection: onward, onward: exchange.connection}
-            while piece := (source := select.select(other, [], [])[0][0]).recv(65536):
-                other[source].sendall(piece)
-        exchange.close_connection = True
-
-
 @pytest.fixture
 def secure(tmp_path):
-    """A provider with a certificate of its own making, which is in `pem`."""
-    command = "openssl req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=it"
-    command += " -keyout key.pem -out it.pem -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "it.pem", tmp_path / "key.pem")
     with closing(Provider()) as provider:
-        provider._listener.socket = context.wrap_socket(provider._listener.socket, server_side=True)
-        provider.url, provider.pem = provider.url.replace("http:", "https:"), str(tmp_path / "it.pem")
+        provider.use_tls(tmp_path)
         yield provider
 
 
 def test_a_proxy_carries_requests_and_sees_inside_only_the_plain_ones(
     own_gateway, secure, provider, monkeypatch
 ):
-    with closing(Proxy()) as proxy:
+    with closing(Proxy(ANSWER)) as proxy:
         with monkeypatch.context() as environment:
             environment.setenv("SSL_CERT_FILE", secure.pem)
             environment.setenv("no_proxy", provider.url.removeprefix("http://"))

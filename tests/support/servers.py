@@ -3,7 +3,9 @@
 import json
 import select
 import socket
+import ssl
 import struct
+import subprocess
 import threading
 import time
 from contextlib import suppress
@@ -94,6 +96,14 @@ class Exchange(BaseHTTPRequestHandler):
         self.end_headers()
 
 
+def raw(answer):
+    def play(exchange):
+        exchange.wfile.write(answer)
+        exchange.close_connection = True
+
+    return play
+
+
 class _Listener(ThreadingHTTPServer):
     request_queue_size = 512
 
@@ -111,9 +121,38 @@ class Server:
     def answer(self, exchange):
         raise NotImplementedError
 
+    def use_tls(self, directory):
+        """With a certificate of its own making, which is in `pem`."""
+        command = "openssl req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=it"
+        command += " -keyout key.pem -out it.pem -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(directory / "it.pem", directory / "key.pem")
+        self._listener.socket = context.wrap_socket(self._listener.socket, server_side=True)
+        self.url, self.pem = self.url.replace("http:", "https:"), str(directory / "it.pem")
+
     def close(self):
         self._listener.shutdown()
         self._listener.server_close()
+
+
+class Proxy(Server):
+    """Makes tunnels, and answers any other request itself, with `body`."""
+
+    def __init__(self, body=b""):
+        super().__init__()
+        self._body = body
+
+    def answer(self, exchange):
+        if exchange.command != "CONNECT":
+            exchange.reply(self._body)
+            return
+        with socket.create_connection(("127.0.0.1", int(exchange.path.rpartition(":")[2]))) as onward:
+            exchange.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {exchange.connection: onward, onward: exchange.connection}
+            while piece := (source := select.select(other, [], [])[0][0]).recv(65536):
+                other[source].sendall(piece)
+        exchange.close_connection = True
 
 
 class ToolApi(Server):

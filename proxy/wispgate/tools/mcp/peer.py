@@ -96,7 +96,7 @@ class Peer:
                 why, was_sent = self.scrub(cause.message)[:2000].rstrip("."), False
             case NotTakenError() | BadAnswerError():
                 why = str(cause)
-            case httpx2.ConnectError() | httpx2.ConnectTimeout():
+            case httpx2.ConnectError():
                 why = "it can't be reached, or its certificate is not trusted"
             case httpx2.RequestError():
                 why = "the connection broke"
@@ -110,7 +110,7 @@ class Peer:
 
 
 def _was_never_taken(cause: BaseException) -> bool:
-    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+    if isinstance(cause, httpx2.ConnectError):
         return cause.request.method == "POST"  # A GET would have resumed a call under way.
     return isinstance(cause, NotTakenError)
 
