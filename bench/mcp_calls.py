@@ -1,6 +1,7 @@
 """What a warm MCP call costs through a gateway, beyond the same call made straight to the server."""
 
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from statistics import median
@@ -9,11 +10,14 @@ import msgspec
 
 from bench import BenchError
 from bench.answers import MODEL
-from bench.client import Endpoint
+from bench.client import Endpoint, Request
 from bench.rounds import Bench, blaming, finish, mock
 from bench.server import http_probe
 from bench.subjects.wispgate import Extras
 from bench.tool_rounds import UNATTENDED
+
+Way = tuple[Endpoint, Callable[[int], Request]]
+"""Where to ask, and what to ask the nth time."""
 
 TIERS = ("read", "write")
 """Each is also the name of a tool. A write's start is synced to disk before it is sent."""
@@ -85,45 +89,41 @@ def measure(bench: Bench) -> None:
 
 
 async def _measure(gateway: Endpoint, server_port: int, calls: int) -> dict[str, float]:
-    figures, direct = {}, []
+    figures, server = {}, Endpoint(server_port)
     for tier in TIERS:
-        straight, gated = await _latencies({tier: Endpoint(server_port), f"bench__{tier}": gateway}, calls)
-        direct += straight
-        figures[f"mcp_{tier}_ms"] = (median(gated) - median(straight)) * 1e3
-    gate = await _a_models_write(gateway, calls // _CALLS_A_TURN) - median(direct)
-    return {"mcp_direct_ms": median(direct) * 1e3, "mcp_gate_ms": gate * 1e3, **figures}
+        straight, gated = await _medians(calls, _calling(server, tier), _calling(gateway, f"bench__{tier}"))
+        figures[f"mcp_{tier}_ms"] = (gated - straight) * 1e3
+    direct, few, many = await _medians(
+        calls // _CALLS_A_TURN, _calling(server, "write"), _chatting(gateway, _FEW), _chatting(gateway, _MANY)
+    )
+    # Writes run one after another, and the model calls cancel out.
+    one_more = (many - few) / (_MANY - _FEW)
+    return {"mcp_direct_ms": direct * 1e3, "mcp_gate_ms": (one_more - direct) * 1e3, **figures}
 
 
 def _executed(calls: int) -> int:
     return len(TIERS) * calls + (_FEW + _MANY) * (calls // _CALLS_A_TURN)
 
 
-async def _a_models_write(gateway: Endpoint, turns: int) -> float:
-    """What one more takes. Writes run one after another, and the model calls cancel out."""
-    latencies: dict[int, list[float]] = {_FEW: [], _MANY: []}
-    async with gateway.connect(1) as [client]:
-        for number in range(turns):
-            for count, taken in latencies.items():
-                began = time.perf_counter()
-                await client.ask(Turn(" ".join(f"{number}.{each}" for each in range(count))))
-                taken.append(time.perf_counter() - began)
-    return (median(latencies[_MANY]) - median(latencies[_FEW])) / (_MANY - _FEW)
-
-
-async def _latencies(ways: dict[str, Endpoint], count: int) -> list[list[float]]:
-    """Call by call in turn, so that a noisy moment falls on each way alike."""
-    latencies: dict[str, list[float]] = {tool: [] for tool in ways}
+async def _medians(count: int, *ways: Way) -> list[float]:
+    """Of each way's latency. They take turns, so that a noisy moment falls on each alike."""
+    latencies: list[list[float]] = [[] for _ in ways]
     async with AsyncExitStack() as stack:
-        clients = {}
-        for tool, way in ways.items():
-            endpoint = Endpoint(way.port, way.headers | _headers(tool), "/mcp")
-            [clients[tool]] = await stack.enter_async_context(endpoint.connect(1))
+        clients = [await stack.enter_async_context(endpoint.connect(1)) for endpoint, _ in ways]
         for number in range(count):
-            for tool, client in clients.items():
+            for [client], (_, request), taken in zip(clients, ways, latencies, strict=True):
                 began = time.perf_counter()
-                await client.ask(ToolCall(tool, f"Call {number}"))
-                latencies[tool].append(time.perf_counter() - began)
-    return list(latencies.values())
+                await client.ask(request(number))
+                taken.append(time.perf_counter() - began)
+    return list(map(median, latencies))
+
+
+def _calling(at: Endpoint, tool: str) -> Way:
+    return Endpoint(at.port, at.headers | _headers(tool), "/mcp"), lambda n: ToolCall(tool, f"Call {n}")
+
+
+def _chatting(gateway: Endpoint, writes: int) -> Way:
+    return gateway, lambda n: Turn(" ".join(f"{n}.{each}" for each in range(writes)))
 
 
 def _headers(tool: str) -> dict[str, str]:
