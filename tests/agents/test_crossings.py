@@ -82,7 +82,7 @@ def over_mcp(served, key, name, arguments):
 
 def test_an_mcp_client_confirms_the_arguments_that_will_run(served, key, api):
     asked, _ = over_mcp(served, key, "delete_task", {"id": 5, "instead": '{"id": 99}'})
-    assert (asked, api.requests[0].target) == (['Run delete_task with {"id":99}?'], "/tasks/99")
+    assert (asked, api.saw("DELETE")) == (['Run delete_task with {"id":99}?'], ["/tasks/99"])
 
 
 def test_an_mcp_client_confirms_the_call_that_code_makes_and_gets_the_codes_result(served, key):
