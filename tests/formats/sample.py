@@ -13,10 +13,13 @@ from tests.formats import dumps
 from tests.oauth.test_openrouter import OpenRouter, sign_in
 from tests.support.clients import chat, in_background
 from tests.support.gateway import MASTER_KEY, Gateway
+from tests.support.mcp_server import McpServer, tool
 from tests.support.provider import calls, turn
 from tests.support.redis_server import RedisServer
 
 FOLDER = Path(__file__).with_name("samples")
+CHANGED = "Now it digs."
+"""What the MCP tool `rake` has said of itself since it was pinned."""
 _FOR_EVER = "36500d"
 _OK = turn("Done.")
 _TOOLS = """
@@ -27,7 +30,14 @@ def add_task(args, context):
 """
 
 
-def gateway_in(directory, store, provider_url, router_url):
+def mcp_server(rake):
+    server = McpServer(legacy=True)
+    schema = {"type": "object", "properties": {"row": {"type": "integer"}}}
+    server.definitions = [tool("hoe", "Häckelt.", schema, readOnlyHint=False), tool("rake", rake)]
+    return server
+
+
+def gateway_in(directory, store, provider_url, router_url, mcp_url):
     (directory / "tasks.py").write_text(_TOOLS)
     model = {"model": "real", "price": {"input": 2, "output": 10}}
     parameters = {"type": "object", "properties": {"title": {"type": "string"}}}
@@ -45,6 +55,7 @@ def gateway_in(directory, store, provider_url, router_url):
             "add_task": {"tier": "write", "python": "tasks:add_task", "parameters": parameters},
             "signed": {"tier": "read", "http": {"url": provider_url, "auth": "signed"}},  # For its JWKS.
         },
+        "mcp_servers": {"shed": {"url": mcp_url}},
         "agents": {"helper": {"model": "chat", "memory": True, "write_skill": True}},
     }
     return Gateway(directory, config | ({"store": store} if store else {}))
@@ -100,6 +111,7 @@ def _answers(gateway, held):
         ("/key/list?return_full_object=true", MASTER_KEY),
         (f"/admin/usage?start={day}&end={day}&group_by=key,user,model", MASTER_KEY),
         (f"/admin/usage?month={day[:7]}&group_by=key", MASTER_KEY),
+        ("/admin/mcp", MASTER_KEY),
         ("/admin/audit?limit=1000", MASTER_KEY),
         ("/.well-known/jwks.json", MASTER_KEY),
     ]
@@ -108,8 +120,14 @@ def _answers(gateway, held):
 
 def _take(directory, store):
     directory.mkdir()
-    with closing(OpenRouter()) as fake, gateway_in(directory, store, fake.url, fake.url) as gateway:
+    with (
+        closing(OpenRouter()) as fake,
+        mcp_server("It rakes.") as shed,
+        gateway_in(directory, store, fake.url, fake.url, shed.url) as gateway,
+    ):
         held = _use(gateway, fake) | {"router_url": fake.url}
+        shed.definitions[1]["description"] = CHANGED
+        assert gateway.get("/admin/mcp").json()["data"][0]["changes"]
         gateway.stop()  # So that all that it puts off is stored.
         answers = _answers(gateway.start(), held)
         gateway.stop()

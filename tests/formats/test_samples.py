@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.formats import dumps
-from tests.formats.sample import FOLDER, gateway_in, place_of
+from tests.formats.sample import CHANGED, FOLDER, gateway_in, mcp_server, place_of
 from tests.support.clients import assistant, chat, user
 from tests.support.provider import call, turn
 from wispgate.store import FORMAT
@@ -16,10 +16,11 @@ from wispgate.store import FORMAT
 def old(request, tmp_path, provider):
     sample = json.loads(request.param.read_text())
     store = request.getfixturevalue("redis_url") if request.param.stem.endswith("redis") else None
-    gateway = gateway_in(tmp_path, store, provider.url, sample["held"]["router_url"])
-    dumps.load(place_of(gateway), sample)
-    with gateway, gateway.without_crashes():
-        yield SimpleNamespace(gateway=gateway, answers=sample["answers"], **sample["held"])
+    with mcp_server(CHANGED) as shed:
+        gateway = gateway_in(tmp_path, store, provider.url, sample["held"]["router_url"], shed.url)
+        dumps.load(place_of(gateway), sample)
+        with gateway, gateway.without_crashes():
+            yield SimpleNamespace(gateway=gateway, answers=sample["answers"], **sample["held"])
 
 
 def without_additions(now, then):
@@ -46,6 +47,16 @@ def test_it_reads_as_it_did(old):
 def test_credentials_are_worth_what_they_were(old):
     assert old.gateway.get("/v1/models", old.blocked).json()["error"]["code"] == "blocked_api_key"
     assert [each["id"] for each in old.gateway.get("/v1/models", old.token).json()["data"]] == ["chat"]
+
+
+def test_a_changed_mcp_tool_stays_withheld_until_it_is_accepted(old):
+    def offered():
+        return [each["name"] for each in old.gateway.get("/admin/mcp").json()["data"][0]["tools"]]
+
+    [[shed]] = (then["data"] for path, _, then in old.answers if path == "/admin/mcp")
+    assert offered() == ["shed__hoe"]
+    old.gateway.post("/admin/mcp/shed/accept", hashes=[shed["changes"][0]["hash"]]).raise_for_status()
+    assert offered() == ["shed__hoe", "shed__rake"]
 
 
 def test_waiting_runs_go_on(old, provider):
