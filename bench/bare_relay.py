@@ -30,7 +30,7 @@ async def relay(scope: Scope, receive: Receive, send: Send) -> None:
 async def _answer(body: bytes, send: Send) -> None:
     exchange, provider = Exchange(_SILENCE), _clients.providers.destination(sys.argv[2], _SILENCE)
     try:
-        head = await exchange.send(provider, {"content-type": "application/json"}, body, may_repeat=True)
+        head = await exchange.send(provider, {"content-type": "application/json"}, body)
         headers = [each for each in head.raw_headers if each[0].lower().startswith(b"content-")]
         await send({"type": "http.response.start", "status": head.code, "headers": headers})
         while piece := await exchange.read():

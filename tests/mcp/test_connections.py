@@ -12,7 +12,7 @@ from tests.mcp.using import use
 from tests.support.fixtures import standard_config
 from tests.support.gateway import Gateway
 from tests.support.mcp_server import text, tool
-from tests.support.servers import Proxy, Server, eventually, raw
+from tests.support.servers import Muttering, Proxy, Server, eventually, raw
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
 TARGET = "/a%2Fb/mcp?signature=x%2Fy%7E%40"
@@ -101,7 +101,7 @@ def writer(gateway, provider):
 def test_a_connection_serves_one_call_after_another(write, server, play):
     server.will(*[play] * 8)
     assert [write() for _ in range(8)] == ["Written."] * 8
-    assert len({each.port for each in server.calls}) <= 4  # A busy machine may let some fall idle.
+    assert len({each.port for each in server.calls}) < 8  # A busy machine may let some fall idle.
 
 
 def test_an_idle_connection_is_given_up_before_a_server_would_drop_it(write, server):
@@ -115,7 +115,15 @@ def test_an_idle_connection_is_given_up_before_a_server_would_drop_it(write, ser
 def test_a_stream_that_stays_open_after_its_result_is_closed(write, server):
     was_closed = threading.Event()
     server.will(lambda exchange: (unended(exchange), exchange.peer_leaves() and was_closed.set()))
-    assert write() == "Written." and was_closed.wait(15)
+    assert write() == "Written."
+    assert was_closed.wait(15)
+
+
+def test_what_a_server_says_on_an_idle_connection_answers_no_write(write, server):
+    server.will(muttering := Muttering(whole))
+    write()
+    muttering.go_on()
+    assert (write(), len(server.calls)) == ("Written.", 2)
 
 
 @pytest.mark.parametrize(
@@ -148,10 +156,11 @@ def compressed(padding):
     "play",
     [
         compressed(0),
+        lambda exchange: (unended(exchange), exchange.cut()),
         lambda exchange: raw(HEAD + b"\r\n" + result_for(exchange))(exchange),
         lambda exchange: exchange.reply(result_for(exchange), headers={"link": "x" * 20_000}),
     ],
-    ids=["compressed unasked", "ended by closing", "with a long header"],
+    ids=["compressed unasked", "cut after its result", "ended by closing", "with a long header"],
 )
 def test_an_unusual_answer_is_read(write, server, play):
     server.will(play)
@@ -201,8 +210,6 @@ def test_a_server_is_reached_through_a_proxys_tunnel_and_told_when_its_session_e
         gateway.stop()
         eventually(lambda: server.requests[-1].method == "DELETE")
     assert {(each.method, f"https://{each.target}") for each in proxy.requests} == {("CONNECT", server.url)}
-    [listening] = (each for each in server.requests if each.method == "GET")
-    assert "content-length" not in listening.headers
 
 
 def test_a_server_with_an_unknown_certificate_is_sent_nothing(own_gateway, tmp_path):

@@ -104,6 +104,20 @@ def raw(answer):
     return play
 
 
+class Muttering:
+    """Plays `answer`. Then, at `go_on`, it sends an error that nobody asked for, and stays connected."""
+
+    def __init__(self, answer):
+        self._answer = answer
+
+    def __call__(self, exchange):
+        self._connection = exchange.connection
+        self._answer(exchange)
+
+    def go_on(self):
+        self._connection.sendall(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n")
+
+
 class _Listener(ThreadingHTTPServer):
     request_queue_size = 512
 

@@ -1,4 +1,4 @@
-"""One request on a pooled connection, and its answer."""
+"""One POST to a provider, and its answer."""
 
 import asyncio
 import time
@@ -9,14 +9,12 @@ import aiohttp
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 
-from wispgate.core.units import KIB
-from wispgate.net.pool import Destination, PooledProtocol
+from wispgate.net.pool import Destination, ProviderProtocol
 
 BROKEN = (aiohttp.ClientError, HttpProcessingError, TimeoutError)
 
 _CLOSED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 _LAST_BYTES_SECONDS = 0.05
-_LONGEST_HEADER = 64 * KIB
 # A later close didn't cross with the request: the provider had it, and may bill it.
 _CROSSING_SECONDS = 2
 
@@ -31,10 +29,9 @@ class Exchange:
         self._connection: Connection | None = None
         self._content: aiohttp.StreamReader | None = None
 
-    async def send(
-        self, to: Destination, headers: Mapping[str, str], body: bytes, *, may_repeat: bool
-    ) -> RawResponseMessage:
-        """Gives the answer's status and headers. Only with `may_repeat` can the request arrive twice."""
+    async def send(self, to: Destination, headers: Mapping[str, str], body: bytes) -> RawResponseMessage:
+        """Gives the answer's status and headers."""
+        may_repeat = True
         while True:
             self._connection, protocol = await to.connect()
             was_used, protocol.was_used = protocol.was_used, True
@@ -54,14 +51,14 @@ class Exchange:
         return self._content.readany()
 
     async def finish(self) -> None:
-        """A stream ends just after its last event, and only a connection read to its end is used again."""
+        """A stream's body ends just after `[DONE]`, and only a connection read to its end is used again."""
         if self._content and not self._content.is_eof():
             with suppress(*BROKEN):
                 async with asyncio.timeout(_LAST_BYTES_SECONDS):
                     await self._content.wait_eof()
 
     def close(self) -> None:
-        """Before the answer's end this closes the connection, which is how the server learns to stop."""
+        """Before the answer's end this closes the connection, which is how a provider learns to stop."""
         if connection := self._connection:
             self._connection = None
             self._timer.cancel()
@@ -71,16 +68,15 @@ class Exchange:
                 connection.close()
 
     async def _send(
-        self, protocol: PooledProtocol, to: Destination, headers: Mapping[str, str], body: bytes
+        self, protocol: ProviderProtocol, to: Destination, headers: Mapping[str, str], body: bytes
     ) -> RawResponseMessage:
         loop = asyncio.get_running_loop()
         self._protocol, self._asked_at = protocol, time.monotonic()
         self._timer = loop.call_later(self._silence, self._watch)
-        protocol.set_response_params(read_until_eof=True, max_field_size=_LONGEST_HEADER)
+        protocol.set_response_params(read_until_eof=True)
         all_headers = to.headers.copy()
         all_headers.update(headers)
-        if body:
-            all_headers["content-length"] = str(len(body))
+        all_headers["content-length"] = str(len(body))
         writer = StreamWriter(protocol, loop)
         await writer.write_headers(to.request_line, all_headers)
         await writer.write(body, drain=False)  # A refusal may come before the body has been taken.

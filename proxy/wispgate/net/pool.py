@@ -1,11 +1,11 @@
-"""Connections to providers and MCP servers.
+"""Connections to providers.
 
 These are aiohttp's, because httpx's pool slows to a crawl at a few hundred open streams. Its session is left
 out: cookies, redirects and the rest that we don't want would be a sixth of what a small request costs.
 """
 
 import asyncio
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, cast
 from urllib.request import getproxies, proxy_bypass
 
@@ -15,10 +15,10 @@ from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 10
 
 
-class PooledProtocol(ResponseHandler):
+class ProviderProtocol(ResponseHandler):
     was_used = False
 
     def resume_reading(self, *arguments: Any, **options: Any) -> None:
@@ -36,23 +36,21 @@ class PooledProtocol(ResponseHandler):
 class Destination:
     """What all requests to one URL have in common."""
 
-    def __init__(
-        self, connector: aiohttp.TCPConnector, url: str | URL, patience: float, method: str = "POST"
-    ) -> None:
+    def __init__(self, connector: aiohttp.TCPConnector, url: str, patience: float) -> None:
         address = URL(url)
         proxy = _proxy_for(address)
         self._connector = connector
-        self._timeout = aiohttp.ClientTimeout(connect=patience, sock_connect=CONNECT_SECONDS)
+        self._timeout = aiohttp.ClientTimeout(connect=patience, sock_connect=_CONNECT_SECONDS)
         self._request = aiohttp.ClientRequest(
-            method, address, headers={"user-agent": "wispgate"}, proxy=proxy
+            "POST", address, headers={"user-agent": "wispgate"}, proxy=proxy
         )
         # A proxy that has no tunnel to make needs the whole URL.
         target = address.with_user(None) if proxy and address.scheme == "http" else address.raw_path_qs
-        self.request_line = f"{method} {target} HTTP/1.1"
+        self.request_line = f"POST {target} HTTP/1.1"
         self.headers = self._request.headers
         """A proxy's password is among them once `connect` has returned."""
 
-    async def connect(self) -> tuple[Connection, PooledProtocol]:
+    async def connect(self) -> tuple[Connection, ProviderProtocol]:
         try:
             connection = await self._connector.connect(self._request, [], self._timeout)
         except TimeoutError:
@@ -61,14 +59,20 @@ class Destination:
             raise
         except OSError as error:
             raise aiohttp.ClientConnectorError(self._request.connection_key, error) from None
-        return connection, cast(PooledProtocol, connection.protocol)
+        return connection, cast(ProviderProtocol, connection.protocol)
 
 
 class Pool:
-    def __init__(self, **connector_options: Any) -> None:
-        self._connector = aiohttp.TCPConnector(limit=0, **connector_options)
-        self._connector._factory = partial(PooledProtocol, loop=asyncio.get_running_loop())  # type: ignore[assignment]
-        self.destination = lru_cache(256)(partial(Destination, self._connector))
+    def __init__(self) -> None:
+        self._connector = aiohttp.TCPConnector(limit=0)
+        self._connector._factory = partial(ProviderProtocol, loop=asyncio.get_running_loop())  # type: ignore[assignment]
+        self._destinations: dict[tuple[str, float], Destination] = {}
+
+    def destination(self, url: str, patience: float) -> Destination:
+        """Each is kept, so `url` must come from the config."""
+        if (url, patience) not in self._destinations:
+            self._destinations[url, patience] = Destination(self._connector, url, patience)
+        return self._destinations[url, patience]
 
     async def close(self) -> None:
         await self._connector.close()

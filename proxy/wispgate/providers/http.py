@@ -40,7 +40,7 @@ class Post(Exchange):
 
     async def __aenter__(self) -> Answer:
         try:
-            head = await self.send(*self._request, may_repeat=True)
+            head = await self.send(*self._request)
             if head.code != 200:
                 raise read_error_body(head.code, await self._error_body(), head.headers.get("retry-after"))
         except BaseException as error:

@@ -4,15 +4,14 @@ The SDK hides a response's status, but passes on a `RequestError` as the cause o
 """
 
 import re
-from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
 
 import httpx2
 import msgspec
 from msgspec import Struct
 
 from wispgate.oauth.challenge import Challenge, challenge_of
+from wispgate.tools.mcp.bodies import Bounded, ReadToItsEnd
 
 _OUR_REQUESTS = ("initialize", "tools/list", "tools/call")
 _ABOUT_THE_SESSION = re.compile("session|initiali[sz]ed", re.IGNORECASE)
@@ -46,30 +45,15 @@ class _Message(Struct):
     error: _Error | None = None
 
 
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: Any, most: int) -> None:
-        self._stream, self._most = stream, most
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for piece in self._stream:
-            if (size := size + len(piece)) > self._most:
-                raise BadAnswerError(f"its answer is larger than {self._most} bytes (limits.mcp_message)")
-            yield piece
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
 async def examine(most_bytes: int, response: httpx2.Response) -> None:
     status, sent, kind = (
         response.status_code,
         response.request,
         response.headers.get("content-type", "").lower(),
     )
-    if not (response.is_success and kind.startswith("text/event-stream")):
-        response.stream = _Bounded(response.stream, most_bytes)
-    is_mcp = response.is_success and kind.startswith(("application/json", "text/event-stream"))
+    has_events = response.is_success and kind.startswith("text/event-stream")  # The SDK bounds each.
+    response.stream = ReadToItsEnd(response) if has_events else Bounded(response, most_bytes)
+    is_mcp = has_events or (response.is_success and kind.startswith("application/json"))
     # A GET resumes a call that was taken, so its refusal says nothing of that call.
     if is_mcp or response.is_redirect or sent.method != "POST":
         return

@@ -15,6 +15,7 @@ from wispgate.core.tool import NotConnectedError, OutcomeUnknownError, ToolError
 from wispgate.core.units import MINUTE
 from wispgate.tools.mcp import transports
 from wispgate.tools.mcp.answers import BadAnswerError, NotTakenError, SessionLostError, TurnedAwayError
+from wispgate.tools.mcp.bodies import TooLargeError
 from wispgate.tools.mcp.session import Ask, Session
 from wispgate.tools.mcp.shared import Shared
 
@@ -94,9 +95,9 @@ class Peer:
                 why = "its program exited" if self.config.command else "its answer was cut off or too large"
             case MCPError(code=code) if code != types.PARSE_ERROR:
                 why, was_sent = self.scrub(cause.message)[:2000].rstrip("."), False
-            case NotTakenError() | BadAnswerError():
+            case NotTakenError() | BadAnswerError() | TooLargeError():
                 why = str(cause)
-            case httpx2.ConnectError():
+            case httpx2.ConnectError() | httpx2.ConnectTimeout():
                 why = "it can't be reached, or its certificate is not trusted"
             case httpx2.RequestError():
                 why = "the connection broke"
@@ -110,7 +111,7 @@ class Peer:
 
 
 def _was_never_taken(cause: BaseException) -> bool:
-    if isinstance(cause, httpx2.ConnectError):
+    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
         return cause.request.method == "POST"  # A GET would have resumed a call under way.
     return isinstance(cause, NotTakenError)
 

@@ -1,10 +1,11 @@
 """The two ways to a server: Streamable HTTP, and a program's standard streams."""
 
 import os
+import ssl
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import anyio
@@ -15,8 +16,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 from wispgate.config import McpServerConfig
 from wispgate.tools.mcp.answers import examine
-from wispgate.tools.mcp.carrier import Carrier
 
+# Idle connections go before most servers drop them: a write lost that way has no known outcome.
+_POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=1.5)
 _LONGEST_LINE = 2000
 
 log = structlog.get_logger()
@@ -30,7 +32,9 @@ async def over_http(server: McpServerConfig, token: Callable[[], str], most_byte
 
     http = httpx2.AsyncClient(
         headers={"user-agent": "wispgate", "accept-encoding": "identity"},
-        transport=Carrier(),
+        timeout=httpx2.Timeout(None, connect=10),
+        limits=_POOL,
+        verify=_certificates(),
         event_hooks={"request": [authorize], "response": [partial(examine, most_bytes)]},
     )
     http.headers.update(server.headers)
@@ -73,3 +77,8 @@ def _log_lines(name: str, descriptor: int) -> None:
             # A long one is left out whole, since half a secret would not be recognised.
             text = line.rstrip() if len(line) <= _LONGEST_LINE else f"({len(line)} characters)"
             log.info("mcp stderr", server=name, message=text)
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
