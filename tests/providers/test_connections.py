@@ -1,6 +1,7 @@
 """How the gateway reaches a provider: TLS, proxies, and the corners of HTTP."""
 
 import json
+import socket
 import threading
 import time
 from base64 import b64encode
@@ -11,7 +12,7 @@ import pytest
 
 from tests.support.clients import chat
 from tests.support.provider import Provider, turn
-from tests.support.servers import Proxy, Server, raw
+from tests.support.servers import Muttering, Proxy, Server, raw
 
 ANSWER = json.dumps({"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}).encode()
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
@@ -157,3 +158,23 @@ def test_a_request_is_sent_again_only_if_its_kept_connection_closes_at_once(
     for _ in range(2):
         reply = chat(gateway, either_key, "Hi", stream=False)
     assert (reply.status, len(provider.requests)) == (status, sent)
+
+
+def test_what_a_provider_says_on_an_idle_connection_answers_no_request(own_gateway, provider):
+    gateway = own_gateway()
+    provider.will(muttering := Muttering(turn("One.")), turn("Two."))
+    chat(gateway, gateway.key(), "Hi", stream=False)
+    muttering.go_on()
+    assert chat(gateway, gateway.key(), "Hi", stream=False).text == "Two."
+
+
+def test_the_rest_of_a_request_is_not_sent_after_it_was_given_up(own_gateway):
+    size, received = 12_000_000, 0  # More than the sockets hold.
+    with socket.create_server(("127.0.0.1", 0)) as stalled:
+        url = f"http://127.0.0.1:{stalled.getsockname()[1]}"
+        gateway = own_gateway(models={"chat": {"base_url": url, "timeout": 0.3}})
+        assert chat(gateway, gateway.key(), "x" * size, stream=False).status == 504
+        with stalled.accept()[0] as connection, suppress(ConnectionResetError):
+            while piece := connection.recv(1 << 20):
+                received += len(piece)
+    assert 0 < received < size

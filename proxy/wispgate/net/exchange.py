@@ -65,6 +65,7 @@ class Exchange:
             if self._content and self._content.is_eof():
                 connection.release()
             else:
+                self._protocol.abort()  # Closing alone would go on sending what is left of the request.
                 connection.close()
 
     async def _send(

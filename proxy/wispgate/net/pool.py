@@ -48,18 +48,23 @@ class Destination:
         target = address.with_user(None) if proxy and address.scheme == "http" else address.raw_path_qs
         self.request_line = f"POST {target} HTTP/1.1"
         self.headers = self._request.headers
-        """A proxy's password is among them once `connect` has returned."""
+        """Without a tunnel, a proxy's password is among them once `connect` has returned."""
 
     async def connect(self) -> tuple[Connection, ProviderProtocol]:
         try:
-            connection = await self._connector.connect(self._request, [], self._timeout)
+            while True:
+                connection = await self._connector.connect(self._request, [], self._timeout)
+                protocol = cast(ProviderProtocol, connection.protocol)
+                # What came while it was idle would be taken for the answer.
+                if not (protocol.was_used and protocol.should_close):
+                    return connection, protocol
+                connection.close()
         except TimeoutError:
             raise aiohttp.ConnectionTimeoutError from None
         except aiohttp.ClientError:
             raise
         except OSError as error:
             raise aiohttp.ClientConnectorError(self._request.connection_key, error) from None
-        return connection, cast(ProviderProtocol, connection.protocol)
 
 
 class Pool:
