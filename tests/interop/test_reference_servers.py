@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import httpx
 import pytest
 
 from bench.server import free_port
 from tests.interop.peers import NODE, script
+from tests.support import one_call
 from tests.support.clients import assistant, chat, events, in_background, user
 from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
@@ -77,12 +79,7 @@ def key(gateway):
 
 @pytest.fixture
 def use(gateway, provider, key):
-    def told(tool, arguments=None, **fields):
-        provider.will(calls(tool, arguments), turn("Done."))
-        assert chat(gateway, key, f"Use {tool}", **fields).text == "Done."
-        return provider.results()[-1]
-
-    return told
+    return partial(one_call.use, gateway, provider, key)
 
 
 @each_transport

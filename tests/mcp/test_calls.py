@@ -5,11 +5,11 @@ import json
 import pytest
 from starlette.responses import JSONResponse, Response
 
-from tests.mcp.using import use
 from tests.support.clients import assistant, chat, events, in_background, user
 from tests.support.fixtures import API_TOKEN, PROVIDER_KEY, SERVICE_TOKEN, new_user
 from tests.support.gateway import MASTER_KEY, SECRET_KEY
 from tests.support.mcp_server import PIXEL, text
+from tests.support.one_call import use
 from tests.support.provider import calls, turn
 from tests.support.servers import eventually
 

@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.mcp.using import use
 from tests.support.fixtures import standard_config
 from tests.support.gateway import Gateway
 from tests.support.mcp_server import text, tool
+from tests.support.one_call import use
 from tests.support.servers import Muttering, Proxy, Server, eventually, raw
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"

@@ -1,3 +1,5 @@
+"""A chat request in which the model makes a single call."""
+
 from tests.support.clients import chat
 from tests.support.provider import calls, turn
 
