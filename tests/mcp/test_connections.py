@@ -101,7 +101,7 @@ def writer(gateway, provider):
 def test_a_connection_serves_one_call_after_another(write, server, play):
     server.will(*[play] * 8)
     assert [write() for _ in range(8)] == ["Written."] * 8
-    assert len({each.port for each in server.calls}) < 8  # A busy machine may let some fall idle.
+    assert len({each.port for each in server.calls}) <= 4  # A busy machine may let some fall idle.
 
 
 def test_an_idle_connection_is_given_up_before_a_server_would_drop_it(write, server):
