@@ -17,6 +17,7 @@ from bench import (
     help_command,
     machine,
     mcp_calls,
+    overload,
     report,
     tool_rounds,
     translation,
@@ -33,6 +34,7 @@ _STEPS: dict[tuple[str, ...], Callable[[Bench], None]] = {
     **{(part,): partial(growth.measure, part) for part in growth.PARTS},
     ("translation",): translation.measure,
     ("mcp",): mcp_calls.measure,
+    ("overload",): overload.measure,
 }
 PARTS = tuple(part for parts in _STEPS for part in parts)
 _CHOICES = {"chat": chat.PARTS, "growth": growth.PARTS} | {part: (part,) for part in PARTS}

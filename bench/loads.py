@@ -20,6 +20,13 @@ async def request_cpu_us(server: Server, endpoint: Endpoint, plan: Plan, questio
         return (server.cpu_seconds() - before) / len(latencies) * 1e6
 
 
+async def requests_a_second(endpoint: Endpoint, plan: Plan, question: Request) -> float:
+    async with endpoint.connect(plan.connections) as clients:
+        began = time.perf_counter()
+        latencies = await _keep_asking(clients, question, 2 * plan.seconds, plan.most_requests)
+        return len(latencies) / (time.perf_counter() - began)
+
+
 async def chunk_cpu_us(server: Server, endpoint: Endpoint, plan: Plan, question: Request) -> float:
     """Taken while every stream is under way, so that their beginnings and ends aren't counted."""
     async with endpoint.connect(plan.paced_streams) as clients, asyncio.TaskGroup() as group:

@@ -45,6 +45,11 @@ ALONE = {
     "mcp_gate_ms": "Added ms, a model's MCP write",
     "mcp_read_ms": "Added ms, a read at `/mcp`",
     "mcp_write_ms": "Added ms, a write at `/mcp`",
+    "overload_rate": "Runs with one write that it can serve in a second",
+    "overload_lost_x": "The share of that rate lost, when asked for three times as many",
+    "overload_served_ms": "A served run meanwhile, ms, 95th percentile",
+    "overload_refused_ms": "A refusal meanwhile, ms, 95th percentile",
+    "overload_health_ms": "A health check meanwhile, ms, 95th percentile",
 }
 TITLES = BESIDE_OTHERS | ALONE
 
@@ -84,4 +89,5 @@ TARGETS = (
     Target("to_messages_x", 2),
     Target("to_responses_x", 2),
     Target("mcp_gate_ms", 5),
+    Target("overload_lost_x", 0.2),
 )

@@ -19,6 +19,8 @@ class Plan:
     open_streams: int
     tool_calls: int
     """How many MCP calls of each kind are timed in a round."""
+    flood_seconds: float
+    """How long a process is overloaded."""
     shrink: int
     """Divides the sizes at which growth is measured."""
 
@@ -33,6 +35,7 @@ FULL = Plan(
     chunks=60,
     open_streams=1000,
     tool_calls=100,
+    flood_seconds=15,
     shrink=1,
 )
 QUICK = Plan(
@@ -45,5 +48,6 @@ QUICK = Plan(
     chunks=50,
     open_streams=50,
     tool_calls=4,
+    flood_seconds=0.3,
     shrink=20,
 )

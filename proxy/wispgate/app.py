@@ -19,8 +19,10 @@ from wispgate.access.ledger import Ledger
 from wispgate.agents import hooks_on_audit
 from wispgate.agents.agent import load_agents
 from wispgate.agents.hooks import Hooks
+from wispgate.api.admission import Admission
 from wispgate.api.edge import Edge
 from wispgate.api.gateway import Gateway
+from wispgate.api.request_memory import RequestMemory
 from wispgate.api.routes import build_routes
 from wispgate.config import Config, Settings
 from wispgate.console import routes as console
@@ -54,6 +56,8 @@ class App:
         self.store, self.clients, self.audit_log = store, Clients(), audit.AuditLog(store, config)
         self.runner, self.holder = Runner(store), Holder(store, config.settings.runs.lease)
         self._brake = Brake()
+        self._admission = Admission()
+        self._request_memory = RequestMemory()
         self._broker: Broker | None = None
         self._tidying: set[asyncio.Task[None]] = set()
         self.secrets = Secrets(config.secrets)
@@ -139,6 +143,8 @@ class App:
             issuers=issuers,
             callers=callers,
             brake=self._brake,
+            admission=self._admission,
+            request_memory=self._request_memory,
             models=models,
             catalogue=catalogue,
             connections=connections,

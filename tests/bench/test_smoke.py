@@ -19,6 +19,8 @@ DIFFERENCES = (
     "gate_ms",
     "read_ms",
     "write_ms",
+    "lost_x",
+    "refused_ms",  # A quick flood may end before any refusal.
 )
 SQLITE, REDIS = "Wispgate, SQLite", "Wispgate, Redis"
 
@@ -32,9 +34,9 @@ RUNS = [
         ["chat"], [], set(measures.BESIDE_OTHERS), {SQLITE, REDIS, "Bare relay", "nginx"}, id="chat"
     ),
     pytest.param(
-        ["help", "crowd", "round", "translation", "mcp"],
+        ["help", "crowd", "round", "translation", "mcp", "overload"],
         ["sqlite"],
-        titled("help", "crowd", "stream", "read", "write", "from", "to_", "mcp"),
+        titled("help", "crowd", "stream", "read", "write", "from", "to_", "mcp", "overload"),
         {SQLITE},
         id="alone",
     ),

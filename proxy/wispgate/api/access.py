@@ -20,6 +20,8 @@ OPERATOR = {"access": "operator"}
 SCRAPERS = {"access": "scrapers"}
 
 _GUESSES = ("invalid_api_key", "invalid_token")
+# Counted beside the body, so that one caller's open streams are bounded in number too.
+_BYTES_PER_REQUEST = 8000
 _DOWNLOAD = "/admin/audit/export"
 
 
@@ -31,6 +33,8 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     if connection.scope["path"] == _DOWNLOAD:  # A link can't send a header.
         visit.headers.setdefault(CSRF_HEADER, connection.query_params.get("csrf", "").encode())
     visit.identity = await _identify(visit, connection.scope)
+    visit.gateway.admission.remember(visit)
+    visit.hold_memory(_BYTES_PER_REQUEST)
     _require_access(visit.caller, access)
     origin = visit.header(b"origin")
     if origin and not visit.caller.grant.has_origin(origin, by_default=visit.is_from_configured_origin):

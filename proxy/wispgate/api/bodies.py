@@ -22,6 +22,7 @@ Body = NamedDependency[SkipValidation[T]]
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 # HTTP's registered codings that can't be decoded here.
 _OTHER_CODINGS = ("aes128gcm", "br", "compress", "dcb", "dcz", "exi", "pack200-gzip", "x-compress")
+_MIN_BYTES_PER_SECOND = 4096
 _EMPTY: tuple[Any, ...] = (None, [], {})
 
 
@@ -36,24 +37,51 @@ async def read_body(visit: Visit, receive: Any, most: int, why: str = "limits.re
 
 async def receive_body(visit: Visit, receive: Any, most: int, why: str = "limits.request_body") -> bytes:
     """Reads the body, which may have `most` bytes both as sent and once decompressed."""
-    pieces, size, more = [], 0, True
+    too_large = f"larger than {most} bytes ({why})."
     declared = int(visit.headers.get(b"content-length", 0))
-    while more and max(declared, size) <= most:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise GatewayError(499, "client_left", "The client left before its request was complete.")
-        pieces.append(message.get("body", b""))
-        size, more = size + len(pieces[-1]), message.get("more_body", False)
-    if max(declared, size) > most:
-        text = f"The request is larger than {most} bytes ({why})."
-        raise GatewayError(413, "request_too_large", text)
-    body = b"".join(pieces)
+    if declared > most:
+        raise GatewayError(413, "request_too_large", f"The request is {too_large}")
+    if visit.body is not None:
+        return visit.body
+    body = await _upload(visit, receive, declared, most)
+    if len(body) > most:
+        raise GatewayError(413, "request_too_large", f"The request is {too_large}")
     if body and b"content-encoding" in visit.headers:
+        sent = len(body)
         body = await _decompressed(body, visit.header(b"content-encoding").strip().lower(), most)
         if len(body) > most:
-            text = f"Decompressed, the request is larger than {most} bytes ({why})."
-            raise GatewayError(413, "request_too_large", text)
+            raise GatewayError(413, "request_too_large", f"Decompressed, the request is {too_large}")
+        visit.hold_memory(max(0, len(body) - sent))
     return body
+
+
+async def _upload(visit: Visit, receive: Any, declared: int, most: int) -> bytes:
+    """Receives the body in time and within the sender's share of memory. Stops once it is past `most`."""
+    max_pause = visit.gateway.config.settings.limits.request_read
+    clock = asyncio.get_running_loop().time
+    body = bytearray()  # Not a list of pieces, which may each be one byte.
+    held = declared
+    visit.hold_memory(held)
+    deadline = clock() + max_pause
+    while True:
+        try:
+            async with asyncio.timeout_at(deadline):
+                message = await receive()
+        except TimeoutError:
+            text = f"The body stalled or came too slowly, after {len(body)} bytes (limits.request_read)."
+            raise GatewayError(408, "request_timeout", text, headers={"connection": "close"}) from None
+        if message["type"] == "http.disconnect":
+            raise GatewayError(499, "client_left", "The client left before its request was complete.")
+        piece: bytes = message.get("body", b"")
+        size = len(body) + len(piece)
+        if held < size <= most:  # It declared no length.
+            step = min(max(size, 2 * held), most) - held
+            visit.hold_memory(step)
+            held += step
+        if size > most or not message.get("more_body"):
+            return b"".join((body, piece)) if body else piece
+        body += piece
+        deadline = min(deadline + len(piece) / _MIN_BYTES_PER_SECOND, clock() + max_pause)
 
 
 async def _decompressed(body: bytes, header: str, most: int) -> bytes:

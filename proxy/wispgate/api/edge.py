@@ -1,4 +1,4 @@
-"""Wraps every request: its id, CORS, and its one log line."""
+"""Wraps every request: its id, CORS, its turn, and its one log line."""
 
 import random
 import time
@@ -9,6 +9,7 @@ from typing import Any
 import structlog
 
 from wispgate import audit, telemetry
+from wispgate.api.admission import OVERLOADED
 from wispgate.api.cors import Cors
 from wispgate.api.gateway import Gateway, Visit
 from wispgate.api.problems import send_problem
@@ -49,10 +50,12 @@ class Edge:
                 await visit.send({"type": "http.response.start", "status": 204, "headers": []})
                 await send({"type": "http.response.body"})
             else:
+                await visit.gateway.admission.admit(visit, scope, receive)
                 await self._routes(scope, receive, visit.send)
         except GatewayError as refusal:
             await send_problem(visit, refusal.problem)
         finally:
+            visit.release_memory()
             watch.end(visit.status, visit.problem, visit.id, visit.run_id)
             _log(visit, scope)
             if visit.problem and 400 <= visit.status < 500:
@@ -79,6 +82,8 @@ def speaks_anthropic(path: str, headers: dict[bytes, bytes]) -> bool:
 def _log(visit: Visit, scope: Any) -> None:
     caller = visit.identity and visit.identity.caller
     problem, scrub = visit.problem, visit.gateway.secrets.scrub
+    if problem and problem.code == OVERLOADED and not caller:
+        return  # A line for each would add to the overload. The metrics count them.
     # Without the query, where /key/info takes a key.
     path = scope["path"][:200]
     path = scrub(path) if link_secrets.PREFIX in path else path  # Some apps escape a link's `#`.

@@ -16,6 +16,8 @@ from wispgate.access.keys import Keys
 from wispgate.access.sessions import SessionSecret
 from wispgate.agents.agent import Agent
 from wispgate.agents.hooks import Hooks
+from wispgate.api.fair_queue import Sender
+from wispgate.api.request_memory import RequestMemory
 from wispgate.audit import AuditLog
 from wispgate.config import Config
 from wispgate.core.caller import Caller
@@ -30,10 +32,12 @@ from wispgate.store import Store
 from wispgate.tools.catalogue import Catalogue
 
 if TYPE_CHECKING:
+    from wispgate.api.admission import Admission
     from wispgate.oauth.connections import Connections
     from wispgate.oauth.openid import OpenId
 
 CSRF_HEADER = b"x-wispgate-csrf"
+_UNKNOWN_SENDER = Sender("")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,6 +52,8 @@ class Gateway:
     issuers: Issuers
     callers: Callers
     brake: Brake
+    admission: "Admission"
+    request_memory: RequestMemory
     models: Models
     catalogue: Catalogue
     connections: "Connections | None"
@@ -79,6 +85,10 @@ class Visit:
     run_id: str | None = None
     problem: Problem | None = None
     speaks_anthropic: bool = False
+    sender: Sender = _UNKNOWN_SENDER
+    body: bytes | None = None
+    """Set if the body was read before the request reached its route."""
+    held_memory: list[tuple[Sender, int]] = field(default_factory=list)
 
     @property
     def caller(self) -> Caller:
@@ -119,6 +129,18 @@ class Visit:
         self.model = name
         if self.identity and name in self.gateway.agents:
             self.identity = replace(self.identity, caller=self.gateway.callers.as_agent(self.caller, name))
+
+    def hold_memory(self, size: int) -> None:
+        """Counts that many bytes as the sender's, until `release_memory`."""
+        limits = self.gateway.config.settings.limits
+        self.gateway.request_memory.take(
+            self.sender, size, max(limits.request_memory, 4 * limits.request_body)
+        )
+        self.held_memory.append((self.sender, size))
+
+    def release_memory(self) -> None:
+        while self.held_memory:
+            self.gateway.request_memory.release(*self.held_memory.pop())
 
     def add_headers(self, headers: dict[str, str]) -> None:
         self.response_headers += [(name.encode(), value.encode()) for name, value in headers.items()]

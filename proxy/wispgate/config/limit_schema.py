@@ -32,6 +32,14 @@ class Shutdown(Section, frozen=True):
 class Limits(Section, frozen=True):
     request_body: Size = Size(32 * MIB)
     """One request's body, both as sent and once decompressed."""
+    request_read: Duration = Duration(60)
+    """How long a request's headers may take, and its body [may stall](api.md#slow-and-large-requests)."""
+    request_memory: Size = Size(256 * MIB)
+    """The bodies of one process's open requests. Four times `request_body` applies if that is more."""
+    queue_wait: Duration = Duration(2)
+    """How long a request may expect to wait in a busy process, before it is [refused](api.md#overload)."""
+    idle_connections: int = 10_000
+    """Connections without a request, in each process. Past that, the oldest are closed."""
     json_depth: int = 128
     """Nesting in JSON."""
     provider_event: Size = Size(16 * MIB)

@@ -2,30 +2,38 @@
 
 import asyncio
 import socket
+import sys
+from functools import partial
+from typing import Any
 
 import uvicorn
 from uvicorn.lifespan.off import LifespanOff
 
-from wispgate.api.edge import Asgi
+from wispgate.api.edge import Edge
+from wispgate.cli.serving.connections import KEEP_ALIVE_SECONDS, ConnectionLimits, LimitedProtocol
 
-# Longer than clients and load balancers keep idle connections, so that we never close one as they use it.
-_KEEP_ALIVE_SECONDS = 650
+# uvloop accepts one connection from each listener in a turn. With only one, a busy process would leave new
+# connections in the kernel's queue, where they can be neither refused nor told apart from health checks.
+_LISTENERS = 1 if sys.platform == "win32" else 16
 _FIRST_REQUEST_SECONDS = 0.1
 _POLL_SECONDS = 0.02
 _FINALISER_SECONDS = 5
 
 
 class HttpServer:
-    def __init__(self, app: Asgi) -> None:
+    def __init__(self, app: Edge) -> None:
+        self._limits = ConnectionLimits(lambda: app.gateway.config.settings.limits)
+        protocol: Any = partial(LimitedProtocol, self._limits)
         options = uvicorn.Config(
             app,
+            http=protocol,
             lifespan="off",
             ws="none",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
         )
         options.load()
         self._server = uvicorn.Server(options)
@@ -34,8 +42,9 @@ class HttpServer:
 
     async def start(self, listener: socket.socket) -> None:
         # Not `serve`, which takes the signals for itself.
-        await self._server.startup([listener])
+        await self._server.startup([listener, *(listener.dup() for _ in range(_LISTENERS - 1))])
         self._ticker = asyncio.create_task(self._server.main_loop())
+        self._sweeper = asyncio.create_task(self._limits.keep_sweeping())
 
     def end_keep_alive(self) -> None:
         """Clients learn to connect anew, instead of finding their connection closed as they use it."""
@@ -65,4 +74,5 @@ class HttpServer:
             # They still settle and record what they used.
             await asyncio.wait(self._state.tasks, timeout=_FINALISER_SECONDS)
         self._ticker.cancel()
+        self._sweeper.cancel()
         return len(connections)

@@ -1,0 +1,163 @@
+"""Bounds the connections that hold no request yet: those that are idle, and those that sent half of one.
+
+uvicorn limits neither the size of headers nor the time they take, and any byte stops its keep-alive timer.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from wispgate.config.limit_schema import Limits
+from wispgate.core.errors import Problem
+from wispgate.core.units import KIB
+from wispgate.wire import errors, json
+
+# Longer than clients and load balancers keep idle connections, so that we never close one as they use it.
+KEEP_ALIVE_SECONDS = 650
+_MAX_HEADER_BYTES = 64 * KIB
+_MAX_HALF_SENT = 1000
+_MAX_PIPELINED = 16
+_SWEEP_SECONDS = 0.5
+
+_HEADERS_TOO_LARGE = Problem(
+    431, "headers_too_large", f"The request's address and headers are over {_MAX_HEADER_BYTES} bytes."
+)
+
+
+class ConnectionLimits:
+    """Closes connections that have waited too long, and the oldest when there are too many."""
+
+    def __init__(self, limits: Callable[[], Limits]) -> None:
+        self._limits = limits
+        # Each maps a connection to when it came into that state, oldest first.
+        self._unused: dict[LimitedProtocol, float] = {}
+        self._idle: dict[LimitedProtocol, float] = {}
+        self._half_sent: dict[LimitedProtocol, float] = {}
+
+    def opened(self, connection: "LimitedProtocol") -> None:
+        self._unused[connection] = time.monotonic()
+        self._make_room()
+
+    def idle(self, connection: "LimitedProtocol") -> None:
+        if connection not in self._idle and connection not in self._unused:
+            self.forget(connection)
+            self._idle[connection] = time.monotonic()
+            self._make_room()
+
+    def half_sent(self, connection: "LimitedProtocol") -> None:
+        if connection not in self._half_sent:
+            self.forget(connection)
+            self._half_sent[connection] = time.monotonic()
+            if len(self._half_sent) > _MAX_HALF_SENT:
+                self._close_oldest(self._half_sent)
+
+    def forget(self, connection: "LimitedProtocol") -> None:
+        for connections in (self._unused, self._idle, self._half_sent):
+            connections.pop(connection, None)
+
+    async def keep_sweeping(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            now = time.monotonic()
+            read_timeout = self._limits().request_read
+            for connections, timeout in (
+                (self._unused, read_timeout),
+                (self._half_sent, read_timeout),
+                (self._idle, KEEP_ALIVE_SECONDS),
+            ):
+                while connections and next(iter(connections.values())) < now - timeout:
+                    self._close_oldest(connections)
+
+    def _make_room(self) -> None:
+        if len(self._unused) + len(self._idle) > self._limits().idle_connections:
+            self._close_oldest(max(self._idle, self._unused, key=len))
+
+    def _close_oldest(self, connections: dict["LimitedProtocol", float]) -> None:
+        connection = next(iter(connections))
+        del connections[connection]
+        connection.transport.close()
+
+
+class LimitedProtocol(HttpToolsProtocol):
+    """uvicorn's HTTP/1.1, which also limits headers and reports each connection's state to its limits."""
+
+    def __init__(self, limits: ConnectionLimits, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._limits = limits
+        self._is_mid_request = False
+        self._header_bytes = 0
+        """Received since the last headers or piece of a body. That covers trailers too."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._limits.opened(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._limits.forget(self)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > _MAX_HEADER_BYTES:
+            self._refuse_headers()
+        self._report_state()
+
+    def on_message_begin(self) -> None:
+        self._is_mid_request = True
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        # The count of bytes received may include the start of the body.
+        if self._header_bytes > _MAX_HEADER_BYTES and self._size_of_headers() > _MAX_HEADER_BYTES:
+            self._refuse_headers()
+        if len(self.pipeline) >= _MAX_PIPELINED:
+            self.transport.abort()
+        if self.transport.is_closing():
+            raise ConnectionAbortedError  # Stops the parser.
+        self._header_bytes = 0
+        self._limits.forget(self)
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._is_mid_request = False
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._report_state()
+
+    def send_400_response(self, msg: str) -> None:
+        if not self.transport.is_closing():
+            super().send_400_response(msg)
+
+    @property
+    def _is_answering(self) -> bool:
+        return bool(self.cycle and not self.cycle.response_complete)
+
+    def _report_state(self) -> None:
+        if self._is_answering or self.transport.is_closing():
+            return  # While a request is being answered, the time limit on its body is the app's.
+        if self._is_mid_request:
+            self._limits.half_sent(self)
+        else:
+            self._limits.idle(self)
+
+    def _size_of_headers(self) -> int:
+        return len(self.url) + sum(len(name) + len(value) + len(": \r\n") for name, value in self.headers)
+
+    def _refuse_headers(self) -> None:
+        if not (self._is_answering or self.transport.is_closing()):
+            body = json.encode(errors.for_openai(_HEADERS_TOO_LARGE))
+            self.transport.write(
+                b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-type: application/json\r\n"
+                b"content-length: %d\r\nconnection: close\r\n\r\n%b" % (len(body), body)
+            )
+        self.transport.close()
