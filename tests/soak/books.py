@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tests.soak import holdings
+from tests.soak import greed, holdings
 from tests.soak.errands import Errand
 from tests.soak.holdings import Holdings
 from tests.support.servers import eventually
@@ -50,6 +50,7 @@ class Books:
     still_reserved: list
     """The names of keys."""
     errors_logged: list
+    greed: list
     before: Holdings
     after: Holdings
 
@@ -78,6 +79,7 @@ def read(traffic, wanted, before):
         unfinished_runs=unfinished_runs,
         still_reserved=still_reserved,
         errors_logged=[line for replica in rig.replicas for line in _errors_in(replica.log)],
+        greed=rig.greed,
         before=before,
         after=after,
     )
@@ -86,6 +88,7 @@ def read(traffic, wanted, before):
 def _visit(errand, outages):
     is_disturbed = (
         errand.leaves
+        or errand.name == greed.NAME  # Its calls are many, and not told apart.
         or errand.mishap == ("model", "stall")  # Its other calls have little time, too.
         or any(errand.began <= end and began <= errand.ended + _LAST_COMMIT for began, end in outages)
         or any(code in ("store_unavailable", "run_interrupted") for _, code in errand.answers)

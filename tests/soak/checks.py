@@ -8,6 +8,14 @@ from tests.soak.peers import errand_of
 from tests.soak.rig import PRICE
 
 MIB = 2**20
+MEMORY_CAP = 600 * MIB
+_GREEDY_ANSWERS = {
+    "huge and over budget": {402, 413},
+    "huge": {200},
+    "countless messages": {400, 413},
+    "many": {200},
+    "refused": {404},
+}
 _OUTCOMES = ("function_executed", "function_errored", "function_outcome_unknown")
 _CLEAR_ANSWERS = {
     None, "connection", "store_unavailable", "store_full", "run_interrupted", "budget_exceeded",
@@ -148,6 +156,20 @@ def clients_were_answered(books):
                 yield f"{visit.name} was answered {status} {code}"
 
 
+def greed_was_contained(books):
+    for greed in books.greed:
+        for name in greed.bystanders:
+            if (answers := books.visits[name].answers) != [(200, None)]:
+                yield f"{name} was answered {answers} beside the greedy caller"
+        for kind, statuses in greed.answers.items():
+            if not statuses or not statuses.keys() <= _GREEDY_ANSWERS[kind] | {429, 503}:
+                yield f"the greedy caller's requests that were {kind} got {dict(statuses)}"
+        if greed.peak_memory > MEMORY_CAP:
+            yield f"the greedy caller drove memory to {greed.peak_memory // MIB} MiB"
+        if greed.store_growth > greed.store_capacity / 8:
+            yield f"the greedy caller grew the store by {greed.store_growth // MIB} MiB"
+
+
 def nothing_is_left_open(books):
     yield from (f"{run} never ended" for run in books.unfinished_runs)
     yield from (f"{name} still has a reservation" for name in books.still_reserved)
@@ -188,6 +210,7 @@ CHECKS = [
     the_audit_log_verifies,
     nothing_stored_was_lost,
     clients_were_answered,
+    greed_was_contained,
     nothing_is_left_open,
     nothing_crashed,
     nothing_leaked,

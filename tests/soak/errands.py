@@ -20,6 +20,8 @@ class Errand:
     key: str
     """The name of its key: `relay`, `allow`, `confirm`, `approve` or `tight-N`."""
     replica: int = 0
+    route: str = "chat"
+    """Or `messages`, `responses`, or `mcp`, where it is one call of a tool."""
     stream: bool = False
     steps: tuple = ()
     """The tools that the model calls, one a round."""
@@ -87,6 +89,13 @@ def draw(seed, number):
         errand.mishap = dice.choice(mishaps)
     if errand.leaves:
         errand.in_dialog = errand.has_twin = False
+    if not (errand.in_dialog or errand.in_background):
+        errand.route = dice.choice(["chat", "messages", "responses", "mcp" if errand.steps else "chat"])
+    if errand.route == "mcp":
+        place = errand.mishap[0] if errand.mishap else "write"
+        errand.steps = (errand.steps[0 if place == "read" else 1],)
+        errand.mishap = None if place == "model" else errand.mishap
+        errand.is_keyed = errand.has_twin = False
     return errand
 
 

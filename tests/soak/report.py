@@ -28,6 +28,12 @@ def show(books, seconds):
             f"{when}: {held.resident / MIB:.0f} MiB, {held.blocks} allocations, {held.tasks.total()} tasks, "
             f"{held.sockets.total()} sockets."
         )
+    for greed in books.greed:
+        answers = "; ".join(f"{kind} {dict(statuses)}" for kind, statuses in greed.answers.items())
+        click.echo(
+            f"Beside {len(greed.bystanders)} other errands, the greedy caller got: {answers}.\n"
+            f"Memory peaked at {greed.peak_memory / MIB:.0f} MiB, and the store grew by {greed.store_growth / MIB:.0f} MiB."
+        )
     found = {check.__name__.replace("_", " "): list(check(books)) for check in CHECKS}
     for name, complaints in found.items():
         click.echo(f"{'FAILED' if complaints else 'ok':>7}  {name}")

@@ -46,6 +46,7 @@ class Rig(ExitStack):
         self.outages = []
         """When each fault of a replica or the store began and ended."""
         self.checkpoints, self.records_read, self.spare_keys = [], [], []
+        self.greed = []
 
     def open(self):
         # The MCP servers would report each call that they are made to cut.
@@ -83,7 +84,7 @@ class Rig(ExitStack):
         return holder.getsockname()[1]
 
     def _start_redis(self):
-        self.redis = RedisServer(self.directory / "redis")
+        self.redis = RedisServer(self.directory / "redis", "--maxmemory", "1gb")  # As under Compose.
         self.redis.port = self._hold_a_port()
         self.enter_context(self.redis)
         return f"redis://127.0.0.1:{self.redis.port}/0"

@@ -3,7 +3,7 @@
 import random
 import time
 
-from tests.soak import books, disks, faults, holdings
+from tests.soak import books, disks, faults, greed, holdings
 from tests.soak.errands import AT_THE_MODEL, READS, WRITES, Errand
 from tests.soak.rig import Rig
 from tests.soak.traffic import Traffic
@@ -14,6 +14,7 @@ FAULTS = [
     faults.restart_redis,
     faults.freeze_redis,
     faults.restart_mcp,
+    greed.greedy_caller,
 ]
 KINDS_OF_CALL = [
     *(f"{kind}, {shape}" for kind in ("relay", "run") for shape in ("whole", "streamed")),
@@ -21,6 +22,9 @@ KINDS_OF_CALL = [
 ]
 TRAFFIC = [
     *KINDS_OF_CALL,
+    *(f"{kind} through {route}" for kind in ("relay", "run") for route in ("chat", "messages", "responses")),
+    "call at /mcp",
+    "call at /mcp, repeated after leaving",
     "confirmed in a dialog",
     "confirmed out of band",
     "approved by an operator",
@@ -77,6 +81,8 @@ def _warmed_up(traffic):
     """Holdings once the replica has imported and connected what it does on first use."""
     traffic.run(Errand("warm-up", "confirm", stream=True, steps=(*READS, *WRITES), in_dialog=True))
     traffic.run(Errand("warm-up-relay", "relay", stream=True))
+    for route in ("messages", "responses", "mcp"):
+        traffic.run(Errand(f"warm-up-{route}", "allow", route=route, steps=WRITES[:1]))
     books.wait_for_runs(traffic)
     return holdings.measure(traffic)
 

@@ -169,6 +169,26 @@ def a_stuck_run(books):
     books.unfinished_runs.append("run_1")
 
 
+@noticed_by(checks.greed_was_contained, "beside the greedy caller")
+def a_bystander_turned_away(books):
+    books.visits[books.greed[0].bystanders[0]].answers.insert(0, (503, "store_full"))
+
+
+@noticed_by(checks.greed_was_contained, "were countless messages")
+def a_greedy_request_served(books):
+    books.greed[0].answers["countless messages"][200] += 1
+
+
+@noticed_by(checks.greed_was_contained, "drove memory")
+def uploads_held_without_end(books):
+    books.greed[0].peak_memory += 900 * checks.MIB
+
+
+@noticed_by(checks.greed_was_contained, "grew the store")
+def refused_prompts_kept(books):
+    books.greed[0].store_growth += 300 * checks.MIB
+
+
 @noticed_by(checks.nothing_crashed, "Traceback")
 def a_crash(books):
     books.errors_logged.append("Traceback")

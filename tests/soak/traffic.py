@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 
 import httpx
 
-from tests.soak import errands, peers
+from tests.soak import errands, peers, routes
 from tests.support.clients import chat, function, result, user
 from tests.support.gateway import MASTER_KEY
 
@@ -63,7 +63,7 @@ class Traffic:
         self.rig.errands[errand.name], errand.began = errand, time.time()
         if errand.leaves:
             self._ask_and_leave(errand)
-        if errand.leaves and not errand.is_keyed:
+        if errand.leaves and not errand.is_keyed and errand.route != "mcp":
             errand.ending = "left"
         elif errand.has_twin:
             with ThreadPoolExecutor(2) as pool:
@@ -105,7 +105,10 @@ class Traffic:
             door, key = self.rig.door(replica), self.rig.keys[errand.key]
             headers = {"idempotency-key": f"{errand.name}/{len(messages)}"} if errand.is_keyed else {}
             try:
-                reply = chat(door, key, messages, headers=headers, timeout=60, **fields)
+                if errand.route == "chat":
+                    reply = chat(door, key, messages, headers=headers, timeout=60, **fields)
+                else:
+                    reply = routes.ask(door, key, errand, headers)
             except httpx.TransportError:
                 errand.answers.append((0, "connection"))
             else:
@@ -114,6 +117,10 @@ class Traffic:
                 errand.run_ids |= {reply.headers.get("x-wispgate-run-id")} - {None}
                 if code == "budget_exceeded":
                     return "over budget"
+                if not code and errand.route == "mcp":
+                    if "make the same call again" in reply.text:
+                        continue
+                    return "done"
                 if not code and reply.calls:
                     [asked] = reply.calls
                     messages = [*messages, reply.message, result(asked, {"approved": errand.consents})]
@@ -149,20 +156,26 @@ class Traffic:
         return None
 
     def _ask_and_leave(self, errand):
-        body = json.dumps(self._request(errand) | {"messages": [user(f"This is {errand.name}.")]})
-        headers = {"authorization": f"Bearer {self.rig.keys[errand.key]}"}
+        body = json.dumps(routes.body_of(errand))
+        headers = routes.HEADERS | {"authorization": f"Bearer {self.rig.keys[errand.key]}"}
         headers |= {"idempotency-key": f"{errand.name}/1"} if errand.is_keyed else {}
         port = self.rig.door(errand.replica).port
         with suppress(OSError), closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as client:
-            client.request("POST", "/v1/chat/completions", body, headers)
+            client.request("POST", routes.PATHS[errand.route], body, headers)
             if errand.reached.wait(3):
                 self.rig.tally.note(f"client left during a {errand.mishap[0]} call")
-        time.sleep(0.1)  # Mostly enough for the gateway to notice first. The books must hold either way.
+        # Mostly enough for the gateway to notice first. The books must hold either way, but at /mcp, where
+        # a result that was sent counts as received.
+        time.sleep(1 if errand.route == "mcp" else 0.1)
         errand.released.set()
 
 
 def _traits(errand):
+    if errand.route == "mcp":
+        yield "call at /mcp, repeated after leaving" if errand.leaves else "call at /mcp"
+        return
     yield f"{'run' if errand.steps else 'relay'}, {'streamed' if errand.stream else 'whole'}"
+    yield f"{'run' if errand.steps else 'relay'} through {errand.route}"
     if errand.in_background:
         yield "run in the background"
     if errand.has_twin:
