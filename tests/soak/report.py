@@ -32,7 +32,8 @@ def show(books, seconds):
         answers = "; ".join(f"{kind} {dict(statuses)}" for kind, statuses in greed.answers.items())
         click.echo(
             f"Beside {len(greed.bystanders)} other errands, the greedy caller got: {answers}.\n"
-            f"Memory peaked at {greed.peak_memory / MIB:.0f} MiB, and the store grew by {greed.store_growth / MIB:.0f} MiB."
+            f"Memory peaked at {greed.peak_memory / MIB:.0f} MiB, "
+            f"and the store grew by {greed.store_growth / MIB:.0f} MiB."
         )
     found = {check.__name__.replace("_", " "): list(check(books)) for check in CHECKS}
     for name, complaints in found.items():
