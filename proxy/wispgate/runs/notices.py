@@ -8,6 +8,7 @@ from wispgate.core.units import iso_time
 from wispgate.runs.approvals import Approval
 from wispgate.runs.events import Parked, Wait
 from wispgate.runs.links import Links
+from wispgate.runs.markup import escape_json
 from wispgate.wire import json
 
 _SHOWN = 500
@@ -63,9 +64,11 @@ def _about(approval: Approval) -> str:
         more = (
             f" (and {len(arguments) - _SHOWN} more characters: see `wispgate approvals show {approval.id}`)"
         )
+    # The model's own text, just before, could keep a renderer from seeing the code span.
+    shown = escape_json(arguments[:_SHOWN])
     whom = "your confirmation" if approval.verdict == "confirm" else "an operator's approval"
     return (
-        f"`{approval.tool} {arguments[:_SHOWN]}`{more} has not run yet and is waiting for {whom}. "
+        f"`{approval.tool} {shown}`{more} has not run yet and is waiting for {whom}. "
         f"To decide: {_command(approval.id)}, or `reject`."
     )
 

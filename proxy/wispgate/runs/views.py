@@ -8,17 +8,19 @@ import msgspec
 from wispgate.core.items import Message
 from wispgate.core.units import iso_time
 from wispgate.runs import events as ev
+from wispgate.runs.markup import filter_text
 from wispgate.runs.rounds import WITHHELD, Call
 from wispgate.runs.state import Run
 from wispgate.wire import json
-from wispgate.wire.chat.conversation import encode_call, encode_message
+from wispgate.wire.chat.conversation import REASONING_FIELDS, encode_call, encode_message
+from wispgate.wire.chat.reasoning import is_thinking
 from wispgate.wire.chat.usage import encode_usage
 
 _ANY = msgspec.json.Decoder()
 _DEEPEST_SHOWN = 256
 
 
-def whole(run: Run, history: list[Message]) -> dict[str, Any]:
+def whole(run: Run, history: list[Message], *, hide_reasoning: bool = False) -> dict[str, Any]:
     """`messages` is the conversation as the model saw it, hidden rounds included."""
     return {
         "id": run.id,
@@ -28,14 +30,24 @@ def whole(run: Run, history: list[Message]) -> dict[str, Any]:
         "model": run.asked.prompt.model or None,
         **outcome(run),
         "waits": [wait(run, each) for each in run.waits] if run.status == "waiting" else [],
-        "messages": [
-            encode_message(each) | ({"content": WITHHELD} if each.is_withheld else {})
-            for each in history + run.messages()
-        ],
+        "messages": [_message(each, hide_reasoning) for each in history + run.messages()],
         "tool_calls": list(map(call, run.calls.values())),
         "model_calls": sum(isinstance(each, ev.TurnEnded | ev.SubTurnEnded) for each in run.events),
         "duration_ms": round(((run.ended.at if run.ended else time.time()) - run.first.at) * 1000),
     }
+
+
+def _message(message: Message, hide_reasoning: bool) -> dict[str, Any]:
+    fields = encode_message(message)
+    if message.is_withheld:
+        fields["content"] = WITHHELD
+    elif hide_reasoning:
+        # The client of another key may have sent its reasoning back.
+        for name in (*REASONING_FIELDS, "thinking_blocks"):
+            fields.pop(name, None)
+        if isinstance(message.content, list):
+            fields["content"] = [part for part in message.content if not is_thinking(part)]
+    return fields
 
 
 def outcome(run: Run) -> dict[str, Any]:
@@ -82,15 +94,17 @@ def wait(run: Run, wait: ev.Wait) -> dict[str, Any]:
     }
 
 
-def advance(run: Run, event: ev.Event) -> dict[str, Any] | None:
+def advance(run: Run, event: ev.Event, *, hide_reasoning: bool = False) -> dict[str, Any] | None:
     """Applies an event, and gives what to tell a follower of it, if anything."""
     restarts = run.is_in_mid_round
     run.apply(event)
     match event:
         case ev.Asked() | ev.Resumed():
             return {"type": "running", "restarts_round": restarts}
-        case ev.Said() if event.text or event.reasoning:
-            return {"type": "delta", "text": event.text, "reasoning": event.reasoning}
+        case ev.Said():
+            reasoning = "" if hide_reasoning else event.reasoning
+            if event.text or reasoning:
+                return {"type": "delta", "text": event.text, "reasoning": reasoning}
         case ev.TurnEnded(turn):
             calls = list(map(call, run.rounds[-1].calls))
             return {
@@ -102,7 +116,10 @@ def advance(run: Run, event: ev.Event) -> dict[str, Any] | None:
         case ev.ApprovalRequested() | ev.CallStarted() | ev.CallEnded():
             return {"type": "tool_call", **call(run.calls[event.call_id])}
         case ev.CallProgressed():
-            return {"type": "progress", **msgspec.structs.asdict(event)}
+            told = {"type": "progress", **msgspec.structs.asdict(event)}
+            if event.message and "untrusted" in run.labels:
+                told["message"] = filter_text(event.message)
+            return told
         case ev.Parked():
             waits, handed = [wait(run, each) for each in event.waits], list(map(encode_call, event.handed))
             return {"type": "waiting", "waits": waits, "tool_calls": handed}
