@@ -49,7 +49,7 @@ async def _follow(visit: Visit, connection: Connection, stored: Run, after: int,
         news = following.as_stored(visit, stored, if_gone=not_found("run", run.id))
     async with aclosing(news):
         while True:
-            frames = b"".join(_frame(run, event, after, live) for event in events)
+            frames = b"".join(_frame(visit, run, event, after, live) for event in events)
             if _is_at_rest(run, live):
                 await repeats.mark_fetched(visit.gateway.store, visit.caller, run)
                 return await connection.end(frames)
@@ -62,8 +62,8 @@ def _is_at_rest(run: Run, live: bool) -> bool:
     return bool(run.ended) or (live and run.status == "waiting")
 
 
-def _frame(run: Run, event: ev.Event, after: int, live: bool) -> bytes:
-    told = views.advance(run, event)
+def _frame(visit: Visit, run: Run, event: ev.Event, after: int, live: bool) -> bytes:
+    told = views.advance(run, event, hide_reasoning=visit.caller.grant.hide_reasoning)
     if not told or len(run.events) <= after:
         return b""
     number = b"" if live and isinstance(event, ev.Said) else b"id: %d\n" % len(run.events)

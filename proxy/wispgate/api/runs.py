@@ -57,7 +57,7 @@ async def show_run(
     await repeats.mark_fetched(visit.gateway.store, visit.caller, run)
     history = await _history(visit, run)
     inside = {"history_length": len(history), "rounds": timeline.rounds(run.rounds)} if with_rounds else {}
-    return views.whole(run, history) | inside
+    return views.whole(run, history, hide_reasoning=visit.caller.grant.hide_reasoning) | inside
 
 
 @post("/v1/runs/{run_id:str}/cancel", opt=CALLERS, status_code=200)
@@ -81,6 +81,7 @@ async def signal_run(
         data = json.decode(body or b"null", _ANY, max_depth=settings.limits.json_depth)
     except ValueError as error:
         raise bad_request(f"A signal's body must be JSON: {error}.") from None
+    await _require_grant_of(visit, run)
     await send_signal(visit, run, name, data)
     gateway.runner.nudge()
     return {"run_id": run_id, "signal": name}
@@ -128,7 +129,28 @@ async def send_signal(visit: Visit, run: Run, name: str, data: Any, wake_in: flo
 
 
 async def shown(visit: Visit, run: Run) -> dict[str, Any]:
-    return views.whole(run, await _history(visit, run))
+    return views.whole(run, await _history(visit, run), hide_reasoning=visit.caller.grant.hide_reasoning)
+
+
+async def _require_grant_of(visit: Visit, run: Run) -> None:
+    """Refuses a signal from a narrower credential, since the model acts on it with the run's grant."""
+    sender, gateway = visit.caller, visit.gateway
+    if sender.kind == "master" or run.ended:
+        return
+    try:
+        asker = await gateway.callers.renew(run.asked.caller)
+    except GatewayError as error:
+        if error.problem.status >= 500:
+            raise
+        asker = run.asked.caller  # Its key is blocked or gone, which is no fault of the sender's.
+    model = run.asked.prompt.model
+    if model and asker.grant.has_model(model) and not sender.grant.has_model(model):
+        raise GatewayError(403, "model_not_granted", "This credential was not granted the run's model.")
+    if asker.agent:
+        sender = gateway.callers.as_agent(sender, asker.agent)
+    names = {tool.spec.name for tool in await gateway.catalogue.granted(sender)}
+    if any(tool.spec.name not in names for tool in await gateway.catalogue.granted(asker)):
+        raise GatewayError(403, "tool_not_granted", "This credential was not granted all of the run's tools.")
 
 
 async def _history(visit: Visit, run: Run) -> list[Message]:

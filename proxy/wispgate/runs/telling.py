@@ -24,7 +24,10 @@ class Telling:
         self.parked: ev.Parked | None = None
 
     def take(self) -> list[Delta]:
+        """Returns the deltas since the last call, without reasoning if the reader may not see it."""
         out, self._out = self._out, []
+        if self._links.reader.caller.grant.hide_reasoning:  # The run may be another key's.
+            return [each.without_reasoning() for each in out]
         return out
 
     def read(self, event: ev.Event) -> Turn | None:
