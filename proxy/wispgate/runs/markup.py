@@ -35,7 +35,7 @@ _IMAGE = re.compile(rf'\[[^\[\]\\`<>|$"\r]*\]\((?P<address>{_ADDRESS})(?: "{_LAB
 # With no `=`, a tag has no attribute that could hold an address: `List<String>`, `<br>`, `<ada@example.com>`.
 _BARE_TAG = re.compile(r"""<(?:[\w .,:&'"?*@/#%+|()<-]|\[\])*>""")
 # These load what is inside them, or would load the `href` of a link that a renderer put there.
-_NEVER_BARE = re.compile(r"<(?:script|style|base|link|image|feimage|use)(?![A-Za-z0-9])", re.IGNORECASE)
+_NEVER_BARE = re.compile(r"<(?:script|style|base|link|svg|image|feimage|use)(?![A-Za-z0-9])", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r' +([A-Za-z-]+)="([^"]*)"')
 _PLAIN_TAG = re.compile(rf"<(?P<name>[A-Za-z][A-Za-z0-9]*)(?:{_ATTRIBUTE.pattern})+ */?>")
 _INERT_ATTRIBUTES = frozenset(
