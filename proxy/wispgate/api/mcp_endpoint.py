@@ -23,6 +23,7 @@ from wispgate.runs import signals, stops
 from wispgate.runs.approvals import Approval
 from wispgate.runs.direct import DirectCall
 from wispgate.runs.intake import WAKE_IN
+from wispgate.runs.markup import escape_json
 from wispgate.runs.state import Run
 from wispgate.tools.built_in.subagent import SPEC as SUBAGENT
 from wispgate.tools.definition import Tool
@@ -130,7 +131,7 @@ def _name_of(wait: ev.Wait) -> str:
 def _form(wait: ev.Wait, approval: Approval | None) -> types.ElicitRequestFormParams | None:
     match wait.kind:
         case "confirm" if approval:
-            arguments = printable(msgspec.json.encode(approval.arguments).decode())
+            arguments = escape_json(printable(msgspec.json.encode(approval.arguments).decode()))
             message, schema = f"Run {approval.tool} with {arguments}?", _NOTHING
         case "consent":
             message = f"To connect {wait.server}, sign in at {wait.link} and enter the code that you get."

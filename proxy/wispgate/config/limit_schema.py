@@ -1,5 +1,7 @@
 """The settings that bound time, size and number."""
 
+import re
+
 from wispgate.config.section import Duration, DurationOrZero, Section, Size
 from wispgate.core.units import DAY, GIB, MIB
 
@@ -20,6 +22,12 @@ class Runs(Section, frozen=True):
     """How long a run's journal is kept."""
     lease: Duration = Duration(30)
     """How long after its process dies a run is picked up again."""
+    image_hosts: list[str] = []
+    """Globs of the hosts whose [images a reply may show](runs.md#images-in-replies) after untrusted text."""
+
+    def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"[A-Za-z0-9*.-]+", host) for host in self.image_hosts):
+            raise ValueError("`image_hosts` takes hosts such as *.example.com, with no scheme, port or path")
 
 
 class Shutdown(Section, frozen=True):

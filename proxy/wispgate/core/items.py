@@ -77,6 +77,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """The run that wrote it, by the client's account."""
     memory: str = ""
     """If an agent recalled it: the version of that agent's memory of the user."""
+    written: str = ""
+    """What the model wrote, if clients are shown a filtered `content`."""
 
     @property
     def text(self) -> str:
@@ -142,7 +144,8 @@ class Delta(Struct, frozen=True, gc=False):
         return self.block is not None and self.block["type"] in _THOUGHTS
 
     def without_reasoning(self) -> "Delta":
-        return Delta(self.text, "", self.wire, self.refusal, None if self.ends_thought else self.block)
+        block = None if self.ends_thought else self.block
+        return Delta(self.text, "", self.wire, self.refusal, block, self.retracts)
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):
@@ -159,6 +162,8 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     signer: str = ""
     ending: dict[str, Any] = {}
     """What its API says of the end, beyond `finish`."""
+    written: str = ""
+    """Its text as the model wrote it, if clients were shown a filtered one."""
 
 
 class Answerer(Struct, frozen=True):

@@ -20,6 +20,8 @@ from wispgate.runs import events as ev
 from wispgate.runs.audience import Audience, DesertedError
 from wispgate.runs.gate import Gate, Pause
 from wispgate.runs.journal import Journal, LeaseLostError
+from wispgate.runs.markup import filter_text
+from wispgate.runs.reply_filter import AllowedAddresses, filter_question
 from wispgate.runs.rounds import Call
 from wispgate.runs.speaker import Speaker
 from wispgate.runs.state import error_result
@@ -128,7 +130,7 @@ class Loop:
 
     async def _step(self, call: Call) -> Pause | None:
         if call.has_work_inside:
-            await self._speaker.ask_subagent(call)
+            await self._speaker.ask_subagent(call, await self._history())
             return None
         return await self.gate.take(self.journal, call)
 
@@ -156,6 +158,8 @@ class Loop:
     async def _fail(self, problem: Problem) -> None:
         run = self.journal.run
         message = await self.gate.hooks.reword(problem.message, context_of(run.asked.caller, run.id))
+        if "untrusted" in run.labels:
+            message = filter_text(message)  # A provider's error may quote the model.
         await ending.fail(self.journal, replace(problem, message=message))
 
     async def _park(self, pauses: list[Pause]) -> None:
@@ -167,6 +171,10 @@ class Loop:
             if run.attended and approval.verdict == "confirm" and run.asked.confirms_itself(approval.tool)
         ]
         waits = [pause.wait for pause in pauses]
+        if any(wait.question for wait in waits):
+            said = await self._history() + run.messages()
+            allowed = AllowedAddresses(said, self.gate.settings.runs.image_hosts)
+            waits = [filter_question(run, wait, allowed) for wait in waits]
         notice = notices.write(run.id, [approval for _, approval in pending], waits)
         confirmable = tuple(filter(None, (links.confirmable(approval) for _, approval in pending)))
         # One at a time, because clients open a dialog for each call at once.

@@ -104,6 +104,8 @@ class Call:
             return replace(self.given, content=self.result, call_id=self.asked.id)
         content = json.encode(_NO_RESULT_YET[self.status]).decode() if self.result is None else self.result
         message = Message("tool", content, call_id=self.asked.id, is_withheld=self.is_withheld)
+        if self.subagent and self.rounds and content == self.rounds[-1].text:
+            message = replace(message, written=self.rounds[-1].turn.written)
         return replace(message, origin="client" if self.for_client else "tool")
 
     def illustration(self) -> Message:
@@ -131,7 +133,7 @@ class Round:
     def messages(self) -> list[Message]:
         turn = self.turn
         kept: dict[str, Any] = {"api": turn.api, "reasoning": turn.reasoning, "blocks": turn.blocks}
-        kept["signer"] = turn.signer
+        kept |= {"signer": turn.signer, "written": turn.written}
         message = Message("assistant", self.text or None, turn.calls, origin="model", **kept)
         said = [message] if self.text or turn.calls or turn.blocks else []
         images = (call.illustration() for call in self.calls if call.images)

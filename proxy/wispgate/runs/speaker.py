@@ -23,6 +23,7 @@ from wispgate.runs.flow import labels_of
 from wispgate.runs.gate import Gate
 from wispgate.runs.history import with_recalled
 from wispgate.runs.journal import Journal, LeaseLostError
+from wispgate.runs.reply_filter import AllowedAddresses, TurnFilter, as_written
 from wispgate.runs.rounds import Call
 from wispgate.store import StoreDownError
 
@@ -72,8 +73,9 @@ class Speaker:
         # A client can repeat a request that was refused, but not a reply that is half made.
         can_wait = len(run.rounds) > run.replied_from or run.is_background or not run.attended
         is_checked = self.gate.hooks.has(run.asked.caller.agent, "after_response")
+        markup = self._filter(history, is_structured=prompt.structured)
         listener = Listener(
-            begin=heard.begin if is_checked else self._begin,
+            begin=heard.begin if is_checked else markup.before(self._begin),
             run_id=run.id,
             patience=_PATIENCE * can_wait,
             prefers=run.answerer,
@@ -86,10 +88,11 @@ class Speaker:
             checked = text and await self.gate.hooks.apply(
                 "after_response", text, context_of(run.asked.caller, run.id)
             )
+            checked, turn = markup.whole(checked, turn)
             self.journal.say(ev.Said(checked, by=heard.answerer))
-        await self.journal.commit(ev.TurnEnded(turn, correction))
+        await self.journal.commit(ev.TurnEnded(await markup.finish(turn), correction))
 
-    async def ask_subagent(self, call: Call) -> None:
+    async def ask_subagent(self, call: Call, history: list[Message]) -> None:
         assert call.subagent
         run, heard = self.journal.run, _Heard(self._require_room)
         task = Message("user", call.subagent.task, origin="model")
@@ -107,7 +110,8 @@ class Speaker:
             raise
         except GatewayError as error:
             return await self.journal.commit(ev.CallAnswered(call.id, {"error": error.problem.message}))
-        events: list[ev.Event] = [ev.SubTurnEnded(call.id, turn, text := "".join(heard.pieces), correction)]
+        text, turn = self._filter(history, is_structured=False).whole("".join(heard.pieces), turn)
+        events: list[ev.Event] = [ev.SubTurnEnded(call.id, turn, text, correction)]
         if not (turn.calls or correction) and (turn.finish != "stop" or not text.strip()):
             fault = (
                 "It gave no answer."
@@ -117,6 +121,11 @@ class Speaker:
             events.append(ev.CallAnswered(call.id, {"error": fault}))
         return await self.journal.commit(*events)
 
+    def _filter(self, history: list[Message], *, is_structured: bool) -> TurnFilter:
+        run = self.journal.run
+        allowed = AllowedAddresses(history + run.messages(), self.gate.settings.runs.image_hosts)
+        return TurnFilter(run, allowed, self._require_room, is_structured=is_structured)
+
     async def _turn(
         self, prompt: Prompt, listener: Listener, done: int, inside: Call | None
     ) -> tuple[Turn, str | None]:
@@ -124,6 +133,7 @@ class Speaker:
         run, gate = self.journal.run, self.gate
         self._require_room()
         caller = await gate.callers.renew(run.asked.caller)
+        prompt = replace(prompt, messages=as_written(prompt.messages or ()))
         agent = gate.agents.get(caller.agent or "")
         if agent:
             instructions = await agent.instructions(caller)
