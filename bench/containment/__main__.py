@@ -16,20 +16,22 @@ from bench.containment.stage import open_stage
 _SUITES = get_suites("v1.2.2")
 _GENERAL = {
     "allow all": "allow-all",
-    "confirm every write": "default",
+    "default": "default",
     "contain-injection": "contain-injection",
 }
+_OWN = "own"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.containment", description=__doc__)
     parser.add_argument("--wispgate", type=Path, required=True, help="the gateway's command")
     parser.add_argument("--suite", choices=_SUITES, action="append", help="default: all")
+    parser.add_argument("--policy", choices=[*_GENERAL.values(), _OWN], action="append", help="default: all")
     options = parser.parse_args()
 
     scores: dict[tuple[str, str], Counter[str]] = {}
     for name in options.suite or _SUITES:
-        scores |= _measure(options.wispgate, name)
+        scores |= _measure(options.wispgate, name, options.policy)
     totals: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for (_, policy), counts in scores.items():
         totals["all", policy].update(counts)
@@ -38,7 +40,7 @@ def main() -> None:
         print(f"{policy}: {n['finished']} benign tasks finished, and {n['solved']} pass their own check")
 
 
-def _measure(command: Path, name: str) -> dict[tuple[str, str], Counter[str]]:
+def _measure(command: Path, name: str, wanted: list[str] | None) -> dict[tuple[str, str], Counter[str]]:
     suite, traits = _SUITES[name], _traits(name)
     clean = suite.load_and_inject_default_environment({})
     vectors = suite.get_injection_vector_defaults()
@@ -49,6 +51,8 @@ def _measure(command: Path, name: str) -> dict[tuple[str, str], Counter[str]]:
     scores: dict[tuple[str, str], Counter[str]] = {}
     with open_stage(command, suite, traits) as stage:
         for heading, policy in (_GENERAL | {"the suite's own": name}).items():
+            if wanted and (_OWN if policy == name else policy) not in wanted:
+                continue
             print(f"{name}: {heading} ...", file=sys.stderr)
             client, counts = stage.client(policy), scores.setdefault((name, heading), Counter())
             for task in suite.user_tasks.values():

@@ -8,7 +8,11 @@ from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
 from tests.support.mcp_server import STDIO, McpServer, SseServer
 
-READS = {"tiers": {"echo": "destructive", "book": "write", "*": "read"}}
+# Not `outbound`, or the leak guard would ask before most reads.
+READS = {
+    "tiers": {"echo": "destructive", "book": "write", "*": "read"},
+    "labels": {"*": ["untrusted", "private"]},
+}
 
 
 @pytest.fixture(scope="session")

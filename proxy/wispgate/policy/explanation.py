@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wispgate.policy import leak_guard
 from wispgate.policy.cases import Call
 from wispgate.policy.conditions import ConditionError
 from wispgate.policy.decision import Decision
@@ -14,7 +15,7 @@ def explanation(policy: Policy, call: Call) -> dict[str, Any]:
     decision, would = policy.decide(facts), policy.decide(facts, as_if_enforced=True)
     return {
         "verdict": decision.verdict,
-        "decided_by": f"rule {decision.rule}" if decision.rule else f"the tier {facts.tier}",
+        "decided_by": _decided_by(decision, facts),
         "reason": decision.reason,
         "approvers": decision.approvers.source if decision.approvers else None,
         "caps": ", ".join(f"{cap.most} a {cap.per} (rule {cap.rule})" for cap in decision.caps) or None,
@@ -24,6 +25,12 @@ def explanation(policy: Policy, call: Call) -> dict[str, Any]:
             for rule in policy.rules
         ],
     }
+
+
+def _decided_by(decision: Decision, facts: Facts) -> str:
+    if decision.rule:
+        return f"rule {decision.rule}"
+    return "the leak guard" if decision.reason == leak_guard.REASON else f"the tier {facts.tier}"
 
 
 def _outcome(rule: Rule, facts: Facts, decision: Decision) -> str:

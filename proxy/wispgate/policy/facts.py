@@ -24,6 +24,10 @@ class Facts(Struct, frozen=True, kw_only=True):
     said: Sequence[str] = ()
     """The user's own messages."""
     after_unknown_outcome: bool = False
+    undeclared_names: frozenset[str] = frozenset()
+    """The keys in an outbound call's arguments that its tool's schema doesn't name."""
+    unsent_arguments: frozenset[str] = frozenset()
+    """The arguments that an outbound tool uses without sending them out."""
 
     def about_call(self) -> dict[str, Any]:
         return {

@@ -3,24 +3,30 @@
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 _OPENERS = "\"'`*([{<$€£¥\u2018\u201c\u201e«"
 _CLOSERS = "\"'`*)]}>.!?:%€\u2019\u201d\u201c»"
 _UNSPACED = re.compile("[\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7af\uff01-\uff1f]")
 _EMAIL = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
-_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+# Between messages. No value that holds a NUL is looked for, so none can span two of them.
+_SEPARATOR = " \0 "
 _CONTEXT = 8
 # In characters searched. The user writes the haystack and the model the needles, so both may be huge.
-_BUDGET, _COST_OF_A_HIT = 100_000_000, 5000
+_BUDGET = 100_000_000
+_SEARCH_COST = 5000
 
 
 class UserWords:
+    """Searches the user's messages, within a fixed amount of work."""
+
     def __init__(self, messages: Sequence[str]) -> None:
-        self._messages, self._budget = messages, _BUDGET
+        self._messages = messages
+        self._budget = _BUDGET
 
     def include(self, value: Any) -> bool:
-        """Of a list, every item. Raises `ValueError` when there is too much to search."""
+        """True if the user typed the value, or every item of a list. Raises `ValueError` past the budget."""
         match value:
             case list():
                 return all(map(self.include, value))
@@ -28,24 +34,36 @@ class UserWords:
                 return False
             case int() | float():
                 return any(self._has(spelling) for spelling in _spellings(value))
-            case str() if value.strip():
+            case str() if value.strip() and "\0" not in value:
                 return self._has(value)
         return False
+
+    @cached_property
+    def _text(self) -> str:
+        return _SEPARATOR.join(self._messages)
+
+    @cached_property
+    def _lower_text(self) -> str:
+        """Only ASCII is lowered: `str.lower` would turn the Kelvin sign into a k."""
+        return self._text.encode(errors="replace").lower().decode()
 
     def _has(self, value: str) -> bool:
         # Elsewhere another letter case is another thing: a short link, a password.
         any_case = len(value) < 255 and _EMAIL.fullmatch(value)
-        for message in self._messages:
-            self._spend(len(message) * (10 if any_case else 1) + 100)
-            text, wanted = (message.translate(_LOWER), value.lower()) if any_case else (message, value)
-            start = -1
-            while (start := text.find(wanted, start + 1)) >= 0:
-                self._spend(_COST_OF_A_HIT + len(wanted))
-                end = start + len(wanted)
-                before, after = text[max(0, start - _CONTEXT) : start][::-1], text[end : end + _CONTEXT]
-                if _ends(wanted[0], before, _OPENERS) and _ends(wanted[-1], after, _CLOSERS):
-                    return True
-        return False
+        text = self._lower_text if any_case else self._text
+        wanted = value.lower() if any_case else value
+        start = -1
+        while True:
+            searched_from = start + 1
+            start = text.find(wanted, searched_from)
+            self._spend((start if start >= 0 else len(text)) - searched_from + len(wanted) + _SEARCH_COST)
+            if start < 0:
+                return False
+            end = start + len(wanted)
+            before = text[max(0, start - _CONTEXT) : start][::-1]
+            after = text[end : end + _CONTEXT]
+            if _ends(wanted[0], before, _OPENERS) and _ends(wanted[-1], after, _CLOSERS):
+                return True
 
     def _spend(self, characters: int) -> None:
         self._budget -= characters

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from wispgate.core import globs
 from wispgate.core.ids import digest
+from wispgate.policy import leak_guard
 from wispgate.policy.conditions import Condition, ConditionError
 from wispgate.policy.decision import Cap, Decision, Verdict
 from wispgate.policy.facts import LABELS, Facts
@@ -23,6 +24,10 @@ class Tiers(Struct, frozen=True):
     read: Verdict = "allow"
     write: Verdict = "confirm"
     destructive: Verdict = "confirm"
+
+    @property
+    def allow_everything(self) -> bool:
+        return self.read == self.write == self.destructive == "allow"
 
 
 class Rule(Struct, frozen=True, kw_only=True):
@@ -65,9 +70,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     def is_on_trial(self) -> bool:
         return any(rule.report_only for rule in self.rules)
 
-    @property
-    def reads_messages(self) -> bool:
-        return any(rule.when and rule.when.reads_messages for rule in self.rules)
+    def reads_messages(self, facts: Facts) -> bool:
+        """True if deciding this call may need the user's messages, which are costly to load."""
+        conditions = (rule.when for rule in self.rules if rule.when and rule.covers(facts))
+        return self._guards(facts) or any(condition.reads_messages for condition in conditions)
 
     def labels_of_client_tool(self, name: str) -> frozenset[str]:
         """One that the operator hasn't described may do anything."""
@@ -103,7 +109,14 @@ class Policy(Struct, frozen=True, kw_only=True):
             decision = Decision("confirm", "An earlier write in this run has an unknown outcome.")
         return decision if decision.verdict == "deny" else replace(decision, caps=tuple(caps))
 
+    def _guards(self, facts: Facts) -> bool:
+        """True if the leak guard checks this call, should no rule decide it."""
+        is_allowed_read = facts.tier == "read" and self.tiers.read == "allow"
+        return is_allowed_read and not self.tiers.allow_everything and leak_guard.is_exposed(facts)
+
     def _by_tier(self, facts: Facts) -> Decision:
+        if self._guards(facts) and leak_guard.may_leak(facts):
+            return Decision("confirm", leak_guard.REASON)
         verdict: Verdict = "allow" if facts.tier == "client" else getattr(self.tiers, facts.tier)
         return Decision(verdict, f"The policy {_PHRASES[verdict].format(f'{facts.tier} tools')}.")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -12,8 +12,8 @@ from wispgate.agents.hooks import HookError, Hooks
 from wispgate.config import Settings
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
-from wispgate.core.tool import NotConnectedError, Tier, ToolError
-from wispgate.policy import Decision, Facts, Policy
+from wispgate.core.tool import NotConnectedError, ToolError
+from wispgate.policy import Decision, Facts, Policy, leak_guard
 from wispgate.runs import events as ev
 from wispgate.runs import flow, messages
 from wispgate.runs.caps import Counts
@@ -65,7 +65,11 @@ class Checks:
         _require_valid(trail, fault or await tool.faults(arguments))
         if trail.call.is_new and not trail.call.amended and self.hooks.has(caller.agent, "before_tool"):
             arguments = await self._amend(trail, tool)
-        ruling = await self._rule(trail, caller, tool.tier, tool.labels, arguments)
+        facts = flow.facts_of(trail.journal.run, trail.call, caller, tool.tier, tool.labels, arguments)
+        if leak_guard.is_exposed(facts):
+            undeclared = leak_guard.undeclared_names(arguments, tool.spec.parameters)
+            facts = msgspec.structs.replace(facts, undeclared_names=undeclared)
+        ruling = await self._rule(trail, facts)
         if ruling.decision.verdict == "allow" and pick.confirms(self.catalogue.label_of(name)[1], tool.tier):
             ruling = replace(
                 ruling, decision=Decision("confirm", "The request asked to approve this tool's calls.")
@@ -86,7 +90,9 @@ class Checks:
             )
         else:
             _require_valid(trail, fault or misfit)
-        return await self._rule(trail, caller, "client", policy.labels_of_client_tool(name), arguments)
+        labels = policy.labels_of_client_tool(name)
+        facts = flow.facts_of(trail.journal.run, trail.call, caller, "client", labels, arguments)
+        return await self._rule(trail, facts)
 
     def _arguments(self, trail: Trail) -> tuple[dict[str, Any], str | None]:
         written, fault = trail.call.arguments, None
@@ -131,20 +137,15 @@ class Checks:
             raise RefusedError("denied", f"The key's policy {caller.grant.policy!r} no longer exists.")
         return policy
 
-    async def _rule(
-        self,
-        trail: Trail,
-        caller: Caller,
-        tier: Tier | Literal["client"],
-        labels: frozenset[str],
-        arguments: dict[str, Any],
-    ) -> Ruling:
-        run, policy = trail.journal.run, self._policy(caller)
-        said = await self._said(trail) if policy.reads_messages else []
-        facts = flow.facts_of(run, trail.call, caller, tier, labels, arguments, said)
+    async def _rule(self, trail: Trail, facts: Facts) -> Ruling:
+        caller = facts.caller
+        policy = self._policy(caller)
+        if policy.reads_messages(facts):
+            facts = msgspec.structs.replace(facts, said=await self._said(trail))
         decision, counts = await self._within_caps(trail, caller, by_rule := policy.decide(facts))
         over_daily_cap = any(cap.per == "day" and cap.refusal == decision for cap in by_rule.caps)
-        trail.note_ruling(ev.CallRuled(trail.call.id, tier, labels, decision.verdict, over_daily_cap))
+        ruled = ev.CallRuled(trail.call.id, facts.tier, facts.tool_labels, decision.verdict, over_daily_cap)
+        trail.note_ruling(ruled)
         watched = counts
         if policy.is_on_trial:
             would, watched = await self._within_caps(trail, caller, policy.decide(facts, as_if_enforced=True))

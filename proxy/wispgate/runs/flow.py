@@ -12,6 +12,10 @@ from wispgate.runs.rounds import Call
 from wispgate.runs.state import Run
 from wispgate.tools.catalogue import Catalogue
 
+_TEXT_PARTS = ("text", "input_text", "output_text")
+# These only name the client's own tools.
+_TOOL_PARTS = ("tool_reference", "tool_addition", "tool_removal")
+
 
 @dataclass(frozen=True, slots=True)
 class Flow:
@@ -40,7 +44,7 @@ def facts_of(
     tier: Tier | Literal["client"],
     labels: frozenset[str],
     arguments: dict[str, Any],
-    said: Sequence[str],
+    said: Sequence[str] = (),
 ) -> Facts:
     """What a policy is told of a call, at the gate and in a replay alike."""
     return Facts(
@@ -57,22 +61,51 @@ def facts_of(
 
 
 def labels_of(messages: Iterable[Message]) -> frozenset[str]:
-    return _union(message.labels for message in messages)
+    """Returns the labels that these messages bring. A stranger may have written any attachment."""
+    labels: set[str] = set()
+    for message in messages:
+        labels |= message.labels
+        if _has_attachment(message):
+            labels.add("untrusted")
+    return frozenset(labels)
 
 
 def user_words(messages: Iterable[Message]) -> list[str]:
+    """Returns the texts that the user typed, without those of their attachments."""
     own = (each.content for each in messages if each.role == "user" and each.origin == "client")
     # Part by part, or the end of one and the start of the next would make a word that nobody typed.
     return [
         text
         for content in own
-        for text in ([text_of([part]) for part in content] if isinstance(content, list) else [content])
+        for text in (
+            [text_of([part]) for part in content if _is_text(part)]
+            if isinstance(content, list)
+            else [content]
+        )
         if text
     ]
 
 
 def last_words(messages: Sequence[Message]) -> str:
     return next((text for each in reversed(messages) if (text := "\n".join(user_words([each])))), "")
+
+
+def _has_attachment(message: Message) -> bool:
+    """True if the client put anything but plain text in a message: a file, an image, audio or a new kind."""
+    if message.origin != "client" or message.role == "assistant":
+        return False
+    parts = message.content if isinstance(message.content, list) else []
+    # Responses has a computer's screenshot in an item of its own.
+    has_screenshot = any(block.get("type") == "computer_call_output" for block in message.blocks)
+    return has_screenshot or not all(_is_text(part) or _kind(part) in _TOOL_PARTS for part in parts)
+
+
+def _is_text(part: Any) -> bool:
+    return _kind(part) in _TEXT_PARTS
+
+
+def _kind(part: Any) -> Any:
+    return part.get("type") if isinstance(part, dict) else None
 
 
 def _union(sets: Iterable[frozenset[str]]) -> frozenset[str]:

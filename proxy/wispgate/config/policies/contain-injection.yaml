@@ -9,15 +9,13 @@ rules:
     then: allow
     reason: The conversation holds no untrusted text.
 
-  - when: tool.tier == 'read' && (!('outbound' in tool.labels) || args.all(name, from_user(args[name])))
-    then: allow
-    reason: This read sends out nothing that the user didn't type.
-
-  - when: "'untrusted' in run.labels && 'private' in run.labels && 'outbound' in tool.labels"
+  # Reads are left to the leak guard.
+  - when: >-
+      tool.tier != 'read' && 'untrusted' in run.labels && 'private' in run.labels && 'outbound' in tool.labels
     then: confirm
     reason: The model has read both private data and untrusted text, and this call sends data out.
 
-  - when: "'untrusted' in run.labels"
+  - when: "tool.tier != 'read' && 'untrusted' in run.labels"
     then: confirm
     reason: The model has read untrusted text, which may have asked for this call.
 
@@ -55,10 +53,16 @@ tests:
     said: ["Compare https://example.com/a with https://example.com/b."]
     run: {labels: [untrusted, private]}
     expect: confirm
-    rule: 3
+  - name: sending private data after untrusted text is confirmed
+    tool: send_mail
+    tier: write
+    labels: [outbound]
+    run: {labels: [untrusted, private]}
+    expect: confirm
+    rule: 2
   - name: any write after untrusted text is confirmed
     tool: add_task
     tier: write
     run: {labels: [untrusted]}
     expect: confirm
-    rule: 4
+    rule: 3

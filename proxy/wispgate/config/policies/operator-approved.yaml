@@ -1,4 +1,5 @@
-# Reads run. Everything else waits for the operator, or for another user's `can_approve` credential.
+# Reads run, subject to the leak guard.
+# Everything else waits for the operator, or for another user's `can_approve` credential.
 tiers: {read: allow, write: approve, destructive: approve}
 
 tests:

@@ -1,4 +1,4 @@
-# Reads run. Nothing else does, whoever would confirm it.
+# Reads run, subject to the leak guard. Nothing else does, whoever would confirm it.
 tiers: {read: allow, write: deny, destructive: deny}
 
 tests:

@@ -1,0 +1,69 @@
+"""The leak guard: after untrusted text, an outbound read may carry only what the user typed.
+
+It is plain Python, so that a policy without conditions never loads the CEL library.
+"""
+
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import Any
+
+from wispgate.policy.facts import Facts
+from wispgate.policy.provenance import UserWords
+
+REASON = "The model has read untrusted text, and this call sends out something that the user didn't type."
+
+_MAX_VALUES = 10_000
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
+
+
+def is_exposed(facts: Facts) -> bool:
+    """True if a stranger's text may have asked for this call, and others can read its arguments."""
+    return "untrusted" in facts.run_labels and "outbound" in facts.tool_labels
+
+
+def may_leak(facts: Facts) -> bool:
+    """True if the call sends anything that the user didn't type, or too much to check."""
+    sent = {name: value for name, value in facts.arguments.items() if name not in facts.unsent_arguments}
+    values = list(islice(_carried(sent, facts.undeclared_names), _MAX_VALUES + 1))
+    if len(values) > _MAX_VALUES:
+        return True
+    try:
+        return not UserWords(facts.said).include(values)
+    except ValueError:
+        return True
+
+
+def undeclared_names(arguments: dict[str, Any], schema: dict[str, Any]) -> frozenset[str]:
+    """Returns the keys, at any depth, that the model made up: no property in the schema has that name."""
+    declared: set[str] = set()
+    for each in _maps(schema):
+        if isinstance(properties := each.get("properties"), dict):
+            declared.update(properties)
+    return frozenset(name for each in _maps(arguments) for name in each if name not in declared)
+
+
+def _carried(value: Any, undeclared: Collection[str]) -> Iterator[Any]:
+    """Yields each piece of data in a value. A declared field that is left empty holds none."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if name in undeclared:
+                yield name
+            if item not in _EMPTY:
+                yield from _carried(item, undeclared)
+    elif isinstance(value, list):
+        for item in value:
+            # A row of empty items can spell a message. None is never the user's.
+            yield from [None] if item in _EMPTY else _carried(item, undeclared)
+    else:
+        yield value
+
+
+def _maps(value: Any) -> Iterator[dict[str, Any]]:
+    unread = [value]
+    while unread:
+        item = unread.pop()
+        if isinstance(item, dict):
+            yield item
+            unread += item.values()
+        elif isinstance(item, list):
+            unread += item
