@@ -21,10 +21,9 @@ rules: [{tool: add_task, when: "'untrusted' in run.labels", then: deny}]
 def _gateway(directory, peers, max_time, **settings):
     config = standard_config(directory, *peers) | settings
     (directory / "policies" / "tainted.yaml").write_text(WARY)
-    config["egress"] = {"allow": ["127.0.0.1"]}
     config["tool_sets"] = {"storage": ["files", "kv"], "office": ["storage", "list_tasks"]}
     config["built_in"] = dict.fromkeys(("files", "kv", "plans"), QUOTA) | {
-        "web_fetch": {"max_size": 100_000},
+        "web_fetch": {"max_size": 100_000, "allow": ["127.0.0.1:*"]},
         "web_search": {"provider": "brave", "base_url": peers[1].url, "api_key": "brave-key-5d1c09e7b3a2"},
         "run_python": {"max_time": max_time, "max_memory": "16MiB", "max_state": "64KiB"},
     }

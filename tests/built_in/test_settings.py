@@ -96,7 +96,7 @@ def test_the_manual_gives_each_tools_real_set_tier_and_labels(gateway, new_key):
     for cells in re.findall(r"^\| (`.*?) \| `?(\w*)`? ?\| (read|write|destructive) \|(.*?)\|", MANUAL, re.M):
         traits = (cells[1] or None, cells[2], tuple(re.findall(r"\w+", cells[3])))
         rows |= dict.fromkeys(re.findall(r"\w+", cells[0]), traits)
-    assert rows == BUILT_IN_TOOLS
+    assert rows == {name: (each.set, each.tier, each.labels) for name, each in BUILT_IN_TOOLS.items()}
     offered = {tool["name"]: tool for tool in gateway.get("/v1/tools", new_key()).json()["data"]}
     for name, (_, tier, _) in rows.items():
         assert (offered[name]["tier"], offered[name]["parameters"]["additionalProperties"]) == (tier, False)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.servers import ToolApi
 from wispgate.config import Settings
+from wispgate.config.built_in_schema import BuiltIns, WebFetch
 from wispgate.config.schema import Egress
 from wispgate.core.tool import ToolError
 from wispgate.net.clients import Clients
@@ -87,13 +88,36 @@ def test_a_small_page_that_parses_into_a_huge_tree_is_refused(use, api):
     assert use("web_fetch", url=api.url)["text"] == "Plain"
 
 
+def fetcher(clients, *allow, **settings):
+    settings = Settings(built_in=BuiltIns(web_fetch=WebFetch(allow=list(allow))), **settings)
+    return built_in_tools(settings, None, clients)["web_fetch"]().handler
+
+
+@pytest.mark.anyio
+async def test_a_host_that_is_allowed_for_sign_in_or_on_another_port_is_not_read(api):
+    inner, clients = ToolApi(), Clients()
+    serve(api, b"", status=302, location=inner.url)
+    on_its_port = fetcher(clients, api.url.removeprefix("http://"))
+    for fetch, url in [
+        (fetcher(clients, egress=Egress(["127.0.0.1/32"])), inner.url),
+        (fetcher(clients, "127.0.0.1"), inner.url),
+        (on_its_port, inner.url),
+        (on_its_port, api.url),
+    ]:
+        with pytest.raises(ToolError, match=rf"{inner.url} is not https.*web_fetch\.allow"):
+            await fetch({"url": url}, None)
+    await clients.close()
+    inner.close()
+    assert (len(api.requests), inner.requests) == (1, [])
+
+
 @pytest.mark.anyio
 async def test_the_guard_refuses_a_local_server_and_a_redirect_to_it(api):
     inner, clients = ToolApi(), Clients()
     serve(api, b"", status=302, location=inner.url)
-    fetch = built_in_tools(Settings(egress=Egress(["localhost"])), None, clients)["web_fetch"]().handler
+    fetch = fetcher(clients, "localhost:*")
     for url in (inner.url, inner.url.replace("http:", "https:"), api.url.replace("127.0.0.1", "localhost")):
-        with pytest.raises(ToolError, match=r"egress\.allow"):
+        with pytest.raises(ToolError, match=r"web_fetch\.allow"):
             await fetch({"url": url}, None)
     await clients.close()
     inner.close()

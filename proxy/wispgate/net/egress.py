@@ -11,6 +11,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 
 import httpx
 
+from wispgate.config.destinations import Destination
 from wispgate.core.units import MIB
 from wispgate.net.clients import Clients
 
@@ -24,7 +25,7 @@ _INWARD = (IPv4Network("192.0.0.0/24"), IPv4Network("168.63.129.16/32"))
 
 
 class EgressError(Exception):
-    """The message names the host at most, since the rest of a URL may hold a secret."""
+    """The message names the host and port at most, since the rest of a URL may hold a secret."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,11 @@ async def _look_up(host: str) -> list[str]:
 class Egress:
     clients: Clients
     allow: Iterable[str] = ()
-    """Host names and networks."""
+    """Host names and networks that may be private or plain http, on any port."""
+    destinations: Iterable[Destination] = ()
+    """More of them, each only on its own port."""
+    setting: str = "egress.allow"
+    """The list that a refusal tells the operator to add to."""
     configured: tuple[str, ...] = ()
     """URLs from the config, whose origins need no guard."""
     look_up: Callable[[str], Awaitable[list[str]]] = _look_up
@@ -65,7 +70,11 @@ class Egress:
             return []
         if url.userinfo:
             raise EgressError(f"The URL for {host} holds a password.")
-        if host.removesuffix(".") in self.allow:
+        allowed = [
+            *self.allow,
+            *(each.host for each in self.destinations if each.has_port(url.scheme, url.port)),
+        ]
+        if host.removesuffix(".") in allowed:
             return []
         try:
             async with asyncio.timeout(self.seconds):
@@ -74,12 +83,13 @@ class Egress:
             addresses = []
         if not addresses:
             raise EgressError(f"The name {host} could not be resolved.")
-        networks = [ip_network(each) for each in self.allow if "/" in each]
+        networks = [ip_network(each) for each in allowed if "/" in each]
         for address in addresses:
             is_allowed = any(address in network for network in networks)
             if not (is_allowed or (url.scheme == "https" and _is_public(address))):
                 fault = "is not a public address" if url.scheme == "https" else "is not https"
-                raise EgressError(f"{url.scheme}://{host} {fault}. To allow it, add it to `egress.allow`.")
+                origin = f"{url.scheme}://{url.netloc.decode()}"
+                raise EgressError(f"{origin} {fault}. To allow it, add it to `{self.setting}`.")
         return addresses
 
     async def fetch(

@@ -3,6 +3,7 @@
 import anyio
 from anyio import to_process
 
+from wispgate.config.destinations import parse_destination
 from wispgate.core.tool import CallContext, ToolError
 from wispgate.net.egress import Egress, EgressError
 from wispgate.tools.built_in.kit import Args, BuiltIn, Kit, spec, text
@@ -16,11 +17,16 @@ def tools(kit: Kit) -> list[BuiltIn]:
     settings, config = kit.settings, kit.settings.built_in.web_fetch
     # Its own, so that slow pages can't hold up the gate's schema checks.
     readers = anyio.CapacityLimiter(2)
+    # Not `egress.allow`: a host that users sign in at is not one that a model may read.
+    egress = Egress(
+        kit.clients,
+        destinations=[parse_destination(each) for each in config.allow],
+        setting="built_in.web_fetch.allow",
+        most_bytes=config.max_size,
+        seconds=config.timeout,
+    )
 
     async def web_fetch(args: Args, context: CallContext) -> Args:
-        egress = Egress(
-            kit.clients, settings.egress.allow, most_bytes=config.max_size, seconds=config.timeout
-        )
         try:
             page = await egress.fetch(args["url"], headers=_ACCEPT)
         except EgressError as error:
