@@ -39,6 +39,8 @@ class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
     caller: Caller
     calls: tuple[str, ...]
     """The call that asked, then the identical ones that joined it."""
+    joined_with: dict[str, str] = {}
+    """For each call that joined through another of the user's keys, that key's id."""
     tool: str
     tier: Tier
     labels: frozenset[str] = frozenset()
@@ -149,13 +151,14 @@ class Approvals:
             and approval.status == "pending"
             and run_id in approval.run_ids
         ):
+            withdrawn = replace(approval, status="rejected", decision_reason="The run was cancelled.")
             if others := tuple(call for call in approval.calls if run_of(call) != run_id):
+                leaving = tuple(call for call in approval.calls if call not in others)
+                records = _records(replace(withdrawn, calls=leaving))
                 with suppress(ConflictError):
-                    await self.store.commit(self.saving(replace(approval, calls=others)))
+                    await self.store.commit(self.saving(replace(approval, calls=others)), *records)
             else:
-                await self._close(
-                    replace(approval, status="rejected", decision_reason="The run was cancelled."), 0
-                )
+                await self._close(withdrawn, 0)
 
     async def opening(self, wanted: Approval) -> tuple[Approval, list[Change]] | None:
         """The approval to wait on and the changes that make it so. None if too many wait already."""
@@ -163,6 +166,9 @@ class Approvals:
         pointer = await self.store.get(twin_key) if twin_key else None
         if pointer and (twin := await self.get(pointer.value.decode())) and twin.status == "pending":
             joined = replace(twin, calls=(*twin.calls, *wanted.calls))
+            if wanted.caller.key_id != twin.caller.key_id:
+                keys = dict.fromkeys(wanted.calls, wanted.caller.key_id)
+                joined = replace(joined, joined_with=twin.joined_with | keys)
             return joined, [self.saving(joined)]
         most = self.settings.limits.open_waits
         if len(await self.store.scan(_index("pending", wanted.caller.owner), limit=most)) >= most:
@@ -187,24 +193,31 @@ class Approvals:
 
     async def _close(self, approval: Approval, wake_in: float, via: str | None = None) -> None:
         """Does nothing if someone else changed the approval first."""
-        record = audit.record(
-            _RECORD_TYPES[approval.status],
-            approval.caller,
-            run_id=approval.run_ids[0],
-            call_id=approval.calls[0],
-            function=approval.tool,
-            tier=approval.tier,
-            approval_id=approval.id,
-            **approval.who_decided,
-            reason=approval.decision_reason,
-            via=via,
-        )
-        changes: list[Change] = [self.saving(approval), record]
+        changes: list[Change] = [self.saving(approval), *_records(approval, via)]
         changes += [due.at(run_id, time.time() + wake_in) for run_id in approval.run_ids]
         if approval.status != "expired" and (twin_key := _twin_key(approval)):
             changes.append(Delete(twin_key))
         with suppress(ConflictError):
             await self.store.commit(*changes, durable=True)
+
+
+def _records(closed: Approval, via: str | None = None) -> list[Change]:
+    """Returns an audit record of the decision for each call that waited, so that every run has its own."""
+    return [
+        audit.record(
+            _RECORD_TYPES[closed.status],
+            replace(closed.caller, key_id=closed.joined_with.get(call_id, closed.caller.key_id)),
+            run_id=run_of(call_id),
+            call_id=call_id,
+            function=closed.tool,
+            tier=closed.tier,
+            approval_id=closed.id,
+            **closed.who_decided,
+            reason=closed.decision_reason,
+            via=via,
+        )
+        for call_id in closed.calls
+    ]
 
 
 def _approval(record: Record) -> Approval:

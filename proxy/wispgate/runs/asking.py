@@ -53,8 +53,20 @@ async def approval_of(approvals: Approvals, call: Call) -> Approval | None:
         raise RefusedError("rejected", "Nobody approved this call in time, so it did not run.")
     if approval.status == "rejected":
         why = f" Reason: {approval.decision_reason}" if approval.decision_reason else ""
-        raise RefusedError("rejected", f"The {approval.decider} rejected this call, so it did not run.{why}")
+        raise RefusedError(
+            "rejected", f"{_role_of_decider(approval)} rejected this call, so it did not run.{why}"
+        )
     return approval
+
+
+def _role_of_decider(approval: Approval) -> str:
+    """Says who decided by role alone, since the model may repeat it to the user."""
+    decider, asker = approval.approver or approval.caller, approval.caller
+    is_operator = decider.kind == "master"
+    is_asker = decider.owner == asker.owner and is_operator == (asker.kind == "master")
+    if approval.verdict == "confirm" and is_asker:
+        return "The user"
+    return "An operator" if is_operator else "An approver"
 
 
 def require_same_terms(approval: Approval, tool: Tool, ruling: Ruling) -> None:
@@ -91,6 +103,9 @@ async def share_ending(approvals: Approvals, trail: Trail, approval: Approval) -
         return ev.Wait(trail.call.id, time.time() + settings.runs.lease, "outcome")
     ended = ev.CallEnded(
         trail.call.id, *approval.ending, approval.labels, is_withheld=approval.tool == LOAD_SKILL
+    )
+    trail.note(
+        "function_joined", tier=approval.tier, status=ended.outcome, joined_call_id=approval.consumed_by
     )
     await trail.commit(ended)
     return None

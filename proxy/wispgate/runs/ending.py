@@ -5,11 +5,15 @@ from typing import Literal
 
 from wispgate import audit
 from wispgate.core.errors import Problem
+from wispgate.runs import asking, history, stops, webhooks
 from wispgate.runs import events as ev
-from wispgate.runs import history, stops, webhooks
+from wispgate.runs.approvals import Approvals
+from wispgate.runs.execution import Ending
 from wispgate.runs.gate import Gate
 from wispgate.runs.journal import Journal
+from wispgate.runs.rounds import Call
 from wispgate.runs.state import Run, error_result
+from wispgate.runs.trail import Trail
 from wispgate.store import Change
 
 
@@ -32,15 +36,33 @@ async def abandon(journal: Journal) -> None:
 async def stop(journal: Journal, gate: Gate) -> None:
     """It was cancelled on request, for good."""
     run = journal.run
+    unfinished = Ending("errored", "The run was cancelled before this call finished.")
+    also: list[Change] = []
     for call in run.open_calls:
         if call.status == "started" and call.tier != "read":
             await gate.take(journal, call)  # Its process died. The gate records that the outcome is unknown.
+        elif call.approval_id and call.tier:
+            also += await asking.telling_joiners(gate.approvals, Trail(journal, call), unfinished)
         elif call.approval_id:
-            await gate.approvals.withdraw(call.approval_id, run.id)
-    result = error_result("The run was cancelled before this call finished.")
+            also += await _withdraw(run, call, call.approval_id, gate.approvals)
+    result = error_result(unfinished.text)
     ends = [ev.CallEnded(call.id, "errored" if call.tier else "rejected", result) for call in run.open_calls]
-    also = _dropped(run, stops.CANCELLED.message, even_if_waiting=True)
+    also += _dropped(run, stops.CANCELLED.message, even_if_waiting=True)
     await _end(journal, "cancelled", stops.CANCELLED, also, *ends)
+
+
+async def _withdraw(run: Run, call: Call, approval_id: str, approvals: Approvals) -> list[Change]:
+    """Takes a call off its approval. If that was granted first, returns the record of the call's end."""
+    await approvals.withdraw(approval_id, run.id)
+    approval = await approvals.get(approval_id)
+    if not (approval and approval.status == "approved" and call.id in approval.calls):
+        return []
+    error = stops.CANCELLED.message
+    return [
+        _errored(
+            run, call, error, tier=approval.tier, approval_id=approval.id, joined_call_id=approval.consumed_by
+        )
+    ]
 
 
 async def _end(
@@ -59,15 +81,12 @@ async def _end(
 
 def _dropped(run: Run, why: str, *, even_if_waiting: bool = False) -> list[Change]:
     return [
-        audit.record(
-            "function_errored",
-            run.asked.caller,
-            run_id=run.id,
-            call_id=call.id,
-            function=call.asked.name,
-            tier=call.tier,
-            error=why,
-        )
+        _errored(run, call, why, tier=call.tier, approval_id=call.approval_id)
         for call in run.open_calls
         if (call.tier and even_if_waiting) or (call.status == "started" and call.tier == "read")
     ]
+
+
+def _errored(run: Run, call: Call, error: str, **fields: str | None) -> Change:
+    about = {"run_id": run.id, "call_id": call.id, "function": call.asked.name}
+    return audit.record("function_errored", run.asked.caller, **about, **fields, error=error)
