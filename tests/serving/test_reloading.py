@@ -40,6 +40,15 @@ def test_every_process_takes_a_good_config_and_none_a_bad_one(own_gateway, provi
     assert SERVICE_TOKEN not in gateway.log
 
 
+def test_a_reload_does_not_fall_back_to_a_shipped_policy(own_gateway):
+    gateway = own_gateway()
+    policy = gateway.directory / "policies/default.yaml"
+    policy.write_text("tiers: {write: deny}")
+    eventually(lambda: logged(gateway, "config reloaded"))
+    policy.unlink()
+    assert "your policy default is gone" in hang_up(gateway)["error"]
+
+
 def test_a_changed_dotenv_and_policy_reach_the_tools(own_gateway, provider, api):
     gateway = own_gateway()
     key = gateway.key(tools=["*"], policy="closed")

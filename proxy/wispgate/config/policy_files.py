@@ -65,7 +65,11 @@ def shipped_files() -> dict[str, Path]:
 
 def own_files(directory: Path | None, setting: Node) -> dict[str, Path]:
     try:
-        return _policy_files(directory) if directory else {}
+        if not directory:
+            return {}
+        files = _policy_files(directory)
+        _refuse_misnamed(directory, shipped_files().keys() - files.keys())
+        return files
     except OSError as error:
         raise setting.mistake(f"can't list the directory {directory}: {error.strerror}") from None
 
@@ -84,6 +88,9 @@ def read_policy(root: Node) -> Policy:
     for glob, labels in root["client_labels"].entries().items():
         if not labels.given:
             raise labels.mistake(f"list the labels of {glob}, or write [] for none")
+    for verdict in root["tiers"].entries().values():
+        if not verdict.given:
+            raise verdict.mistake("this is blank; write allow, confirm, approve or deny, or remove the key")
     labelled = convert(root["client_labels"], dict[str, list[Label]])
     return Policy(
         name=root.file.stem,
@@ -170,6 +177,15 @@ def _require_sense(rule: _WrittenRule, node: Node) -> None:
 def _condition(rule: Node, kind: Kind) -> Condition | None:
     with rule[kind].blamed():
         return Condition(rule[kind].text().strip(), kind) if rule[kind].given else None
+
+
+def _refuse_misnamed(directory: Path, shipped: Collection[str]) -> None:
+    """Refuses `default.yaml.bak` or `Default.yaml` on its own, since the shipped policy may be laxer."""
+    for file in sorted(directory.iterdir()):
+        name, _, suffix = file.name.lower().partition(".")
+        if name in shipped and suffix.startswith("y"):
+            fix = f"name it {name}.yaml, or move it away to use the shipped policy"
+            raise Node(None, file).mistake(f"this doesn't replace the shipped policy {name}; {fix}")
 
 
 def _policy_files(directory: Path) -> dict[str, Path]:

@@ -56,6 +56,9 @@ def declaration(node: Node) -> Declared:
     for key in _CODE_KEYS:
         if node[key].given:
             raise node[key].mistake("a skill can't bring code; name it under the agent's `handlers`")
+    for key in ("tier", "labels", "parameters"):
+        if key in node.entries() and not node[key].given:
+            raise node[key].mistake("this is blank; fill it in, or remove the key")
     declared = convert(node, Declared)
     if declared.parameters and not _SCHEMA_KEYS & declared.parameters.keys():
         # As a schema, a bare map of arguments would accept anything.
@@ -82,6 +85,16 @@ def bind(declared: Declared, node: Node, handlers: Mapping[str, Tool]) -> Tool |
         labels=base.labels.union(declared.labels or ()),
         faults=faults,
         fingerprint=digest(base.fingerprint, tier, parameters),
+    )
+
+
+def restricts(declared: Declared, base: Tool) -> bool:
+    """True if the declaration asks for more than the config does."""
+    tiers = get_args(Tier)
+    return (
+        tiers.index(declared.tier or base.tier) > tiers.index(base.tier)
+        or not base.labels.issuperset(declared.labels or ())
+        or bool(declared.parameters and declared.parameters != base.spec.parameters)
     )
 
 

@@ -1,6 +1,7 @@
 """Finds and reads skills' files."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from wispgate.core.units import KIB
 STARTERS = Path(__file__).with_name("starters")
 _LARGEST = 256 * KIB
 _MOST_LISTED = 200
+_FRONT_MATTER = re.compile(r"\s*---\s.*?^---\s*$", re.DOTALL | re.MULTILINE)
 
 
 def skill_files(place: Path) -> list[Path]:
@@ -37,6 +39,22 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Node(None, path, line).mistake("the file is not UTF-8; save it as UTF-8") from None
+
+
+def words_of_broken(path: Path) -> set[str] | None:
+    """Returns the words in a broken file's front matter, or in all of it if that has no clear end.
+
+    None if the file can't be read, and so may name anything.
+    """
+    try:
+        if not path.is_file() or path.stat().st_size > _LARGEST:
+            return None
+        # Tools' names are ASCII, which this finds in UTF-16 too.
+        text = path.read_bytes().replace(b"\0", b"").decode("ascii", errors="ignore")
+    except OSError:
+        return None
+    front = _FRONT_MATTER.match(text)
+    return set(re.findall(r"[\w-]+", front[0] if front else text))
 
 
 def bundled(folder: Path, most: int = _MOST_LISTED) -> list[str]:

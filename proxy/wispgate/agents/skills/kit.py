@@ -8,6 +8,7 @@ from typing import Any
 
 from wispgate.agents.skills import files, prompt
 from wispgate.agents.skills.library import Library
+from wispgate.agents.skills.restrictions import StoredRestrictions
 from wispgate.agents.skills.skill import Skill, key_of, one_line
 from wispgate.agents.skills.written import Written, WrittenSkills
 from wispgate.config import Config
@@ -64,8 +65,11 @@ class Skills:
         self._page_chars = min(limits.tool_result_chars, limits.tool_result // 4)  # UTF-8's longest
         self._library = Library(config, agent, tools)
         self._library.take(self._library.read())
-        self.refresh = self._library.refresh
+        self._restrictions = StoredRestrictions(store, agent)
         self.written = WrittenSkills(store, agent, self._config.max_user_skills)
+
+    async def refresh(self) -> None:
+        await self._library.refresh(self._restrictions)
 
     def tools(self) -> Mapping[str, Tool]:
         declared = self._library.shelf.tools
