@@ -31,7 +31,12 @@ def _gateways(request, tmp_path_factory, _peers, _other_providers, _notes):
     def on(store):
         if store not in running:
             directory = tmp_path_factory.mktemp("apis")
-            notes = {"url": _notes.url, "allow": ["echo", "give"], "tiers": {"echo": "write", "give": "read"}}
+            notes = {
+                "url": _notes.url,
+                "allow": ["echo", "give"],
+                "tiers": {"echo": "write", "give": "read"},
+                "labels": {"*": ["private"]},
+            }
             config = standard_config(directory, *_peers) | {
                 "models": models(_peers[0], *_other_providers),
                 "profiles": {"house": {"extends": "mistral", "renamed": {"seed": "house_seed"}}},

@@ -26,7 +26,7 @@ def notes(authority):
 
 @pytest.fixture(scope="session")
 def oauth_settings(notes):
-    server = {"url": notes.url, "tiers": {"save": "write", "*": "read"}}
+    server = {"url": notes.url, "tiers": {"save": "write", "*": "read"}, "labels": {"*": ["private"]}}
     return {
         "public_url": PUBLIC_URL,
         "egress": {"allow": ["127.0.0.1/32"]},

@@ -52,7 +52,7 @@ def files(tmp_path_factory):
 def _gateway(tmp_path_factory, _peers, files):
     directory = tmp_path_factory.mktemp("reference")
     # That tool would fetch an outside URL.
-    everything = {"tiers": {"*": "read"}, "deny": ["gzip-file-as-resource"]}
+    everything = {"tiers": {"*": "read"}, "labels": {"*": ["private"]}, "deny": ["gzip-file-as-resource"]}
     with everything_over_http() as url, everything_over_http("sse", "/sse") as sse_url:
         config = standard_config(directory, *_peers)
         config["models"]["seeing"] = config["models"]["chat"] | {"vision": True}

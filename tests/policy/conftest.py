@@ -67,6 +67,8 @@ def labelled_tools(api):
         "browse": tool("browse", "read", "untrusted"),
         "notes": tool("notes", "read", "private"),
         "mail": tool("mail", "write", "outbound"),
+        "fetch": tool("fetch", "read", "outbound")
+        | {"parameters": {"properties": {"url": {}}, "type": "object"}},
         "refund": tool("refund", "write"),
     }
 
@@ -80,6 +82,8 @@ def _policy_gateways(request, tmp_path_factory, _peers):
             directory = tmp_path_factory.mktemp("policies")
             config = standard_config(directory, *_peers) | {"approvals": {"hold": 0}}
             config["tools"] |= labelled_tools(_peers[1])
+            config["models"]["seeing"] = config["models"]["chat"] | {"vision": True}
+            config["built_in"] = {"web_fetch": {"allow": [_peers[1].url.removeprefix("http://")]}}
             for name, text in POLICIES.items():
                 (directory / "policies" / f"{name}.yaml").write_text(text)
             if store == "redis":

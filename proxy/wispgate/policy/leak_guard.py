@@ -12,7 +12,9 @@ from wispgate.policy.provenance import UserWords
 
 REASON = "The model has read untrusted text, and this call sends out something that the user didn't type."
 
-_MAX_VALUES = 10_000
+_MAX_VALUES = 5_000
+# In characters: one pass over the largest request. Lower than a condition's, since running out only asks.
+_SEARCH_BUDGET = 40_000_000
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
@@ -28,7 +30,7 @@ def may_leak(facts: Facts) -> bool:
     if len(values) > _MAX_VALUES:
         return True
     try:
-        return not UserWords(facts.said).include(values)
+        return not UserWords(facts.said, _SEARCH_BUDGET).include(values)
     except ValueError:
         return True
 

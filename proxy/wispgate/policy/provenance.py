@@ -21,9 +21,9 @@ _SEARCH_COST = 5000
 class UserWords:
     """Searches the user's messages, within a fixed amount of work."""
 
-    def __init__(self, messages: Sequence[str]) -> None:
+    def __init__(self, messages: Sequence[str], budget: int = _BUDGET) -> None:
         self._messages = messages
-        self._budget = _BUDGET
+        self._budget = budget
 
     def include(self, value: Any) -> bool:
         """True if the user typed the value, or every item of a list. Raises `ValueError` past the budget."""

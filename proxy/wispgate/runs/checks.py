@@ -1,8 +1,10 @@
 """What the gate asks of a call: key, tool, arguments and policy, as they are at this moment."""
 
+import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -17,6 +19,7 @@ from wispgate.policy import Decision, Facts, Policy, leak_guard
 from wispgate.runs import events as ev
 from wispgate.runs import flow, messages
 from wispgate.runs.caps import Counts
+from wispgate.runs.journal import Journal
 from wispgate.runs.trail import RefusedError, Trail
 from wispgate.store import Reserve, Store, StoreDownError
 from wispgate.tools.catalogue import Catalogue
@@ -25,6 +28,18 @@ from wispgate.tools.foreign_schema import foreign_faults
 from wispgate.wire import json
 
 _ARGUMENTS = msgspec.json.Decoder(dict[str, Any])
+
+
+@dataclass(slots=True)
+class _HistoryWords:
+    """What the user typed before a run began, loaded once for all of its parallel calls."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    ids: tuple[str, ...] = ()
+    words: list[str] = field(default_factory=list)
+
+
+_HISTORY_WORDS: WeakKeyDictionary[Journal, _HistoryWords] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,13 +77,17 @@ class Checks:
         if not (tool and pick) or (trail.call.parent and not trail.call.parent.lets_use(name)):
             raise RefusedError("denied", f"There is no tool {name[:100]!r} for this credential.")
         trail.facts["tier"] = tool.tier
+        if tool.unavailable:
+            raise RefusedError("denied", tool.unavailable)
         _require_valid(trail, fault or await tool.faults(arguments))
         if trail.call.is_new and not trail.call.amended and self.hooks.has(caller.agent, "before_tool"):
             arguments = await self._amend(trail, tool)
         facts = flow.facts_of(trail.journal.run, trail.call, caller, tool.tier, tool.labels, arguments)
         if leak_guard.is_exposed(facts):
             undeclared = leak_guard.undeclared_names(arguments, tool.spec.parameters)
-            facts = msgspec.structs.replace(facts, undeclared_names=undeclared)
+            facts = msgspec.structs.replace(
+                facts, undeclared_names=undeclared, unsent_arguments=tool.unsent_arguments
+            )
         ruling = await self._rule(trail, facts)
         if ruling.decision.verdict == "allow" and pick.confirms(self.catalogue.label_of(name)[1], tool.tier):
             ruling = replace(
@@ -144,7 +163,15 @@ class Checks:
             facts = msgspec.structs.replace(facts, said=await self._said(trail))
         decision, counts = await self._within_caps(trail, caller, by_rule := policy.decide(facts))
         over_daily_cap = any(cap.per == "day" and cap.refusal == decision for cap in by_rule.caps)
-        ruled = ev.CallRuled(trail.call.id, facts.tier, facts.tool_labels, decision.verdict, over_daily_cap)
+        ruled = ev.CallRuled(
+            trail.call.id,
+            facts.tier,
+            facts.tool_labels,
+            decision.verdict,
+            over_daily_cap,
+            undeclared_names=facts.undeclared_names,
+            unsent_arguments=facts.unsent_arguments,
+        )
         trail.note_ruling(ruled)
         watched = counts
         if policy.is_on_trial:
@@ -160,8 +187,12 @@ class Checks:
 
     async def _said(self, trail: Trail) -> list[str]:
         run = trail.journal.run
-        history = await messages.load(self.store, run.asked.history, allow_gaps=True)
-        return flow.user_words([*history, *run.messages()])
+        cached = _HISTORY_WORDS.setdefault(trail.journal, _HistoryWords())
+        async with cached.lock:
+            if cached.ids != (ids := run.asked.history):
+                cached.words = flow.user_words(await messages.load(self.store, ids, allow_gaps=True))
+                cached.ids = ids
+        return [*cached.words, *flow.user_words(run.messages())]
 
     async def _within_caps(self, trail: Trail, caller: Caller, decision: Decision) -> tuple[Decision, Counts]:
         # A call that wakes from a sleep or a crash was counted the first time.

@@ -37,8 +37,13 @@ def _serving(tmp_path_factory, _peers, site):
             "approvals": {"hold": 0},
             "agents": {"lister": {"model": "chat", "tools": ["list_tasks"]}},
             "mcp_servers": {
-                "notes": {"url": notes.url, "auth": "oauth", "tiers": {"*": "read"}},
-                "hotel": {"url": hotel.url, "tiers": {"*": "read"}},
+                "notes": {
+                    "url": notes.url,
+                    "auth": "oauth",
+                    "tiers": {"*": "read"},
+                    "labels": {"*": ["private"]},
+                },
+                "hotel": {"url": hotel.url, "tiers": {"*": "read"}, "labels": {"*": ["private"]}},
             },
         }
         gateway = Gateway(directory, config)

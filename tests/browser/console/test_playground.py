@@ -96,7 +96,7 @@ def test_another_key_of_the_same_alias_is_left_alone(page, own_gateway):
 def test_a_server_that_needs_a_sign_in_is_connected_with_a_pasted_code(page, own_gateway, provider, tmp_path):
     with AuthorizationServer(tmp_path) as authority, Notes(authority) as notes:
         url = f"http://127.0.0.1:{(port := free_port())}"
-        server = {"url": notes.url, "auth": "oauth", "tiers": {"*": "read"}}
+        server = {"url": notes.url, "auth": "oauth", "tiers": {"*": "read"}, "labels": {"*": ["private"]}}
         settings = {
             "public_url": url,
             "egress": {"allow": ["127.0.0.1/32"]},
