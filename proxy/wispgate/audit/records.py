@@ -42,6 +42,7 @@ RecordType = Literal[
     "function_started",
     "function_executed",
     "function_errored",
+    "function_joined",
     "function_outcome_unknown",
     "max_tool_rounds_reached",
     "stream_malformed",
@@ -75,7 +76,7 @@ RECORD_TYPES: tuple[str, ...] = get_args(RecordType)
 
 # Any field that is not named here counts as personal: it is redacted, and it goes when its user is erased.
 _LASTING = frozenset({
-    "key_id", "key", "run_id", "call_id", "parent_call_id",
+    "key_id", "key", "run_id", "call_id", "parent_call_id", "joined_call_id",
     "approval_id", "function", "tier", "decider", "decided_by", "model",
     "usage", "cost", "price_source", "duration_ms", "status", "events", "rounds", "result_bytes", "head",
     "last_seen",

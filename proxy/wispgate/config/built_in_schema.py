@@ -3,6 +3,7 @@
 from typing import Literal
 
 from wispgate.config.addresses import parse_http_url
+from wispgate.config.destinations import parse_destination
 from wispgate.config.section import Duration, Section, Size
 from wispgate.core.units import KIB, MIB
 
@@ -28,6 +29,16 @@ class WebFetch(Section, frozen=True):
     """A larger page is refused."""
     timeout: Duration = Duration(20)
     """For fetching, and as long again for parsing."""
+    allow: list[str] = []
+    """Hosts and networks that it may read although private or plain `http`. Each is allowed on the scheme's
+    default port, unless it ends in `:PORT` or `:*`."""
+
+    def __post_init__(self) -> None:
+        for number, entry in enumerate(self.allow):
+            try:
+                parse_destination(entry)
+            except ValueError as error:
+                raise ValueError(f"allow[{number}]: {error}") from None
 
 
 class WebSearch(Section, frozen=True):

@@ -28,8 +28,8 @@ OPENROUTER = "openrouter"
 
 class Egress(Section, frozen=True):
     allow: list[str] = []
-    """Hosts and networks that an address from outside this file may lead to, although private or
-    plain `http`. Once loaded: host names are in lower case."""
+    """Hosts and networks that a sign-in server or search provider may lead to, although private or plain
+    `http`. `web_fetch` has its own list. Once loaded: host names are in lower case."""
 
 
 class Webhook(Section, frozen=True):

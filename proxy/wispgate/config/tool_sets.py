@@ -16,6 +16,7 @@ class Traits(NamedTuple):
     set: str | None
     tier: Tier = "read"
     labels: tuple[Label, ...] = ()
+    unsent_arguments: tuple[str, ...] = ()
 
 
 BUILT_IN_TOOLS = {
@@ -42,7 +43,7 @@ BUILT_IN_TOOLS = {
     "read_file": Traits("files", "read", ("private",)),
     "write_file": Traits("files", "write"),
     "delete_file": Traits("files", "destructive"),
-    "web_fetch": Traits("web", "read", ("untrusted", "outbound")),
+    "web_fetch": Traits("web", "read", ("untrusted", "outbound"), ("offset",)),
     "web_search": Traits("web", "read", ("untrusted", "outbound")),
     "run_python": Traits(None),
     "ask_user": Traits("waiting"),

@@ -18,6 +18,8 @@ def resolve_tool(name: str, tool: ToolConfig, node: Node, warnings: list[str]) -
         raise node.mistake("a tool needs exactly one of `python` and `http`")
     if tool.python is not None and not is_import_path(tool.python):
         raise node["python"].mistake("expected module:function, such as tasks:list_tasks for tasks.py")
+    if "labels" in node.entries() and not node["labels"].given:
+        raise node["labels"].mistake("this is blank; list the labels, or write [] for none")
     check_headers(node["http"]["headers"], warnings)
     return replace(tool, parameters=tool.parameters or {"type": "object", "properties": {}})
 

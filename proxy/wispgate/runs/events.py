@@ -128,6 +128,8 @@ class CallRuled(_Event, frozen=True):
     labels: frozenset[str]
     verdict: str
     over_daily_cap: bool = False
+    undeclared_names: frozenset[str] = frozenset()
+    unsent_arguments: frozenset[str] = frozenset()
 
 
 class CallCleared(_Event, frozen=True):

@@ -171,7 +171,11 @@ class Intake:
         else:
             restored = [each for each in restored if not each.memory]
         answered = [run.calls[each].asked.name for each in more["results"]] if run else []
-        brought = [*restored, *history.labelled(more.get("after", ()), unmatched)]
+        brought = [
+            *restored,
+            *more.get("results", {}).values(),
+            *history.labelled(more.get("after", ()), unmatched),
+        ]
         more["labels"] = labels_of(brought) | self.flow.of_client_tools(caller, answered)
         ids, writes = await messages.keep(store, self.runner.settings, caller, restored)
         if agent:

@@ -54,6 +54,9 @@ def differences(export: Export, policy: Policy) -> Iterator[Difference]:
             arguments = views.call(call)["arguments"]
             said = flow.user_words([*export.history, *run.messages()])
             facts = flow.facts_of(run, call, run.asked.caller, event.tier, event.labels, arguments, said)
+            facts = msgspec.structs.replace(
+                facts, undeclared_names=event.undeclared_names, unsent_arguments=event.unsent_arguments
+            )
             decision = _within_caps(policy.decide(facts, as_if_enforced=True), event, counts)
             if call.id not in rejected:
                 counts.update({cap.counter for cap in decision.caps})

@@ -18,8 +18,12 @@ class Tool:
     labels: frozenset[str] = frozenset()
     may_bring: frozenset[str] = frozenset()
     """Labels that only some of its results have."""
+    unsent_arguments: frozenset[str] = frozenset()
+    """Arguments that never leave the gateway, although the tool is `outbound`."""
     is_prompt: bool = False
     """Whether its results are part of an agent's prompt, which no client sees."""
+    unavailable: str = ""
+    """If set, the reason why every call is refused."""
     faults: Faults
     handler: Handler
     timeout: float

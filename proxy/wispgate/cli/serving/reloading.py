@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Protocol
+from typing import Protocol, cast
 
 import structlog
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from wispgate.cli.serving import process
 from wispgate.cli.serving.sources import Sources
 from wispgate.config import Config
+from wispgate.config.policy_files import Policies
 from wispgate.core.errors import SetupError
 from wispgate.core.secrets import Secrets
 
@@ -86,6 +87,11 @@ class Reloader:
         """A file that was cut short may still be valid, so losing a root key or every model is refused."""
         if old.settings.models and not config.settings.models:
             raise SetupError(f"{config.path}: models: none is left; if that is meant, restart the gateway")
+        # The shipped policy of the same name would take over, and may be laxer.
+        own, old_own = (cast(Policies, each.policies).own.keys() for each in (config, old))
+        if gone := sorted((old_own - own) & config.policies.keys()):
+            fix = "restore it, or restart to use the shipped one"
+            raise SetupError(f"{config.path}: policies: your policy {gone[0]} is gone; {fix}")
         missing = [key for key in _ROOT_KEYS if not getattr(config.settings, key)]
         if lost := [key for key in missing if key not in self._generated]:
             raise SetupError(

@@ -49,6 +49,7 @@ def _load(name: str, kit: Kit) -> Tool:
         spec=built_in.spec,
         tier=traits.tier,
         labels=frozenset(traits.labels),
+        unsent_arguments=frozenset(traits.unsent_arguments),
         may_bring=CARRIED_BY_TEXT if "private" in traits.labels else frozenset(),
         faults=faults,
         handler=built_in.handler,

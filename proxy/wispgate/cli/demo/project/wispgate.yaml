@@ -54,6 +54,7 @@ mcp_servers:
     description: It holds the user's notes.
     auth: oauth
     tiers: {search: read}
+    labels: {"*": [private]}
 
 models:
   scripted:
