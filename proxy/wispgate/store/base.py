@@ -173,5 +173,18 @@ class Store(Protocol):
     async def has_room(self) -> bool:
         """False when the store is nearly full. Raises `StoreDownError` if it doesn't answer."""
 
+    async def capacity(self) -> int | None:
+        """The bytes that the store can hold in all, used or not, or None if that is unknown.
+
+        It is measured at most once in a few seconds, so every request may ask.
+        """
+
+    def footprint(self, changes: Sequence[Change]) -> int:
+        """Estimate the bytes that these changes take in this store, with their keys, indexes and overhead.
+
+        It is the sum over the records and entries written, and ignores what they replace. Removals and
+        meters count as nothing, and so does the fixed cost of a new log or index (under 1 KiB).
+        """
+
     async def close(self) -> None:
         """Finish the commits under way, then let go."""

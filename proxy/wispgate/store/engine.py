@@ -1,6 +1,7 @@
 """What the two stores do alike: group commits, wait on logs, sweep, and close in order."""
 
 import asyncio
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -28,6 +29,7 @@ from wispgate.store.waiters import Waiters
 
 SWEEP_SECONDS = 1.0
 SWEEP_SIZE = 200
+CAPACITY_SECONDS = 10.0
 
 Outcome = list[int] | ConflictError | OverLimitError
 
@@ -53,6 +55,8 @@ class Engine(Store):
         self._waiters = Waiters()
         self._chores: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
+        self._capacity: int | None = None
+        self._capacity_stale_at = 0.0
         self._repeat(self._sweep_all, every=SWEEP_SECONDS)
 
     @abstractmethod
@@ -65,6 +69,9 @@ class Engine(Store):
     @abstractmethod
     async def _sweep(self, limit: int) -> bool:
         """Remove a bounded part of what has expired, and say whether there may be more."""
+
+    @abstractmethod
+    async def _measure_capacity(self) -> int | None: ...
 
     @abstractmethod
     async def _disconnect(self) -> None: ...
@@ -100,6 +107,12 @@ class Engine(Store):
                 size += len(change.value)
                 logs.append(change.log)
         return await self._commits.submit(Commit(changes, durable, logs), size)
+
+    async def capacity(self) -> int | None:
+        if time.monotonic() >= self._capacity_stale_at:
+            self._capacity = await self._measure_capacity()
+            self._capacity_stale_at = time.monotonic() + CAPACITY_SECONDS
+        return self._capacity
 
     async def close(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._close())

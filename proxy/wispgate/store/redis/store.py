@@ -5,10 +5,11 @@ from typing import Any, Self
 
 from msgspec import msgpack
 
-from wispgate.store.base import Check, Delete, Entry, Reading, Record, StoreFullError, Trim
+from wispgate.store.base import Change, Check, Delete, Entry, Reading, Record, StoreFullError, Trim
 from wispgate.store.batches import Batches
 from wispgate.store.engine import Commit, Engine, Outcome
 from wispgate.store.redis import layout, scripts
+from wispgate.store.redis.footprint import footprint
 from wispgate.store.redis.link import Command, Link, parse_info
 from wispgate.store.redis.news import News
 from wispgate.store.redis.startup import connect
@@ -65,6 +66,15 @@ class RedisStore(Engine):
         memory = parse_info(await self._ask("INFO", "memory"))
         ceiling = int(memory.get("maxmemory", 0))
         return not ceiling or int(memory["used_memory"]) < ceiling * NEARLY_FULL
+
+    def footprint(self, changes: Sequence[Change]) -> int:
+        return sum(map(footprint, changes))
+
+    async def _measure_capacity(self) -> int | None:
+        if not self._has_info:
+            return None
+        memory = parse_info(await self._ask("INFO", "memory"))
+        return int(memory.get("maxmemory", 0)) or int(memory.get("total_system_memory", 0)) or None
 
     async def _takes_writes(self, askers: list[None]) -> list[bool]:
         """Without INFO, only a Redis that is already full can be told."""

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from wispgate.store.base import Entry, Reading, Record, StoreDownError
+from wispgate.store.base import Change, Entry, Reading, Record, StoreDownError
 from wispgate.store.engine import Commit, Engine, Outcome
 from wispgate.store.sqlite import expired, transaction
 from wispgate.store.sqlite.file import open_file
+from wispgate.store.sqlite.footprint import footprint
 from wispgate.store.sqlite.writer import Writer
 
 POLL_SECONDS = 0.05
@@ -66,6 +67,15 @@ class SqliteStore(Engine):
         )
         try:
             return shutil.disk_usage(self._path).free + int(reusable) >= SPARE_BYTES
+        except OSError as error:
+            raise StoreDownError from error
+
+    def footprint(self, changes: Sequence[Change]) -> int:
+        return sum(map(footprint, changes))
+
+    async def _measure_capacity(self) -> int | None:
+        try:
+            return self._path.stat().st_size + shutil.disk_usage(self._path).free
         except OSError as error:
             raise StoreDownError from error
 
