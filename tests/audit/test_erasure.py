@@ -1,3 +1,5 @@
+import asyncio
+import gzip
 import json
 import re
 
@@ -6,8 +8,10 @@ import pytest
 from tests.audit.ledger import ADA, BOB, faults, tool_record
 from tests.support.fixtures import on_both_stores
 from wispgate import audit
+from wispgate.audit import drafts
 from wispgate.audit.chain import Chain, covered
 from wispgate.core.caller import MASTER, Caller, Grant
+from wispgate.core.errors import GatewayError
 
 pytestmark = pytest.mark.anyio
 
@@ -84,12 +88,71 @@ async def test_deleting_fields_does_not_pass_for_an_erasure(ledger):
     ]
 
 
-async def test_archives_keep_what_was_archived_before_an_erasure(ledger):
-    await ledger.fill(2, 2)
-    await ledger.roll_up(2)
+async def archived(ledger, *callers):
+    """Archives a record of each caller, in a file of its own, which it gives."""
+    for caller in callers:
+        await ledger.write(1, caller)
+    await ledger.seal()
+    await ledger.roll_up((await ledger.positions())[-1])
     await ledger.archive()
+    return max(ledger.archives.glob("*.jsonl"))
+
+
+async def test_erasure_reaches_archives_however_they_are_kept(ledger):
+    plain, zipped, untouched = [await archived(ledger, *each) for each in ([ADA, BOB], [BOB, ADA], [BOB])]
+    kept = await ledger.log.checkpoint()
+    plain.chmod(0o440)
+    zipped.with_suffix(".jsonl.gz").write_bytes(gzip.compress(zipped.read_bytes()))
+    zipped.rename(zipped.with_name(f".{zipped.name}.abandoned.draft"))
+    inode = untouched.stat().st_ino
+
     assert await ledger.log.erase_user("ada") == 2
-    await ledger.roll_up(5)
-    await ledger.archive()
-    assert [b'"ada"' in path.read_bytes() for path in sorted(ledger.archives.iterdir())] == [True, False]
-    assert (await ledger.log.verify(archives=True)).verified == 5
+    [first, second, third] = sorted(ledger.archives.iterdir())
+    for content in (first.read_bytes(), gzip.decompress(second.read_bytes())):
+        assert (b'"ada"' in content, b'"bob"' in content) == (False, True)
+    assert (first.stat().st_mode & 0o777, third.stat().st_ino) == (0o440, inode)
+    report = await ledger.log.verify([kept], archives=True)
+    assert (faults(report), report.verified, report.erased) == ([], 5, 2)
+
+
+async def test_an_archive_being_written_cannot_bring_the_user_back(ledger, monkeypatch):
+    loop, publish = asyncio.get_running_loop(), drafts.publish
+
+    def erase_first(draft, path):
+        monkeypatch.setattr(drafts, "publish", publish)
+        assert b'"ada"' in draft.read_bytes()
+        asyncio.run_coroutine_threadsafe(ledger.log.erase_user("ada"), loop).result()
+        publish(draft, path)
+
+    monkeypatch.setattr(drafts, "publish", erase_first)
+    assert b'"ada"' not in (await archived(ledger, ADA)).read_bytes()
+    assert faults(await ledger.log.verify(archives=True)) == []
+
+
+async def test_erasures_at_the_same_time_do_not_undo_each_other(ledger):
+    names = [f"person-{n}" for n in range(6)]
+    path = await archived(ledger, *(Caller("key", "key_1", Grant(), name) for name in names))
+    await asyncio.gather(*map(ledger.log.erase_user, names))
+    assert b"person-" not in path.read_bytes()
+    assert (await ledger.log.verify(archives=True)).erased == 6
+
+
+async def test_an_unreadable_archive_fails_the_erasure_after_the_others_are_done(ledger):
+    path = await archived(ledger, ADA)
+    (ledger.archives / "cut.jsonl.gz").write_bytes(gzip.compress(path.read_bytes())[:-30])
+    with pytest.raises(GatewayError, match=r"cut\.jsonl\.gz"):
+        await ledger.log.erase_user("ada")
+    assert b'"ada"' not in path.read_bytes()
+
+
+@on_both_stores
+async def test_large_records_are_sealed_found_and_erased_over_many_pages(ledger, monkeypatch):
+    monkeypatch.setattr("wispgate.audit.seals.PAGE_BYTES", 30_000)
+    await ledger.write(1100)
+    await ledger.write(2, BOB)
+    await ledger.seal()
+    assert [each["id"] for each in await ledger.find(user="bob")] == [1101, 1102]
+    assert len(await ledger.find(user="ada", limit=2000)) == 1100
+    assert await ledger.log.erase_user("ada") == 1100
+    report = await ledger.log.verify()
+    assert (faults(report), report.verified, report.erased) == ([], 1103, 1100)

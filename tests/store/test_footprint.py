@@ -54,7 +54,6 @@ async def test_a_footprint_is_close_to_the_real_growth(connect, own_redis, tmp_p
         for start in range(0, len(changes), 500):
             await store.commit(*changes[start : start + 500])
         ratios[shape] = round(store.footprint(changes) / (used_bytes(url, tmp_path) - before), 2)
-    print(ratios)
     assert all(0.8 < ratio < 1.35 for ratio in ratios.values()), ratios
     assert store.footprint([Delete("a"), Reserve("m", 1)]) == 0
 

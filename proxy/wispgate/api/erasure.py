@@ -1,14 +1,21 @@
 """POST /admin/erase."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from wispgate.access import key_listing
 from wispgate.api.access import OPERATOR
 from wispgate.api.bodies import Body, post_json
 from wispgate.api.gateway import TheVisit
 from wispgate.api.key_fields import Name
+from wispgate.core.errors import GatewayError
 from wispgate.runs import erasure
+from wispgate.store import StoreFullError
 
 
 class Erasure(Struct, forbid_unknown_fields=True):
@@ -19,15 +26,53 @@ class Erasure(Struct, forbid_unknown_fields=True):
 
 @post_json("/admin/erase", Erasure, OPERATOR)
 async def erase_user(visit: TheVisit, wanted: Body[Erasure]) -> dict[str, Any]:
-    """Their runs, approvals, tokens and connections go. Their audit records and spend become anonymous."""
+    """Delete all that is kept of a user. Their audit records and spend become anonymous."""
     gateway = visit.gateway
-    erased = await erasure.erase(gateway.runner, wanted.user, wanted.key_id)
+    user, key_id = wanted.user, wanted.key_id
+    try:
+        keys = await _erase_keys(visit, wanted)  # first, so that nothing more is added through them
+    except StoreFullError:
+        keys = 0
+    erased = await erasure.erase(gateway.runner, user, key_id)
+    keys += await _erase_keys(visit, wanted)  # again, if the store was full
+    await erasure.erase_decisions(gateway.approvals, user, key_id)
+    # One place that fails must not keep the user in all the others.
+    failures: list[GatewayError] = []
     for agent in gateway.agents.values():
-        await agent.forget(wanted.user, wanted.key_id)
-    gateway.callers.forget()
-    records = await gateway.audit_log.erase_user(wanted.user, key_id=wanted.key_id, by=visit.caller)
+        with _noting(failures):
+            await agent.forget(user, key_id)
+    with _noting(failures):
+        records = await gateway.audit_log.erase_user(user, key_id=key_id, by=visit.caller)
+    remains = await gateway.store.scrub()
+    if failures:
+        raise failures[0]
     counts = {f"{kind}s": erased[kind] for kind in ("run", "message", "approval", "token", "connection")}
-    return {**counts, "audit_records": records}
+    return {**counts, "keys": keys, "audit_records": records} | ({"remains": remains} if remains else {})
+
+
+async def _erase_keys(visit: TheVisit, wanted: Erasure) -> int:
+    """Delete and count the user's keys. One that mints tokens serves others, and only loses the name."""
+    gateway = visit.gateway
+    keys = [
+        key
+        for key in await key_listing.of_user(gateway.store, wanted.user)
+        if wanted.key_id in (None, key.id)
+    ]
+    own = [key for key in keys if not (key.grant.can_mint or key.public)]
+    await gateway.keys.delete(own, by=visit.caller)
+    for key in keys:
+        if key not in own:
+            await gateway.keys.change(key.id, "key_updated", partial(replace, user_id=None), by=visit.caller)
+    gateway.callers.forget()
+    return len(own)
+
+
+@contextmanager
+def _noting(failures: list[GatewayError]) -> Iterator[None]:
+    try:
+        yield
+    except GatewayError as error:
+        failures.append(error)
 
 
 ROUTES = [erase_user]

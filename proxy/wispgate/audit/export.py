@@ -5,16 +5,18 @@ stored bytes, with its id and seal put in front. Such parts may follow each othe
 """
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 
 from msgspec import Struct
 
-from wispgate.audit.chain import Chain
-from wispgate.audit.records import LOG
-from wispgate.audit.seals import PAGE, read_end, seals_of
+from wispgate.audit.chain import Chain, from_hex
+from wispgate.audit.seals import PAGE, read_end, read_page, seals_of
 from wispgate.core.errors import GatewayError
 from wispgate.store import FORMAT, Entry, Store
 from wispgate.wire import json
+
+_RECORD = re.compile(rb'\{"id":([1-9][0-9]{0,15}),"seal":"((?:[0-9a-f]{40})?)",')
 
 
 class Heading(Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,7 +59,7 @@ async def lines(store: Store, heading: Heading, limit: int | None = None) -> Asy
     yield [json.encode(heading) + b"\n"]
     after, left = heading.after, heading.through if limit is None else limit
     while after < heading.through and left:
-        entries = await store.read(LOG, after=after, limit=min(PAGE, left))
+        entries = await read_page(store, after, min(PAGE, left))
         entries = [entry for entry in entries if entry.position <= heading.through]
         seals = await seals_of(store, entries[0].position, entries[-1].position) if entries else {}
         # Asked last: archiving moves this end before it removes anything.
@@ -65,13 +67,19 @@ async def lines(store: Store, heading: Heading, limit: int | None = None) -> Asy
             raise ArchivedMeanwhileError
         if not entries:
             return
-        yield [_line(entry, seals.get(entry.position, b"")) for entry in entries]
+        yield [format_line(entry.position, entry.value, seals.get(entry.position, b"")) for entry in entries]
         after, left = entries[-1].position, left - len(entries)
         await asyncio.sleep(0)  # SQLite's reads never give the loop away
 
 
-def _line(entry: Entry, seal: bytes) -> bytes:
-    value = entry.value
+def parse_line(line: bytes) -> tuple[Entry, bytes] | None:
+    """The record and the seal in a line, or None if it is not a record's."""
+    if not (start := _RECORD.match(line)):
+        return None
+    return Entry(int(start[1]), b"{" + line[start.end() :].rstrip(b" \r\n")), from_hex(start[2].decode())
+
+
+def format_line(position: int, value: bytes, seal: bytes) -> bytes:
     if not (value.startswith(b"{") and value.endswith(b"}")) or b"\n" in value:
         value = json.encode({"damaged": value.decode(errors="replace")})
-    return b'{"id":%d,"seal":"%b",%b\n' % (entry.position, seal.hex().encode(), value[1:])
+    return b'{"id":%d,"seal":"%b",%b\n' % (position, seal.hex().encode(), value[1:])

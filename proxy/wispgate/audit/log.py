@@ -14,7 +14,7 @@ from wispgate.audit.chain import Chain, Checkpoint
 from wispgate.audit.redaction import Rules
 from wispgate.audit.retention import Retention
 from wispgate.audit.sealer import Sealer
-from wispgate.audit.seals import LAST_CHECKPOINT, read_end
+from wispgate.audit.seals import LAST_CHECKPOINT, PAGE, read_end
 from wispgate.audit.search import Filter, newest_first, search
 from wispgate.audit.verification import verify_store
 from wispgate.audit.verifier import Report
@@ -72,13 +72,16 @@ class AuditLog:
             self._writer = asyncio.create_task(self._write_soon())
 
     async def flush(self) -> None:
-        batch, self._unwritten = self._unwritten, []
-        try:
-            if batch:
-                await self._store.commit(*batch)
-        except StoreDownError:
-            self._unwritten[:0] = batch
-            raise
+        """Write what `add` was given, a page to a commit: after an outage there may be many."""
+        for _ in range(0, len(self._unwritten), PAGE):
+            batch = self._unwritten[:PAGE]
+            del self._unwritten[:PAGE]
+            try:
+                if batch:
+                    await self._store.commit(*batch)
+            except StoreDownError:
+                self._unwritten[:0] = batch
+                raise
 
     async def close(self) -> None:
         if self._writer:
@@ -135,16 +138,20 @@ class AuditLog:
         return await last_verification.load(self._store, self._chain)
 
     async def erase_user(self, user: str, *, key_id: str | None = None, by: Caller = MASTER) -> int:
-        """Blank the personal fields of a user's records in the store, and give their number.
+        """Blank the personal fields of a user's records in the store and the archives, and give their number.
 
         Records made later are left alone, so first stop what the user has running. After a failure, call it
-        again. Archives and exports stay as they are.
+        again.
         """
         await self._require_the_key()
+        await asyncio.sleep(2 * _BATCH_SECONDS)  # for other processes to write what they hold
         await self.flush()
         [position] = await self._store.commit(records.record("user_erased", by, key=key_id), durable=True)
         await self._sealer.catch_up(self._chain)
-        return await erasure.erase(self._store, self._chain, user, key_id, by=position)
+        erasing = erasure.Erasure(self._chain, user, key_id, by=position)
+        await erasing.from_store(self._store)
+        await asyncio.to_thread(erasing.from_archives, self._retention.directory)
+        return len(erasing.erased)
 
     async def _flush_if_there_is_room(self) -> None:
         """A full store can still be read, and that is when an operator wants to."""

@@ -8,7 +8,6 @@
 
 import asyncio
 import os
-import tempfile
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wispgate.audit import export
+from wispgate.audit import drafts, export
 from wispgate.audit.chain import Chain
 from wispgate.audit.records import LOG
 from wispgate.audit.seals import BESIDE_THE_LOG, PAGE, End, blocks_after, rank, read_end
@@ -89,9 +88,12 @@ class Retention:
         try:
             await _write(path, export.lines(self.store, heading))
         except FileNotFoundError:
-            if not path.exists():  # If it does, another replica finished first and cleared our draft away.
+            if not self.directory.is_dir():
                 raise
-            await asyncio.to_thread(_sync, self.directory)
+            if not path.exists():
+                return  # An erasure removed our draft, so it has to be written again.
+            # Another replica finished first, and removed our draft.
+            await asyncio.to_thread(drafts.sync, self.directory)
         point = self.chain.checkpoint("archived", heading.through, heading.through_seal)
         total = last[0].total if last else archived.total
         await self.store.commit(End("archived", point, total, version=archived.version).saving())
@@ -110,39 +112,12 @@ class Retention:
 
 async def _write(path: Path, pages: AsyncIterator[list[bytes]]) -> None:
     """The file appears whole and on the disk, or not at all. Only its owner can read it."""
-    descriptor, draft = await asyncio.to_thread(_new_draft, path)
+    descriptor, draft = await asyncio.to_thread(drafts.create, path)
     try:
         with os.fdopen(descriptor, "wb") as file:
             async for page in pages:
                 await asyncio.to_thread(file.write, b"".join(page))
-        await asyncio.to_thread(_publish, draft, path)
+        await asyncio.to_thread(drafts.publish, draft, path)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
-
-
-def _new_draft(path: Path) -> tuple[int, Path]:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(".draft", f".{path.name}.", path.parent)
-    return descriptor, Path(name)
-
-
-def _publish(draft: Path, path: Path) -> None:
-    _sync(draft)
-    draft.replace(path)
-    _sync(path.parent)
-    with suppress(PermissionError):
-        _sync(path.parent.parent)  # The directory itself may be new.
-    for abandoned in path.parent.glob(f".{path.name}.*.draft"):
-        abandoned.unlink(missing_ok=True)
-
-
-def _sync(path: Path) -> None:
-    is_directory = path.is_dir()
-    if is_directory and os.name == "nt":  # Windows can't open one.
-        return
-    descriptor = os.open(path, os.O_RDONLY if is_directory else os.O_WRONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

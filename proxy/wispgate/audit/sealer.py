@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from wispgate.audit import index, sketches
 from wispgate.audit.chain import Chain, covered, from_hex
-from wispgate.audit.records import LOG, record
-from wispgate.audit.seals import PAGE, Block, End, blocks_after, read_end
+from wispgate.audit.records import record
+from wispgate.audit.seals import PAGE, Block, End, blocks_after, is_full, read_end, read_page
 from wispgate.store import ConflictError, Entry, Store
 
 log = structlog.get_logger()
@@ -45,7 +45,7 @@ class Sealer:
             await self._record_break(chain, head)
             return True
         self._last_seen = head.point.id
-        page = await self._store.read(LOG, after=head.point.id, limit=PAGE)
+        page = await read_page(self._store, head.point.id)
         if not page:
             return False
         # A block has no holes. One left by tampering stays between two blocks, for verification to find.
@@ -57,7 +57,7 @@ class Sealer:
         self._last_seen = block.last
         if block.last // PAGE > head.point.id // PAGE:
             await sketches.ensure(self._store, block.last // PAGE - 1)
-        return len(page) == PAGE or len(entries) < len(page)
+        return is_full(page) or len(entries) < len(page)
 
     async def _record_break(self, chain: Chain, head: End) -> None:
         """Going on in silence would put our signature on whatever was done to the log."""

@@ -6,6 +6,7 @@ audit-checkpoint   the checkpoint last given out
 audit-seals/ID     the seals of the records up to ID that were sealed in one go
 """
 
+from collections.abc import AsyncIterator
 from typing import TypeVar
 
 import msgspec
@@ -13,11 +14,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate.audit.chain import FIRST_SEAL, SEAL_BYTES, Chain, Checkpoint, Purpose
-from wispgate.store import Put, Record, Store
+from wispgate.audit.records import LOG
+from wispgate.core.units import MIB
+from wispgate.store import Entry, Put, Record, Store
 
 T = TypeVar("T")
 
 PAGE = 1000
+PAGE_BYTES = 4 * MIB
+"""Records hold calls' arguments whole, so a page is bounded by its size too."""
 LAST_CHECKPOINT = "audit-checkpoint"
 BESIDE_THE_LOG = "audit-beside"
 """The index of all that can go once the record that it is ranked by has been archived."""
@@ -65,6 +70,22 @@ class Block(Struct, frozen=True, array_like=True):
 
 def rank(position: int) -> str:
     return f"{position:016}"
+
+
+async def read_page(store: Store, after: int, limit: int = PAGE, wait: float = 0) -> list[Entry]:
+    return await store.read(LOG, after=after, limit=limit, wait=wait, max_bytes=PAGE_BYTES)
+
+
+def is_full(page: list[Entry]) -> bool:
+    """Whether the log may go on after this page."""
+    return len(page) == PAGE or sum(len(entry.value) for entry in page) >= PAGE_BYTES
+
+
+async def read_range(store: Store, after: int, through: int) -> AsyncIterator[list[Entry]]:
+    """The entries between two positions, a page at a time."""
+    while after < through and (page := await read_page(store, after, min(through - after, PAGE))):
+        yield [entry for entry in page if entry.position <= through]
+        after = page[-1].position
 
 
 async def read_end(store: Store, purpose: Purpose) -> End:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from wispgate.audit import index, sketches
 from wispgate.audit.records import LOG, parse
-from wispgate.audit.seals import PAGE, read_end
+from wispgate.audit.seals import PAGE, is_full, read_end, read_page, read_range
 from wispgate.store import Entry, Store
 from wispgate.wire import json
 
@@ -35,12 +35,16 @@ class Filter(Struct, frozen=True, omit_defaults=True):
     def listed_in(self) -> str | None:
         return index.of_owner(self.owner) if self.owner else self.run_id and index.of_run(self.run_id)
 
-    def among(self, entries: list[Entry]) -> Iterator[dict[str, Any]]:
-        # A test on the bytes spares parsing the many records that don't match.
-        for name, value in (wanted := self.wanted).items():
+    def candidates(self, entries: list[Entry]) -> list[Entry]:
+        """Those that may match. A test on the bytes spares parsing the many that don't."""
+        for name, value in self.wanted.items():
             mark = json.encode({name: value})[1:-1]
             entries = [entry for entry in entries if mark in entry.value]
-        for entry in entries:
+        return entries
+
+    def among(self, entries: list[Entry]) -> Iterator[dict[str, Any]]:
+        wanted = self.wanted
+        for entry in self.candidates(entries):
             if wanted.items() <= (record := parse(entry.value)).items():
                 yield _shown(entry.position, record)
 
@@ -64,9 +68,9 @@ async def search(
 async def newest_first(store: Store, where: Filter, *, before: int | None) -> AsyncGenerator[dict[str, Any]]:
     indexed = end = (await read_end(store, "head")).point.id
     while before is None or end < before:
-        tail = await store.read(LOG, after=end, limit=PAGE)
+        tail = await read_page(store, end)
         end = tail[-1].position if tail else end
-        if len(tail) < PAGE:
+        if not is_full(tail):
             break
     end = end if before is None else min(end, before - 1)
     async for entries in _backward(store, where, end, indexed):
@@ -91,7 +95,7 @@ async def _forward(
             entries = await _in_page(store, where, page, after, after := (page + 1) * PAGE)
             wait = 0 if entries else wait
             yield entries, after
-    while entries := await store.read(LOG, after=after, limit=PAGE, wait=wait):
+    while entries := await read_page(store, after, wait=wait):
         after, wait = entries[-1].position, 0
         yield entries, after
 
@@ -119,8 +123,9 @@ async def _in_page(store: Store, where: Filter, page: int, after: int, through: 
     positions = await sketches.positions(store, page, where.wanted) if is_sketched else None
     if positions is not None and len(positions) <= _MOST_READ_SINGLY:
         return await _entries_at(store, [position for position in positions if after < position <= through])
-    entries = await store.read(LOG, after=after, limit=through - after)
-    return [entry for entry in entries if entry.position <= through]
+    return [
+        entry async for entries in read_range(store, after, through) for entry in where.candidates(entries)
+    ]
 
 
 async def _entries_at(store: Store, positions: list[int]) -> list[Entry]:

@@ -11,8 +11,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
-from wispgate.audit.records import LOG
-from wispgate.audit.seals import BESIDE_THE_LOG, PAGE, rank
+from wispgate.audit.seals import BESIDE_THE_LOG, PAGE, rank, read_range
 from wispgate.store import ConflictError, Put, Store
 
 
@@ -46,10 +45,10 @@ async def ensure(store: Store, page: int) -> bytes:
     stored = await store.get(_key(page))
     if stored and stored.value:
         return stored.value
-    entries = await store.read(LOG, after=page * PAGE, limit=PAGE)
-    if len(entries) < PAGE or entries[-1].position != (page + 1) * PAGE:
+    pages = read_range(store, page * PAGE, (page + 1) * PAGE)
+    sketch = b"".join([_row(entry.value) async for entries in pages for entry in entries])
+    if len(sketch) < PAGE * _WIDTH:
         return b""
-    sketch = b"".join([_row(entry.value) for entry in entries])
     with suppress(ConflictError):
         await store.commit(_saving(page, sketch, stored.version if stored else 0))
     return sketch

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from wispgate.audit import export, files
 from wispgate.audit.chain import Chain, Checkpoint
-from wispgate.audit.records import LOG
-from wispgate.audit.seals import LAST_CHECKPOINT, PAGE, decoded
+from wispgate.audit.seals import LAST_CHECKPOINT, PAGE, decoded, is_full, read_page
 from wispgate.audit.verifier import Report, Verifier
 from wispgate.core.errors import SetupError
 from wispgate.store import Store
@@ -54,9 +53,9 @@ async def _verify(
     async for page in export.lines(store, heading):
         verifier.read("", page)
     after, unsealed = heading.through, 0
-    while entries := await store.read(LOG, after=after, limit=PAGE):
+    while entries := await read_page(store, after):
         after, unsealed = entries[-1].position, unsealed + len(entries)
-        if len(entries) < PAGE:
+        if not is_full(entries):
             break
         await asyncio.sleep(0)
     return verifier.finish(unsealed)

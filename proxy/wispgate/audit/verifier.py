@@ -1,6 +1,5 @@
 """Checks exported lines against the chain, one at a time. No I/O, and no memory of the records."""
 
-import re
 from collections.abc import Iterable
 from typing import Literal
 
@@ -8,12 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from wispgate.audit.chain import Chain, Checkpoint, covered, from_hex
-from wispgate.audit.export import Heading
+from wispgate.audit.export import Heading, parse_line
 from wispgate.store import FORMAT
 
 MOST_FAULTS = 20
 
-_RECORD = re.compile(rb'\{"id":([1-9][0-9]{0,15}),"seal":"((?:[0-9a-f]{40})?)",')
 _BREAK = b'"type":"chain_broken"'
 
 Kind = Literal[
@@ -95,10 +93,9 @@ class Verifier:
             self._source, self._line = source, 0
         for line in lines:
             self._line += 1
-            if start := _RECORD.match(line):
-                self._record(
-                    int(start[1]), from_hex(start[2].decode()), b"{" + line[start.end() :].rstrip(b" \r\n")
-                )
+            if found := parse_line(line):
+                entry, seal = found
+                self._record(entry.position, seal, entry.value)
             elif line.strip():
                 self._heading(line)
 

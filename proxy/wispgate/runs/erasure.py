@@ -5,38 +5,62 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from wispgate.access import personal, usage
-from wispgate.core.errors import GatewayError
-from wispgate.runs import stops
-from wispgate.runs.runner import Runner
-from wispgate.store import ConflictError, Delete
+import msgspec
+from msgspec.structs import replace
 
-_PATIENCE = 10
+from wispgate.access import personal, usage
+from wispgate.core.caller import Caller, Grant
+from wispgate.core.errors import GatewayError
+from wispgate.runs import events as ev
+from wispgate.runs import stops
+from wispgate.runs.approvals import Approval, Approvals
+from wispgate.runs.log import Batch, journal_key
+from wispgate.runs.runner import Runner
+from wispgate.runs.state import Run
+from wispgate.store import Amend, Change, ConflictError, Delete, Store, StoreFullError, Trim
+from wispgate.wire import json
+
+_STOP_SECONDS = 10
+_PAGE_BYTES = 4 * 2**20
+_ALL_APPROVALS = "approvals/any/all"
+_REJECTED = "This call was rejected, so it did not run."
 
 
 async def erase(runner: Runner, user_id: str, key_id: str | None) -> Counter[str]:
-    """Gives how many records of each kind went. After a failure it can be called again."""
-    store, erased = runner.store, Counter[str]()
-    await usage.catch_up(store)
-    async for page in personal.pages(store, user_id, key_id):
-        for record in page:
-            kind = record.key.partition("/")[0]
-            if kind == "run":
-                await erase_run(runner, record.key.removeprefix("run/"))
-            elif kind == "usage":
-                await usage.make_anonymous(store, record.key)
-            erased[kind] += 1
-        await store.commit(*(Delete(record.key) for record in page), durable=True)
+    """Delete the user's records, and count them by kind. After a failure it can be called again."""
+    erased = Counter[str]()
+    with suppress(StoreFullError):  # Deleting the rest makes room to move their spend.
+        await _erase_records(runner, user_id, key_id, erased)
+    # Now, since the runs that were just stopped have spent too.
+    await usage.catch_up(runner.store)
+    await _erase_records(runner, user_id, key_id, erased)
     return erased
 
 
+async def _erase_records(runner: Runner, user_id: str, key_id: str | None, erased: Counter[str]) -> None:
+    store = runner.store
+    async for page in personal.pages(store, user_id, key_id):
+        spend = [record.key for record in page if record.key.startswith("usage/")]
+        others = [record.key for record in page if not record.key.startswith("usage/")]
+        for key in others:
+            if key.startswith("run/"):
+                await erase_run(runner, key.removeprefix("run/"))
+        await store.commit(*map(Delete, others), durable=True)
+        erased.update(key.partition("/")[0] for key in others)
+        for key in spend:
+            await usage.make_anonymous(store, key)
+        if spend:
+            await store.commit(*map(Delete, spend), durable=True)
+
+
 async def erase_run(runner: Runner, run_id: str) -> None:
-    """One that is running is first asked to stop."""
-    deadline, is_stopping = time.monotonic() + _PATIENCE, False
+    """Delete a run. One that is running is first asked to stop."""
+    deadline = time.monotonic() + _STOP_SECONDS
+    is_stopping = False
     while journal := await runner.open(run_id):
         if not journal.is_leased:
             with suppress(ConflictError):
-                await runner.store.commit(*journal.erasing())
+                await runner.store.commit(*journal.erasing(), *_dropping_held_answers(journal.run))
                 return
         elif not is_stopping:
             await runner.store.commit(*stops.requesting(run_id))
@@ -44,3 +68,64 @@ async def erase_run(runner: Runner, run_id: str) -> None:
         if time.monotonic() > deadline:
             raise GatewayError(409, "run_busy", "A run is still finishing a write. Try again shortly.")
         await asyncio.sleep(0.1)
+
+
+async def erase_decisions(approvals: Approvals, user_id: str, key_id: str | None) -> None:
+    """Take the user's name, claims and reasons off the approvals that they decided for others."""
+    store = approvals.store
+    mark = b'"user_id":' + json.encode(user_id)
+    after = None
+    while page := await store.scan(_ALL_APPROVALS, after=after, limit=200, max_bytes=_PAGE_BYTES):
+        for record in page:
+            if mark in record.value:
+                await _erase_decision(approvals, record.key.removeprefix("approval/"), user_id, key_id)
+        after = msgspec.json.decode(page[-1].value, type=Approval).rank
+        await asyncio.sleep(0)  # SQLite's reads never give the loop away
+
+
+async def _erase_decision(approvals: Approvals, approval_id: str, user_id: str, key_id: str | None) -> None:
+    while approval := await approvals.get(approval_id):
+        approver = approval.approver
+        if not approver or approver.user_id != user_id or key_id not in (None, approver.key_id):
+            return
+        nameless = replace(
+            approval, approver=Caller(approver.kind, approver.key_id, Grant()), decision_reason=None
+        )
+        with suppress(ConflictError):
+            await approvals.store.commit(
+                approvals.saving(nameless),
+                *await _rewording_rejection(approvals.store, approval),
+                durable=True,
+            )
+            return
+
+
+async def _rewording_rejection(store: Store, approval: Approval) -> list[Change]:
+    """The changes that take a rejection's reason out of what the waiting runs were told."""
+
+    def reworded(event: ev.Event) -> ev.Event:
+        if isinstance(event, ev.CallEnded) and event.call_id in approval.calls:
+            return replace(event, result=_REJECTED)
+        return event
+
+    changes: list[Change] = []
+    for log in map(journal_key, approval.run_ids if approval.status == "rejected" else ()):
+        after = 0
+        while entries := await store.read(log, after=after, max_bytes=_PAGE_BYTES):
+            for entry in entries:
+                batch = msgspec.json.decode(entry.value, type=Batch)
+                if (events := list(map(reworded, batch.events))) != batch.events:
+                    changes.append(
+                        Amend(log, entry.position, msgspec.json.encode(replace(batch, events=events)))
+                    )
+            after = entries[-1].position
+    return changes
+
+
+def _dropping_held_answers(run: Run) -> list[Trim]:
+    """An answer to an MCP server's question, or its result, stays in transit if the holding process died."""
+    states = (event.state for event in run.events if isinstance(event, ev.CallSuspended))
+    places = {
+        state["held"] for state in states if isinstance(state, dict) and isinstance(state.get("held"), str)
+    }
+    return [Trim(f"{place}/{name}") for place in places for name in ("response", "next")]

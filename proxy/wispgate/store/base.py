@@ -11,6 +11,7 @@ FORMAT = 1
 """The version of everything stored. A store that holds a newer one is refused."""
 
 LAST_POSITION = 2**53 - 1
+NO_LIMIT = 2**53 - 1
 METER_MAX = 2**53 - 1
 """The most that a meter holds, used and reserved together: what Redis's Lua can count exactly.
 
@@ -138,8 +139,23 @@ class StoreFullError(StoreDownError):
         GatewayError.__init__(self, 503, "store_full", message)
 
 
+class NotReplicatedError(StoreDownError):
+    """A durable commit was applied, but the store's replicas didn't acknowledge it in time."""
+
+    def __init__(self, acknowledged: int, replicas: int) -> None:
+        message = (
+            f"Only {acknowledged} of the store's {replicas} replicas answered in time. A change that this "
+            "request made is in effect, but a failover could undo it. Try again shortly."
+        )
+        GatewayError.__init__(self, 503, "store_not_replicated", message)
+
+
 class Store(Protocol):
-    """Several processes may share one. What has expired is absent from every read."""
+    """Several processes may share one. What has expired is absent from every read.
+
+    A read of more than 1,000 items or 4 MiB is made in steps, so that it holds up nobody else. It may then
+    see commits that were made in between.
+    """
 
     async def get(self, key: str) -> Record | None: ...
 
@@ -153,11 +169,18 @@ class Store(Protocol):
         before: str | None = None,
         limit: int = 100,
         reverse: bool = False,
+        max_bytes: int = NO_LIMIT,
     ) -> list[Record]:
-        """Records ranked strictly between `after` and `before`. Fewer than `limit` means no more."""
+        """Records ranked strictly between `after` and `before`.
 
-    async def read(self, log: str, *, after: int = 0, limit: int = 1000, wait: float = 0) -> list[Entry]:
-        """Entries past a position. If there are none, wait up to `wait` seconds for one."""
+        They end at `limit`, or with the one whose value brings the total to `max_bytes`. Short of both, there
+        are no more.
+        """
+
+    async def read(
+        self, log: str, *, after: int = 0, limit: int = 1000, wait: float = 0, max_bytes: int = NO_LIMIT
+    ) -> list[Entry]:
+        """Entries past a position, limited as in `scan`. If there are none, wait up to `wait` seconds."""
 
     async def readings(self, meters: Sequence[str]) -> list[Reading]: ...
 
@@ -167,7 +190,21 @@ class Store(Protocol):
         Guards and limits are tested against the state before the commit, so a commit names each record
         and meter once; that, or a negative amount, is a `ValueError`. Commits apply in the order they were
         made, even if the caller is cancelled meanwhile. All survive the death of this process; a `durable`
-        one survives a power cut too (on Redis, given `appendfsync always`).
+        one survives a power cut too (on Redis, given `appendfsync always`), and a failover: it returns once
+        the store's replicas have it and all before it, and raises `NotReplicatedError` if they don't in time.
+        """
+
+    async def require_replicas(self) -> None:
+        """Raise `NotReplicatedError` unless the replicas are keeping up. Without replicas it costs nothing.
+
+        For use before a durable commit that is better not made at all than made and then failed.
+        """
+
+    async def scrub(self) -> list[str]:
+        """Remove from the store's files every trace of what has been deleted, replaced or has expired.
+
+        It takes time in proportion to the store's size, and other work goes on meanwhile. Gives a sentence
+        for each place that it couldn't reach.
         """
 
     async def has_room(self) -> bool:

@@ -1,10 +1,11 @@
-"""What the two stores do alike: group commits, wait on logs, sweep, and close in order."""
+"""What the two stores do alike: group commits, read in steps, wait on logs, sweep, and close in order."""
 
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from wispgate.core.errors import SetupError
 from wispgate.store.base import (
     FORMAT,
     LAST_POSITION,
+    NO_LIMIT,
     Amend,
     Append,
     Change,
@@ -22,6 +24,7 @@ from wispgate.store.base import (
     Record,
     Store,
     StoreDownError,
+    StoreFullError,
 )
 from wispgate.store.batches import Batches
 from wispgate.store.validation import validate
@@ -30,15 +33,36 @@ from wispgate.store.waiters import Waiters
 SWEEP_SECONDS = 1.0
 SWEEP_SIZE = 200
 CAPACITY_SECONDS = 10.0
+STEP_ITEMS = 1000
+STEP_BYTES = 4 * 2**20
+"""One step of a read or a sweep ends with the value that reaches this."""
 
-Outcome = list[int] | ConflictError | OverLimitError
+_CHANGE_BYTES = 1024
+"""What a change weighs in a batch besides its value, so that many small ones fill it too."""
+
+T = TypeVar("T")
+
+Outcome = list[int] | ConflictError | OverLimitError | StoreFullError
 
 
-class Commit(Struct, frozen=True):
+class Commit(Struct):
     changes: Sequence[Change]
     durable: bool
     logs: list[str]
     """Those that it appends to."""
+    replication: asyncio.Task[StoreDownError | None] | None = None
+    """Set by `_apply` if replicas have yet to acknowledge it. Gives their failure to."""
+
+
+def within_budget(items: Iterable[T], size: Callable[[T], int], budget: int = STEP_BYTES) -> list[T]:
+    """Take items up to and including the one that uses up the budget."""
+    taken = []
+    for item in items:
+        taken.append(item)
+        budget -= size(item)
+        if budget <= 0:
+            break
+    return taken
 
 
 def refuse_newer_format(found: int, place: str) -> None:
@@ -52,6 +76,7 @@ def refuse_newer_format(found: int, place: str) -> None:
 class Engine(Store):
     def __init__(self) -> None:
         self._commits = Batches(self._apply_and_wake)
+        self._scrubs: Batches[None, list[str]] = Batches(self._scrub_for_all)
         self._waiters = Waiters()
         self._chores: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
@@ -64,7 +89,22 @@ class Engine(Store):
         """Apply or refuse each commit in turn, as one transaction."""
 
     @abstractmethod
-    async def _entries(self, log: str, after: int, limit: int) -> list[Entry]: ...
+    async def _get_step(self, keys: Sequence[str], budget: int) -> list[Record | None]:
+        """The first keys' records, up to and including the one that uses up `budget` bytes."""
+
+    @abstractmethod
+    async def _scan_step(
+        self, index: str, after: str | None, before: str | None, limit: int, reverse: bool, budget: int
+    ) -> tuple[list[Record], str]:
+        """Records, bounded as in `_get_step`, and the last one's rank."""
+
+    @abstractmethod
+    async def _read_step(self, log: str, after: int, limit: int, budget: int) -> list[Entry]:
+        """Entries, bounded as in `_get_step`."""
+
+    @abstractmethod
+    async def _scrub(self) -> list[str]:
+        """Implements `scrub`, once what has expired is swept."""
 
     @abstractmethod
     async def _sweep(self, limit: int) -> bool:
@@ -79,26 +119,65 @@ class Engine(Store):
     async def get(self, key: str) -> Record | None:
         return (await self.get_many([key]))[0]
 
-    async def read(self, log: str, *, after: int = 0, limit: int = 1000, wait: float = 0) -> list[Entry]:
+    async def get_many(self, keys: Sequence[str]) -> list[Record | None]:
+        found: list[Record | None] = []
+        while len(found) < len(keys):
+            if found:
+                await asyncio.sleep(0)  # SQLite's reads never give the loop away
+            found += await self._get_step(keys[len(found) : len(found) + STEP_ITEMS], STEP_BYTES)
+        return found
+
+    async def scan(
+        self,
+        index: str,
+        *,
+        after: str | None = None,
+        before: str | None = None,
+        limit: int = 100,
+        reverse: bool = False,
+        max_bytes: int = NO_LIMIT,
+    ) -> list[Record]:
+        found: list[Record] = []
+        while len(found) < limit and max_bytes > 0:
+            if found:
+                await asyncio.sleep(0)
+            count = min(limit - len(found), STEP_ITEMS)
+            records, rank = await self._scan_step(
+                index, after, before, count, reverse, min(max_bytes, STEP_BYTES)
+            )
+            found += records
+            size = sum(len(record.value) for record in records)
+            if len(records) < count and size < STEP_BYTES:
+                break
+            max_bytes -= size
+            if reverse:
+                before = rank
+            else:
+                after = rank
+        return found
+
+    async def read(
+        self, log: str, *, after: int = 0, limit: int = 1000, wait: float = 0, max_bytes: int = NO_LIMIT
+    ) -> list[Entry]:
         if limit <= 0:
             return []
         after = min(max(after, 0), LAST_POSITION)  # a cursor may come from a client
         if wait <= 0:
-            return await self._entries(log, after, limit)
+            return await self._entries(log, after, limit, max_bytes)
         deadline = asyncio.get_running_loop().time() + wait
         with self._waiters.watch(log) as news:
-            while not (entries := await self._entries(log, after, limit)):
+            while not (entries := await self._entries(log, after, limit, max_bytes)):
                 try:
                     async with asyncio.timeout_at(deadline):
                         await news.wait()
                 except TimeoutError:
-                    return await self._entries(log, after, limit)
+                    return await self._entries(log, after, limit, max_bytes)
                 news.clear()
             return entries
 
     async def commit(self, *changes: Change, durable: bool = False) -> list[int]:
         validate(changes)
-        size = 0
+        size = _CHANGE_BYTES * len(changes)
         logs = []
         for change in changes:
             if type(change) is Put or type(change) is Amend:
@@ -106,7 +185,14 @@ class Engine(Store):
             elif type(change) is Append:
                 size += len(change.value)
                 logs.append(change.log)
-        return await self._commits.submit(Commit(changes, durable, logs), size)
+        commit = Commit(changes, durable, logs)
+        results = await self._commits.submit(commit, size)
+        if commit.replication and (failure := await asyncio.shield(commit.replication)):
+            raise failure
+        return results
+
+    async def scrub(self) -> list[str]:
+        return await self._scrubs.submit(None)
 
     async def capacity(self) -> int | None:
         if time.monotonic() >= self._capacity_stale_at:
@@ -119,12 +205,33 @@ class Engine(Store):
         await asyncio.shield(self._closing)
 
     async def _close(self) -> None:
+        await self._scrubs.close()
         await self._commits.close()
         for chore in self._chores:
             chore.cancel()
         await asyncio.wait(self._chores)
         await self._disconnect()
         self._waiters.wake_all()
+
+    async def _entries(self, log: str, after: int, limit: int, max_bytes: int) -> list[Entry]:
+        found: list[Entry] = []
+        while len(found) < limit and max_bytes > 0:
+            if found:
+                await asyncio.sleep(0)
+            count = min(limit - len(found), STEP_ITEMS)
+            entries = await self._read_step(log, after, count, min(max_bytes, STEP_BYTES))
+            found += entries
+            size = sum(len(entry.value) for entry in entries)
+            if len(entries) < count and size < STEP_BYTES:
+                break
+            max_bytes -= size
+            after = entries[-1].position
+        return found
+
+    async def _scrub_for_all(self, askers: list[None]) -> list[list[str]]:
+        """One pass serves all who asked before it began."""
+        await self._sweep_all()
+        return [await self._scrub()] * len(askers)
 
     async def _apply_and_wake(self, commits: list[Commit]) -> list[Outcome]:
         outcomes = await self._apply(commits)

@@ -150,7 +150,7 @@ def _keeper(config: Config, store: Store, name: str) -> Keeper:
     if agent.memory_dir:
         from wispgate.agents.memory.in_files import InFiles
 
-        return InFiles(name, agent)
+        return InFiles(name, agent, store if config.settings.store else None)
     from wispgate.agents.memory.in_store import InStore
 
     return InStore(store, name, agent)

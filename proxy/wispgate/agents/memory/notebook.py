@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -87,6 +88,19 @@ class Notebook:
     def remove_keys(self, key_id: str) -> None:
         self._refresh()
         self.remove({line.id for line in self._lines if line.key_id == key_id})
+        if not (self._rows() or _read(self._context).partition(_MARK)[0].strip()):
+            self.erase()
+        # Drafts that a killed process left hold the removed lines too.
+        for path in (self._log, self._context):
+            for draft in path.parent.glob(f".{path.name}.*"):
+                draft.unlink(missing_ok=True)
+
+    def erase(self) -> None:
+        folder = self._log.parent
+        if folder.is_dir():
+            shutil.rmtree(folder)
+        with suppress(OSError):
+            folder.parent.rmdir()  # its name tells of the user; it stays if another owner is in it
 
     def _refresh(self) -> None:
         if (stamp := _stamp(self._log)) == self._stamp:
@@ -151,7 +165,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 def _overwrite(path: Path, content: bytes) -> None:
     """Whole or not at all, even across a power cut."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.draft")
     with draft.open("wb") as file:
         file.write(content)
         file.flush()

@@ -54,6 +54,9 @@ local make = {}
 
 function make.check() end
 
+-- A write for WAIT to wait on, in case the batch makes no other.
+function make.touch() next_version() end
+
 function make.put(key, _, value, places, expires_at)
   local version = next_version()
   set(key, string.format('%016d', version) .. ARGV[2 + value], expires_at)

@@ -7,6 +7,7 @@
     wispgate:places       hash: for each indexed record, its member of each index
     wispgate:expiring     sorted set: the indexed records that expire, by time
     wispgate:version      the last version given out
+    wispgate:replicas     how many replicas must acknowledge a durable commit, if there ever were any
     wispgate:format       see `FORMAT`
 
 Redis expires records, logs and meters by itself. Only a record's places are left to sweep.
@@ -14,6 +15,7 @@ A log is not a stream, because a stream's entries can't be amended, and deleted 
 """
 
 import math
+import re
 from typing import Any
 
 from wispgate.store.base import (
@@ -41,6 +43,7 @@ INDEX = "wispgate:index:"
 LOG = "wispgate:log:"
 METER = "wispgate:meter:"
 FORMAT_KEY = "wispgate:format"
+REPLICAS_KEY = "wispgate:replicas"
 
 _VERSION_DIGITS = 16
 _END_OF_TIME = 10**12
@@ -90,6 +93,12 @@ def decode_outcome(reply: list[Any]) -> Outcome:
 
 def decode_record(key: str, stored: bytes) -> Record:
     return Record(key, stored[_VERSION_DIGITS:], int(stored[:_VERSION_DIGITS]))
+
+
+def decode_place(member: bytes) -> tuple[str, str]:
+    """The rank and the record's key in an index's member."""
+    rank, _, key = member.decode().partition("\0")
+    return re.sub("\1(.)", lambda pair: chr(ord(pair[1]) - 1), rank), key.removeprefix(RECORD)
 
 
 def decode_entry(member: bytes) -> Entry:

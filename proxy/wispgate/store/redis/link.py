@@ -22,6 +22,11 @@ Command = tuple[str | bytes | int, ...]
 class Link:
     def __init__(self, url: str) -> None:
         options: dict[str, Any] = {**parse_url(url)}
+        replicas = options.pop("replicas", None)
+        self.replicas = None if replicas is None else int(replicas)
+        """The number of replicas, if the URL fixes it."""
+        if (self.replicas or 0) < 0:
+            raise ValueError("replicas is negative")
         options.update(protocol=2, decode_responses=False, socket_timeout=None, socket_read_size=2**20)
         self._pool = ConnectionPool(**options)
         self._pool.connection_class(**self._pool.connection_kwargs)  # refuses an unknown option now
@@ -33,17 +38,9 @@ class Link:
     async def call(self, *command: str | bytes | int) -> Any:
         return (await self.pipeline([command]))[0]
 
-    async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+    async def pipeline(self, commands: Sequence[Command], *, extra_seconds: float = 0) -> list[Any]:
         async with self.connection() as connection:
-            packed = connection.pack_commands(commands)
-            sending = sum(map(len, packed)) / SLOWEST_BYTES_A_SECOND
-            async with Patience(PATIENCE_SECONDS + sending) as patience:
-                await connection.send_packed_command(packed, check_health=False)
-                replies = [await connection.read_response()]
-                for _ in commands[1:]:
-                    patience.seconds_left = PATIENCE_SECONDS  # a Redis that answers isn't stalled
-                    replies.append(await connection.read_response())
-                return replies
+            return await exchange(connection, commands, extra_seconds=extra_seconds)
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[AbstractConnection]:
@@ -66,6 +63,21 @@ class Link:
     async def close(self) -> None:
         with suppress(RedisError, OSError):
             await self._pool.disconnect()
+
+
+async def exchange(
+    connection: AbstractConnection, commands: Sequence[Command], *, extra_seconds: float = 0
+) -> list[Any]:
+    """Send commands and read their replies. The first reply may take `extra_seconds` longer than usual."""
+    packed = connection.pack_commands(commands)
+    sending = sum(map(len, packed)) / SLOWEST_BYTES_A_SECOND
+    async with Patience(PATIENCE_SECONDS + sending + extra_seconds) as patience:
+        await connection.send_packed_command(packed, check_health=False)
+        replies = [await connection.read_response()]
+        for _ in commands[1:]:
+            patience.seconds_left = PATIENCE_SECONDS  # a Redis that answers isn't stalled
+            replies.append(await connection.read_response())
+        return replies
 
 
 def parse_info(report: bytes) -> dict[str, str]:

@@ -1,7 +1,8 @@
--- Gives the live records in a range of an index, passing over those that have expired but aren't swept yet.
+-- Gives the live records in a range of an index, each with its member, as far as the byte budget goes.
+-- It passes over those that have expired but aren't swept yet.
 
-local index, from, to, limit = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local range = ARGV[5] == 'reverse' and 'ZREVRANGEBYLEX' or 'ZRANGEBYLEX'
+local index, from, to, limit = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
+local range = ARGV[7] == 'reverse' and 'ZREVRANGEBYLEX' or 'ZRANGEBYLEX'
 local page = math.min(limit + 20, 1000)
 
 local found = {}
@@ -9,9 +10,12 @@ repeat
   local members = redis.call(range, index, from, to, 'LIMIT', 0, page)
   for _, member in ipairs(members) do
     local key = string.sub(member, string.find(member, '\0', 1, true) + 1)
-    local stored = redis.call('GET', key)
-    if stored then found[#found + 1] = { key, stored } end
-    if #found == limit then return found end
+    local length = redis.call('STRLEN', key)
+    if length > 0 then
+      if not take(length - VERSION_DIGITS) then return false end
+      found[#found + 1] = { member, redis.call('GET', key) }
+      if #found == limit or is_spent() then return found end
+    end
     from = '(' .. member
   end
 until #members < page

@@ -15,6 +15,8 @@ def _script(flags: str, *names: str) -> bytes:
 COMMIT = _script("", "places", "commit")
 COMMIT_REMOVALS = _script("allow-oom", "places", "commit")
 SWEEP = _script("allow-oom", "places", "sweep")
-SCAN = _script("no-writes", "scan")
+GET = _script("no-writes", "budget", "get")
+SCAN = _script("no-writes", "budget", "scan")
+READ = _script("no-writes", "budget", "read")
 PROBE = _script("") + b"\nreturn 1"
 """Does nothing, but is refused whenever a commit would be."""

@@ -94,14 +94,14 @@ def _warn_of_eviction(info: dict[str, str]) -> None:
 async def _warn_of_lost_writes(link: Link, info: dict[str, str]) -> None:
     if info.get("aof_enabled") == "0":
         risk = "When it restarts, this Redis loses what was written since its last snapshot, if it has one."
-    elif await _setting(link, "appendfsync") not in (None, b"always"):
+    elif await setting(link, "appendfsync") not in (None, b"always"):
         risk = "When its machine fails, this Redis loses its latest writes."
     else:
         return
     log.warning("store_not_durable", risk=risk, fix="Set appendonly yes and appendfsync always in Redis.")
 
 
-async def _setting(link: Link, name: str) -> bytes | None:
+async def setting(link: Link, name: str) -> bytes | None:
     """None if Redis won't say: managed services forbid CONFIG."""
     try:
         found: list[bytes] = await link.call("CONFIG", "GET", name)

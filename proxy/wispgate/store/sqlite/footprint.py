@@ -3,9 +3,9 @@
 from wispgate.store.base import Amend, Append, Change, Put
 
 PAGE_BYTES = 4096
-ROW_BYTES = 20
+ROW_BYTES = 16
 """A row's or index entry's header, row id and pointer."""
-INDEX_FILL = 0.7
+INDEX_FILL = 0.85
 """How full an index's pages are when its entries arrive in no order."""
 
 _MAX_LOCAL = PAGE_BYTES - 35

@@ -4,18 +4,21 @@ import asyncio
 import shutil
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from wispgate.store.base import Change, Entry, Reading, Record, StoreDownError
-from wispgate.store.engine import Commit, Engine, Outcome
+from wispgate.store.engine import Commit, Engine, Outcome, within_budget
 from wispgate.store.sqlite import expired, transaction
 from wispgate.store.sqlite.file import open_file
 from wispgate.store.sqlite.footprint import footprint
+from wispgate.store.sqlite.upkeep import Upkeep
 from wispgate.store.sqlite.writer import Writer
 
 POLL_SECONDS = 0.05
+TIDY_SECONDS = 2.0
 SPARE_BYTES = 128 * 2**20
 
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
@@ -29,36 +32,25 @@ class SqliteStore(Engine):
         self._reader = reader
         self._announced = self._last_serial()
         self._repeat(self._announce_entries, every=POLL_SECONDS)
+        self._upkeep = Upkeep(path, self._writer, self._query)
+        self._repeat(self._upkeep.tidy, every=TIDY_SECONDS)
 
     @classmethod
     async def open(cls, path: Path) -> Self:
         return cls(path, *await asyncio.to_thread(open_file, path))
 
-    async def get_many(self, keys: Sequence[str]) -> list[Record | None]:
-        rows = self._look_up(f"SELECT key, value, version FROM records WHERE key = ? AND {_LIVE}", keys)
-        return [Record(*found[0]) if found else None for found in rows]
+    async def require_replicas(self) -> None:
+        """A file has none."""
 
-    async def scan(
-        self,
-        index: str,
-        *,
-        after: str | None = None,
-        before: str | None = None,
-        limit: int = 100,
-        reverse: bool = False,
-    ) -> list[Record]:
-        order = "DESC" if reverse else "ASC"
-        query = f"""
-            SELECT key, value, version FROM places JOIN records USING (version)
-            WHERE index_name = ? AND {_LIVE}
-                {"" if after is None else "AND rank > ?"} {"" if before is None else "AND rank < ?"}
-            ORDER BY rank {order}, key {order} LIMIT ?
-        """
-        bounds = [bound for bound in (after, before) if bound is not None]
-        return [Record(*row) for row in self._query(query, index, time.time(), *bounds, max(limit, 0))]
+    async def close(self) -> None:
+        self._upkeep.is_closing = True
+        await super().close()
 
     async def readings(self, meters: Sequence[str]) -> list[Reading]:
-        rows = self._look_up(f"SELECT used, reserved FROM meters WHERE name = ? AND {_LIVE}", meters)
+        query = f"SELECT used, reserved FROM meters WHERE name = ? AND {_LIVE}"
+        now = time.time()
+        with self._snapshot(len(meters)):
+            rows = [self._query(query, name, now) for name in meters]
         return [Reading(*found[0]) if found else Reading() for found in rows]
 
     async def has_room(self) -> bool:
@@ -79,13 +71,38 @@ class SqliteStore(Engine):
         except OSError as error:
             raise StoreDownError from error
 
-    async def _entries(self, log: str, after: int, limit: int) -> list[Entry]:
+    async def _get_step(self, keys: Sequence[str], budget: int) -> list[Record | None]:
+        query = f"SELECT key, value, version FROM records WHERE key = ? AND {_LIVE}"
+        now = time.time()
+        with self._snapshot(len(keys)):
+            rows = (self._query(query, key, now) for key in keys)
+            records = (Record(*found[0]) if found else None for found in rows)
+            return within_budget(records, lambda record: len(record.value) if record else 0, budget)
+
+    async def _scan_step(
+        self, index: str, after: str | None, before: str | None, limit: int, reverse: bool, budget: int
+    ) -> tuple[list[Record], str]:
+        order = "DESC" if reverse else "ASC"
+        query = f"""
+            SELECT key, value, version, rank FROM places JOIN records USING (version)
+            WHERE index_name = ? AND {_LIVE}
+                {"" if after is None else "AND rank > ?"} {"" if before is None else "AND rank < ?"}
+            ORDER BY rank {order}, key {order} LIMIT ?
+        """
+        bounds = [bound for bound in (after, before) if bound is not None]
+        rows = self._query_values(budget, query, index, time.time(), *bounds, limit)
+        return [Record(*row[:3]) for row in rows], rows[-1][3] if rows else ""
+
+    async def _read_step(self, log: str, after: int, limit: int, budget: int) -> list[Entry]:
         query = f"""
             SELECT position, value FROM entries
             WHERE log = (SELECT id FROM logs WHERE name = ? AND {_LIVE}) AND position > ?
             ORDER BY position LIMIT ?
         """
-        return [Entry(*row) for row in self._query(query, log, time.time(), after, limit)]
+        return [Entry(*row) for row in self._query_values(budget, query, log, time.time(), after, limit)]
+
+    async def _scrub(self) -> list[str]:
+        return await self._upkeep.scrub(SPARE_BYTES)
 
     async def _apply(self, commits: list[Commit]) -> list[Outcome]:
         async with self._writer.transaction(durable=any(commit.durable for commit in commits)) as db:
@@ -97,7 +114,7 @@ class SqliteStore(Engine):
             return False
         async with self._writer.transaction(durable=False) as db:
             await self._writer.on_thread(lambda: expired.remove(db, now, limit))  # values may be large
-        return True
+        return bool(self._query(expired.ANY, now, now, now))
 
     async def _disconnect(self) -> None:
         self._reader.close()
@@ -114,16 +131,25 @@ class SqliteStore(Engine):
     def _last_serial(self) -> int:
         return int(self._query("SELECT last FROM serial")[0][0])
 
-    def _look_up(self, query: str, names: Sequence[str]) -> list[list[Any]]:
-        """Each name's rows, all as of one moment."""
-        now = time.time()
-        if len(names) == 1:
-            return [self._query(query, names[0], now)]
+    @contextmanager
+    def _snapshot(self, queries: int) -> Iterator[None]:
+        """Makes several queries see the same moment."""
+        if queries == 1:
+            yield
+            return
         self._query("BEGIN")
         try:
-            return [self._query(query, name, now) for name in names]
+            yield
         finally:
             self._query("COMMIT")
+
+    def _query_values(self, budget: int, query: str, *parameters: object) -> list[Any]:
+        """Rows whose second column is a value, up to the one that uses up the budget."""
+        try:
+            with closing(self._reader.execute(query, parameters)) as rows:
+                return within_budget(rows, lambda row: len(row[1]), budget)
+        except sqlite3.Error as error:
+            raise StoreDownError from error
 
     def _query(self, query: str, *parameters: object) -> list[Any]:
         try:

@@ -11,9 +11,12 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 from wispgate.store.base import StoreDownError, StoreFullError
 from wispgate.store.sqlite.file import LOCK_SECONDS, is_busy, is_full
+
+T = TypeVar("T")
 
 
 class Writer:
@@ -36,8 +39,24 @@ class Writer:
         except sqlite3.Error as error:
             raise (StoreFullError if is_full(error) else StoreDownError) from error
 
-    async def on_thread(self, work: Callable[[], None]) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._thread, work)
+    async def run(self, work: Callable[[sqlite3.Connection], T], *, wait: float) -> T:
+        """Do work that can't be inside a transaction, on the thread. It waits `wait` seconds for a lock."""
+
+        def waiting() -> T:
+            self._db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
+            try:
+                return work(self._db)
+            finally:
+                self._db.execute("PRAGMA busy_timeout = 0")
+
+        try:
+            async with self._turn:
+                return await self.on_thread(waiting)
+        except sqlite3.Error as error:
+            raise (StoreFullError if is_full(error) else StoreDownError) from error
+
+    async def on_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     async def close(self) -> None:
         await self.on_thread(self._db.close)  # the last connection to close checkpoints

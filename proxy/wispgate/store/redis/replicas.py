@@ -1,0 +1,125 @@
+"""Makes durable commits wait until Redis's replicas have them, so that a failover can't undo one.
+
+Any replica may be promoted, so all must acknowledge, including one that has lost its connection. Their
+number is kept in Redis, where it outlasts a gateway's restart. It falls by one when a replica is promoted,
+and to the number connected once some have been missing for `FORGET_SECONDS`.
+"""
+
+import time
+from contextlib import suppress
+
+import msgspec
+import structlog
+from msgspec import Struct
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import ResponseError
+
+from wispgate.store.base import NotReplicatedError, StoreDownError, StoreFullError
+from wispgate.store.redis.layout import REPLICAS_KEY
+from wispgate.store.redis.link import Command, Link, exchange, parse_info
+
+ACK_SECONDS = 2.0
+FORGET_SECONDS = 300.0
+"""By default, Sentinel doesn't promote a replica that has been disconnected for this long."""
+
+_COUNTING_SECONDS = 0.25
+_MORE_THAN_EXIST = 1000
+
+log = structlog.get_logger()
+
+
+class _Expected(Struct, frozen=True):
+    count: int = 0
+    history: str = ""
+    """The primary's replication id. A promoted replica reports it as its second one."""
+    missing_since: float | None = None
+
+
+class Replicas:
+    def __init__(self, link: Link, *, has_info: bool) -> None:
+        self._link = link
+        self._has_info = has_info
+        self._fixed = link.replicas
+        self._is_failing = False
+        self.count = self._fixed or 0
+        """How many must acknowledge, as of the latest look."""
+        self.queries: list[Command] = []
+        """Sent along with a durable commit, so that a replica counts from the moment it is online."""
+        if self._fixed is None:
+            self.queries.append(("GET", REPLICAS_KEY))
+            if has_info:
+                self.queries.append(("INFO", "replication"))
+
+    async def refresh(self) -> None:
+        """Count the replicas, and store their number if it has changed."""
+        if self._fixed is not None:
+            return
+        replies = await self._link.pipeline(self.queries)
+        stored, info = _parse(replies)
+        online = _online(info) if self._has_info else await self._count_by_waiting()
+        expected = _updated(stored, info, online)
+        self.count = expected.count
+        if expected == stored:
+            return
+        with suppress(StoreFullError):
+            await self._link.call("SET", REPLICAS_KEY, msgspec.json.encode(expected))
+            if expected.count < stored.count:
+                log.warning("store_replica_forgotten", before=stored.count, now=expected.count)
+
+    def needed(self, replies: list[bytes | None]) -> int:
+        """The number of acknowledgements to wait for, given the replies to `queries`."""
+        if self._fixed is None:
+            stored, info = _parse(replies)
+            self.count = _updated(stored, info, _online(info)).count if self._has_info else stored.count
+        return self.count
+
+    async def wait(self, connection: AbstractConnection, needed: int) -> NotReplicatedError | None:
+        """Wait for the replicas to acknowledge this connection's writes. Gives the failure, if any."""
+        command = ("WAIT", needed, int(ACK_SECONDS * 1000))
+        fix = f"Mend Redis's replica. If it is gone for good, DEL {REPLICAS_KEY} in Redis."
+        try:
+            [acknowledged] = await exchange(connection, [command], extra_seconds=ACK_SECONDS)
+        except ResponseError as error:
+            acknowledged = 0
+            fix = f"Let the account use WAIT, or end the store's URL with ?replicas=0. Redis said: {error}"
+        was_failing = self._is_failing
+        self._is_failing = acknowledged < needed
+        if not self._is_failing:
+            return None
+        if not was_failing:
+            log.error("store_not_replicated", acknowledged=acknowledged, replicas=needed, fix=fix)
+        return NotReplicatedError(acknowledged, needed)
+
+    async def _count_by_waiting(self) -> int:
+        """Without INFO, WAIT is the only command that tells of replicas, and only of those that keep up."""
+        command = ("WAIT", _MORE_THAN_EXIST, int(_COUNTING_SECONDS * 1000))
+        try:
+            return int(await self._link.call(*command))
+        except StoreDownError as error:
+            if isinstance(error.__cause__, ResponseError):
+                return 0
+            raise
+
+
+def _parse(replies: list[bytes | None]) -> tuple[_Expected, dict[str, str]]:
+    stored, *report = replies
+    expected = msgspec.json.decode(stored, type=_Expected) if stored else _Expected()
+    return expected, parse_info(report[0] or b"") if report else {}
+
+
+def _online(info: dict[str, str]) -> int:
+    """Leaves out those still receiving their first copy, and so `redis-cli --rdb` too."""
+    return sum(name.startswith("slave") and "state=online" in value for name, value in info.items())
+
+
+def _updated(stored: _Expected, info: dict[str, str], online: int) -> _Expected:
+    count = stored.count
+    missing_since = stored.missing_since
+    if stored.history and stored.history == info.get("master_replid2"):
+        count -= 1  # This primary was one of them.
+        missing_since = None
+    history = info.get("master_replid", "")
+    now = time.time()
+    if online < count and now - (missing_since or now) < FORGET_SECONDS:
+        return _Expected(count, history, missing_since or now)
+    return _Expected(online, history) if online else _Expected()
