@@ -112,7 +112,7 @@ async def test_erasure_reaches_archives_however_they_are_kept(ledger):
         assert (b'"ada"' in content, b'"bob"' in content) == (False, True)
     assert (first.stat().st_mode & 0o777, third.stat().st_ino) == (0o440, inode)
     report = await ledger.log.verify([kept], archives=True)
-    assert (faults(report), report.verified, report.erased) == ([], 5, 2)
+    assert (faults(report), report.verified, report.erased) == ([], 6, 2)
 
 
 async def test_an_archive_being_written_cannot_bring_the_user_back(ledger, monkeypatch):

@@ -176,4 +176,5 @@ def test_erasing_a_user_takes_all_that_they_kept_and_frees_the_quota(gateway, ne
     assert b"marmalade" in gateway.stored_bytes()
     gateway.post("/admin/erase", user=name).raise_for_status()
     assert b"marmalade" not in gateway.stored_bytes()
+    use = model_with(new_key(user_id=name))
     assert use("write_file", path="new", content="")["bytes"] == 0

@@ -183,6 +183,7 @@ def test_erasing_a_user_takes_their_grant_links_and_codes(person, replicas):
     link = ada.link()
     code, back = ada.sign_in(link), ada.authorize(link)
     assert replicas[1].post("/admin/erase", user=ada.name).json()["connections"] == 1
+    ada.key = replicas[0].key(tools=["notes__*"], user_id=ada.name)
     assert [each.status_code for each in (ada.visit(link), ada.visit(back), ada.confirm(code))] == [
         404,
         400,

@@ -86,7 +86,7 @@ async def test_a_wrong_url_is_explained_without_its_password(connect, tmp_path, 
 
 @pytest.fixture
 def limited_url(own_redis, admin):
-    """An account with the ACL that docs/deployment.md gives, less INFO."""
+    """An account with the ACL that docs/deployment.md gives, less the commands that it adds back."""
     rules = ["on", ">secret", "~wispgate:*", "&wispgate:*", "+@all", "-@dangerous"]
     admin.execute_command("ACL", "SETUSER", "wispgate", *rules)
     return own_redis.url.replace("//", "//wispgate:secret@")

@@ -78,8 +78,8 @@ async def test_an_account_without_info_finds_the_replica_too(connect, pair, monk
     with redis.Redis.from_url(primary.url) as admin:
         admin.set("warm", 1)
         admin.wait(1, 10_000)
-        admin.execute_command("ACL", "SETUSER", "default", "-@dangerous")
-    store = await connect(primary.url)
+        admin.execute_command("ACL", "SETUSER", "limited", "on", ">pw", "~*", "&*", "+@all", "-@dangerous")
+    store = await connect(primary.url.replace("//", "//limited:pw@"))
     replica.hold()
     await refuses(store, monkeypatch)
 

@@ -152,7 +152,7 @@ class RedisStore(Engine):
             batch.append([("touch",)])
         news = self._news.about({log for commit in commits for log in commit.logs})
         script = scripts.COMMIT_REMOVALS if all(map(_only_removes, commits)) else scripts.COMMIT
-        command = ("EVAL", script, 0, msgpack.encode(batch), news, *values)
+        command: Command = ("EVAL", script, 0, msgpack.encode(batch), news, *values)
         if durable:
             replies = await self._send_durable(command, durable)
         else:
