@@ -41,7 +41,13 @@ def oauth_settings(notes):
 def _cluster(tmp_path_factory, _peers, oauth_settings):
     with ExitStack() as stack:
         redis = stack.enter_context(
-            RedisServer(data := tmp_path_factory.mktemp("redis"), "--appendfsync", "no")
+            RedisServer(
+                data := tmp_path_factory.mktemp("redis"),
+                "--appendfsync",
+                "no",
+                "--aof-use-rdb-preamble",
+                "no",
+            )
         )
 
         def start(directory):
