@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from wispgate.core.caller import Caller
 from wispgate.core.ids import digest
-from wispgate.core.units import DAY
+from wispgate.core.units import DAY, MIB
 from wispgate.store import Record, Store
 
 _PAGE = 200
@@ -27,7 +27,8 @@ def listing(user_id: str | None, key_id: str, record: str) -> dict[str, str]:
 async def pages(store: Store, user_id: str, key_id: str | None) -> AsyncIterator[list[Record]]:
     """The first page, again and again until the caller has deleted them all."""
     after, before = (f"{key_id} ", f"{key_id}!") if key_id else (None, None)
-    while page := await store.scan(_index(user_id), after=after, before=before, limit=_PAGE):
+    index = _index(user_id)
+    while page := await store.scan(index, after=after, before=before, limit=_PAGE, max_bytes=4 * MIB):
         yield page
 
 

@@ -10,14 +10,20 @@ import click
 from wispgate.cli.options import config_option
 
 
-def connected(command: Callable[..., Awaitable[None]], *, with_tools: bool = False) -> Callable[..., None]:
+def connected(
+    command: Callable[..., Awaitable[None]], *, with_tools: bool = False, with_agents: bool = False
+) -> Callable[..., None]:
     """Adds the options that say where the gateway is, and runs `command` with a `Client` of it."""
 
     async def connect(config_path: Path, url: str | None, key: str | None, **arguments: Any) -> None:
         from wispgate.cli.client import Client
         from wispgate.cli.transports import in_process, over_network
+        from wispgate.config.load import may_have_agents
 
-        way = in_process(key, config_path, with_tools) if url is None else over_network(url, key, config_path)
+        whole = with_tools or (
+            with_agents and url is None and config_path.exists() and may_have_agents(config_path)
+        )
+        way = in_process(key, config_path, whole) if url is None else over_network(url, key, config_path)
         async with way as http:
             await command(Client(http), **arguments)
 
@@ -35,3 +41,6 @@ def connected(command: Callable[..., Awaitable[None]], *, with_tools: bool = Fal
 
 connected_with_tools = partial(connected, with_tools=True)
 """Without --url, this reads the whole config, and so needs its secrets."""
+
+connected_with_agents = partial(connected, with_agents=True)
+"""Without --url, this reads the whole config if it has agents, whose memories may be outside the store."""

@@ -78,7 +78,7 @@ def _with_memory(agent: AgentConfig, node: Node, settings: Settings, warnings: l
         raise node["memory_dir"].mistake("this is a file; name a directory")
     if folder and settings.store:
         fix = "remove it to keep memory in Redis"
-        warnings.append(node["memory_dir"].remark(f"replicas don't share these files; {fix}"))
+        warnings.append(node["memory_dir"].remark(f"all replicas must share this folder; {fix}"))
     is_on = agent.memory if node["memory"].given else bool(place)
     if not (is_on or node["memory"].given) and any(node[key].given for key in _MEMORY_TUNING):
         warnings.append(node.remark("its memory settings have no effect; add `memory: true`"))

@@ -56,6 +56,12 @@ def load_storage(path: Path, *, environ: Mapping[str, str] = os.environ) -> Conf
     return _load(path, environ, _STORAGE_KEYS)
 
 
+def may_have_agents(path: Path) -> bool:
+    """Whether the config has agents, or includes files that might."""
+    root = read_yaml(path)
+    return forge.recognises(root) or root["agents"].given or root["include"].given
+
+
 def _load(path: Path, environ: Mapping[str, str], keys: Collection[str]) -> Config:
     warnings: list[str] = []
     if path == Path("wispgate.yaml") and not os.path.lexists(path):

@@ -107,6 +107,9 @@ class Gate:
         call, approver = trail.call, approval.approver if approval else None
         arguments = approval.arguments if approval else ruling.facts.arguments
         consume = [self.approvals.saving(replace(approval, consumed_by=call.id))] if approval else []
+        if tool.tier != "read":
+            # An intent that is stored but not acknowledged would leave the outcome unknown. This leaves none.
+            await trail.journal.store.require_replicas()
         trail.note("function_started", args=arguments)
         started = ev.CallStarted(call.id, tool.tier, labels=tool.labels)
         await trail.commit(started, *consume, *ruling.counting, durable=tool.tier != "read")
