@@ -37,6 +37,7 @@ class Console:
     def tab_to(self, target):
         """With the Tab key alone."""
         expect(target).to_be_visible()
+        expect(target).to_be_enabled()
         for _ in range(150):
             if target.evaluate("element => element === document.activeElement"):
                 return

@@ -4,7 +4,7 @@ import { address, parse } from "./api.js";
 import { fill, h, svg } from "./dom.js";
 import { count, duration } from "./format.js";
 import { jsonBlock, jsonText } from "./json.js";
-import { action, alertLine, badge, button, field } from "./parts.js";
+import { action, alertLine, badge, button, decisionButton, field } from "./parts.js";
 
 const LONG = 1000;
 const POLL_SECONDS = 5;
@@ -66,7 +66,7 @@ function showPending(call) {
       h("small.quiet", h("span", `End of arguments · ${count(size, "character")}`), left)),
     field("If you reject it, tell the assistant why (optional)", reason),
     problem,
-    h("div.choices", button("Reject", decide, ".danger"), button("Confirm", decide, ".primary")));
+    h("div.choices", decisionButton("Reject", decide, ".danger"), decisionButton("Confirm", decide, ".primary")));
   watch(Date.now() + call.seconds_left * 1000, left);
 }
 

@@ -2,6 +2,7 @@
 
 import { add, fill, h, withText } from "./dom.js";
 import { moment, shortId } from "./format.js";
+import { guarded } from "./guard.js";
 import { icon } from "./icons.js";
 
 const TONES = {
@@ -25,6 +26,9 @@ export const none = (word = "—") => h("span.quiet", word);
 export const named = (text) => (text === null || text === undefined ? none() : h("bdi", {}, text));
 export const runLink = (id) => h("a.id", { href: link(`runs/${encodeURIComponent(id)}`) }, shortId(id));
 export const button = (label, onclick, kind = "") => h(`button${kind}`, { type: "button", onclick }, label);
+
+/** A button that approves, rejects or destroys something. A double click or a held key makes one decision: see `guarded`. */
+export const decisionButton = (label, onclick, kind) => guarded(button(label, onclick, kind));
 
 /** The first of some names, and how many others there are. */
 export const firstOf = (names, otherwise) =>
@@ -151,7 +155,7 @@ export function askFirst(title, warning, verb, work) {
     element.close();
     after?.focus();
   });
-  const element = dialog(title, h("p", warning), problem, h("div.row.last", button(verb, proceed, ".danger")));
+  const element = dialog(title, h("p", warning), problem, h("div.row.last", decisionButton(verb, proceed, ".danger")));
 }
 
 /** A form whose values go into the address, and to `show`. The page isn't made anew, so the focus stays. */

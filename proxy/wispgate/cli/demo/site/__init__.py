@@ -15,8 +15,9 @@ from wispgate import console
 from wispgate.cli.demo.site.tasks import Tasks
 
 _STATIC = Path(__file__).with_name("static")
-# The console's way of showing strangers' text is this page's too.
-_BORROWED = [Path(console.__file__).with_name("static") / name for name in ("dom.js", "text.js", "logo.svg")]
+# The page shows strangers' text, and guards its buttons, as the console does.
+_CONSOLE = Path(console.__file__).with_name("static")
+_BORROWED = [_CONSOLE / name for name in ("dom.js", "guard.js", "text.js", "logo.svg")]
 # Named here because some systems' own tables call a script plain text, which browsers won't run.
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 

@@ -4,7 +4,7 @@ import { get, now, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { capital, count, duration } from "../format.js";
 import { jsonBlock, jsonText } from "../json.js";
-import { action, badge, button, facts, keyLink, named, runLink, time } from "../parts.js";
+import { action, badge, decisionButton, facts, keyLink, named, runLink, time } from "../parts.js";
 import { refreshWaiting } from "../waiting.js";
 
 const LONG = 1000;
@@ -43,7 +43,7 @@ export function approvalCard(approval, onClosed) {
     }
     refreshWaiting();
   });
-  const buttons = h("div.row", button("Reject", decide, ".danger"), button("Approve", decide, ".primary"));
+  const buttons = h("div.row", decisionButton("Reject", decide, ".danger"), decisionButton("Approve", decide, ".primary"));
   const element = h("article.card.approval", { "aria-labelledby": approval.id },
     h("header",
       h("h2.id", { id: approval.id }, approval.tool),

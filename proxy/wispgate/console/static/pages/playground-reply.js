@@ -4,7 +4,7 @@ import { parse } from "../api.js";
 import { add, fill, h } from "../dom.js";
 import { count } from "../format.js";
 import { jsonBlock, jsonText } from "../json.js";
-import { action, alertLine, badge, button, field, link, named, prose, runLink } from "../parts.js";
+import { action, alertLine, badge, decisionButton, field, link, named, prose, runLink } from "../parts.js";
 import { callDetails, WAITS } from "./run-timeline.js";
 
 export function replyView(reply, client) {
@@ -62,7 +62,9 @@ export function replyView(reply, client) {
     confirm: (call, signal) => ask(`Confirm ${call.tool}`, signal, (close) => [
       h("div", h("div.row", h("strong.id", call.tool), badge(call.tier)), h("p.quiet", call.reason)),
       jsonBlock(call.arguments),
-      h("div.row.last", button("Reject", () => close(false), ".danger"), button("Approve", () => close(true), ".primary")),
+      h("div.row.last",
+        decisionButton("Reject", () => close(false), ".danger"),
+        decisionButton("Approve", () => close(true), ".primary")),
     ]),
     answer: ({ question, server, schema }, signal) => ask("Question", signal, (close) => [
       server && h("p.quiet", named(server), " asks:"),

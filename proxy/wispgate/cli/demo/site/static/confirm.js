@@ -1,6 +1,7 @@
 // The confirmation dialog. It shows the arguments that the gateway validated and stored, which are what will run.
 
 import { h, withText } from "./dom.js";
+import { guarded } from "./guard.js";
 
 const QUESTIONS = {
   add_task: ["Add this task?", "Add"],
@@ -26,8 +27,8 @@ export function confirmCall({ tool, arguments: args, tier, reason }, task, signa
     ),
     h(
       "div.choices",
-      h("button", answer("no"), "Reject"),
-      h(tier === "destructive" ? "button.primary.destroy" : "button.primary", answer("yes"), verb),
+      guarded(h("button", answer("no"), "Reject")),
+      guarded(h(tier === "destructive" ? "button.primary.destroy" : "button.primary", answer("yes"), verb)),
     ),
   );
   document.body.append(dialog);
