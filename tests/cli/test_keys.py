@@ -1,4 +1,6 @@
 import json
+import os
+import pty
 from datetime import datetime, timedelta
 
 
@@ -34,6 +36,21 @@ def test_hosted_tools_and_hidden_reasoning_are_set_shown_and_cleared(shell, gate
     assert "flags         hide_reasoning\n" in made.stderr
     shell.run("keys", "update", key, "--clear", "hosted_tools", "--no-hide-reasoning")
     assert gateway.info(key).items() >= {"hosted_tools": [], "hide_reasoning": False}.items()
+
+
+def test_a_bare_duration_is_seconds_to_a_script_and_a_person_is_asked_for_its_unit(shell, gateway):
+    def lifetime(printed):
+        key = json.loads(printed)
+        lasts = datetime.fromisoformat(key["expires"]) - datetime.fromisoformat(key["created_at"])
+        return round(lasts.total_seconds())
+
+    command = ("keys", "create", "--json", "--duration", "30")
+    assert lifetime(shell.run(*command).stdout) == 30
+    ours, theirs = pty.openpty()
+    for end in (ours, theirs):
+        shell.started.callback(os.close, end)
+    os.write(ours, b"d\n")
+    assert lifetime(shell.start(*command, stdin=theirs, stderr=theirs).stdout.read()) == 30 * 86_400
 
 
 def test_tools_without_a_user_get_a_hint(shell, gateway):

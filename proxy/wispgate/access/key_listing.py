@@ -1,9 +1,10 @@
 """Lists and finds keys a page at a time, by index."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 
-from wispgate.access.keys import ALL, COUNT, SEARCHED, Key, Keys, key_in, searchable
+from wispgate.access.keys import ALL, COUNT, SEARCHED, Key, Keys, hash_of, key_in, searchable
 from wispgate.core.errors import bad_request
 from wispgate.store import Store
 
@@ -11,6 +12,9 @@ Page = tuple[list[Key], str | None]
 """Keys, and the `after` of the next page if there is one."""
 
 _PAGE = 500
+# A key, a token or a JWT, whether or not this gateway knows it.
+_CREDENTIAL = re.compile(r"(?<![A-Za-z0-9-])(sk-|wgt-|eyJ)[!-~]{13,}")
+_QUOTES = "\"'`,;"
 
 
 async def count(store: Store) -> int:
@@ -33,8 +37,8 @@ async def of_user(store: Store, user_id: str) -> list[Key]:
 
 
 async def search(store: Store, text: str, *, after: str | None, limit: int) -> Page:
-    """The key of this id or else, whatever the case, those whose alias, user or name begins so."""
-    if key := await Keys(store).by_id(text):
+    """The key of this id or secret or else, whatever the case, those whose alias, user or name begins so."""
+    if key := await Keys(store).by_id(text) or await Keys(store).by_hash(hash_of(text)):
         return [key], None
     start, _, rank = (after or SEARCHED[0]).partition(" ")
     if start not in SEARCHED:
@@ -48,6 +52,21 @@ async def search(store: Store, text: str, *, after: str | None, limit: int) -> P
                 keys.append(key)
                 cursor = f"{field} {key.ranks[field]}"
     return keys, None
+
+
+async def masked(store: Store, text: str) -> str:
+    """The text without credentials: the id of the key whose secret it holds, or else with them cut short."""
+    text = text.strip()
+    match = _CREDENTIAL.search(text)
+    # It may have been copied with `Bearer`, a variable's name or quotes around it.
+    pasted = [match[0], match[0].rstrip(_QUOTES)] if match else []
+    for secret in (text, *pasted):
+        if key := await Keys(store).by_hash(hash_of(secret)):
+            return key.id
+    # An alias or a user may happen to look like a secret.
+    if match and (await search(store, text, after=None, limit=1))[0]:
+        return text
+    return _CREDENTIAL.sub(lambda found: f"{found[1]}...{found[0].rstrip(_QUOTES)[-4:]}", text)
 
 
 async def _within(store: Store, field: str, prefix: str, after: str | None, size: int) -> AsyncIterator[Key]:

@@ -12,7 +12,7 @@ from wispgate.access.tokens import per_user_of
 from wispgate.config import Config, parse_origin
 from wispgate.core.allowance import NANO, Allowance
 from wispgate.core.errors import bad_request
-from wispgate.core.units import DAY, iso_time, parse_duration
+from wispgate.core.units import DAY, ask_for_unit, iso_time, lacks_unit, parse_duration
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Names = Annotated[list[Name], Meta(max_length=1000)]
@@ -59,6 +59,15 @@ class Terms(Struct, kw_only=True, forbid_unknown_fields=True):
 
     def applied_to(self, key: Key, config: Config) -> Key:
         given = {name: value for name, value in asdict(self).items() if value is not UNSET}
+        require_unit(self.duration, "duration")
+        # A key may have been stored with a bare number, and sending that back changes nothing.
+        if self.budget_duration != key.allowance.budget_duration:
+            require_unit(self.budget_duration, "budget_duration")
+        if (
+            isinstance(self.per_user, Allowance)
+            and self.per_user.budget_duration != key.per_user.budget_duration
+        ):
+            require_unit(self.per_user.budget_duration, "per_user.budget_duration")
 
         def among(**readers: Any) -> dict[str, Any]:
             return {name: read(given[name]) for name, read in readers.items() if name in given}
@@ -120,6 +129,12 @@ def shown(key: Key, spent: int) -> dict[str, Any]:
         "created_at": iso_time(key.created_at),
         "expires": key.expires_at and iso_time(key.expires_at),
     }
+
+
+def require_unit(duration: object, field: str) -> None:
+    """Refuses text such as "30". A JSON number, which only a program sends, is seconds."""
+    if lacks_unit(duration):
+        raise bad_request(f"`{field}` {ask_for_unit(str(duration))}.", field)
 
 
 def seconds_in(duration: str | float, field: str, *, most: float = 36500 * DAY, zero: bool = False) -> float:

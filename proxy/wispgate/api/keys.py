@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Annotated, Any
 
+import msgspec
 from litestar import get
 from litestar.params import FromQuery, QueryParameter
 from msgspec import Meta, Struct
@@ -15,7 +16,7 @@ from wispgate.access.keys import Key, hash_of, name_of, new_secret
 from wispgate.api.access import OPERATOR
 from wispgate.api.bodies import Body, post_json
 from wispgate.api.gateway import TheVisit, Visit
-from wispgate.api.key_fields import Name, Terms, seconds_in, shown
+from wispgate.api.key_fields import Name, Terms, require_unit, seconds_in, shown
 from wispgate.core.caller import Grant
 from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.ids import new_id
@@ -31,16 +32,30 @@ class NewKey(Terms):
 
 class Update(Terms):
     key: str
+    expected: dict[str, Any] | None = None
+    """Fields of the key's row as the sender last saw them. If one differs now, nothing is changed."""
+
+    def check_expected(self, key: Key) -> None:
+        row = msgspec.json.decode(msgspec.json.encode(shown(key, 0)))
+        for name, value in (self.expected or {}).items():
+            if name not in row or name == "spend":
+                raise bad_request(f"`expected` can't compare {name[:80]!r}.", "expected")
+            if row[name] != value:
+                message = f"The key's `{name}` has changed since you read it, so nothing was saved."
+                raise GatewayError(409, "key_changed", message, param=name)
 
 
-class Rotation(Terms):
-    key: str
+class Rotation(Update):
     grace_period: str | float | None = None
     """How long the old secret still works."""
 
 
 class Named(Struct, forbid_unknown_fields=True):
     key: str
+
+
+class Typed(Struct, forbid_unknown_fields=True):
+    values: Annotated[dict[Name, Annotated[str, Meta(max_length=16_384)]], Meta(max_length=16)]
 
 
 class Deletion(Struct, forbid_unknown_fields=True):
@@ -115,6 +130,7 @@ async def list_keys(
 @post_json("/key/update", Update, OPERATOR)
 async def update_key(visit: TheVisit, wanted: Body[Update]) -> dict[str, Any]:
     def updated(key: Key) -> Key:
+        wanted.check_expected(key)
         return wanted.applied_to(key, visit.gateway.config)
 
     return {"key": wanted.key, **await _change(visit, wanted.key, "key_updated", updated, wanted.spent)}
@@ -123,9 +139,11 @@ async def update_key(visit: TheVisit, wanted: Body[Update]) -> dict[str, Any]:
 @post_json("/key/regenerate", Rotation, OPERATOR)
 async def rotate_key(visit: TheVisit, wanted: Body[Rotation]) -> dict[str, Any]:
     """A new secret for the same key: its id, spend and users stay."""
+    require_unit(wanted.grace_period, "grace_period")
     secret, overlap = new_secret(), seconds_in(wanted.grace_period or 0, "grace_period", zero=True)
 
     def rotated(key: Key) -> Key:
+        wanted.check_expected(key)
         retired = (key.hash, time.time() + overlap)
         key = replace(key, hash=hash_of(secret), name=name_of(secret), retired=retired)
         return wanted.applied_to(key, visit.gateway.config)
@@ -154,6 +172,16 @@ async def delete_keys(visit: TheVisit, wanted: Body[Deletion]) -> dict[str, Any]
     return {"deleted_keys": names + aliases}
 
 
+@post_json("/admin/mask", Typed, OPERATOR)
+async def mask_values(visit: TheVisit, wanted: Body[Typed]) -> dict[str, dict[str, str]]:
+    """Makes what was typed into a search box fit for an address: a key's secret becomes the key's id, and
+    any other secret is masked."""
+    store, scrub = visit.gateway.store, visit.gateway.secrets.scrub
+    return {
+        "values": {name: await key_listing.masked(store, scrub(text)) for name, text in wanted.values.items()}
+    }
+
+
 async def _exactly(visit: Visit, user_id: str | None, alias: str | None) -> list[Key]:
     if alias is None:
         return await key_listing.of_user(visit.gateway.store, user_id or "")
@@ -179,4 +207,14 @@ def _could_be_a_key(text: str) -> bool:
     return text.startswith("sk-") and 16 <= len(text) <= 256 and all("!" <= each <= "~" for each in text)
 
 
-ROUTES = [generate_key, show_key, list_keys, update_key, rotate_key, block_key, unblock_key, delete_keys]
+ROUTES = [
+    generate_key,
+    show_key,
+    list_keys,
+    update_key,
+    rotate_key,
+    block_key,
+    unblock_key,
+    delete_keys,
+    mask_values,
+]

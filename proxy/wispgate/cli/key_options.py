@@ -1,10 +1,13 @@
 """The options that set a key's terms, for `keys create` and `keys update`."""
 
+import sys
 from typing import Any
 
 import click
 
 from wispgate.cli.options import together
+from wispgate.cli.terminal import note
+from wispgate.core.units import lacks_unit
 
 _LIMITS = {
     "max_budget": (click.FloatRange(0), "USD", "The most that it may spend"),
@@ -27,6 +30,18 @@ def _names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> li
     return names or None
 
 
+def _lifetime(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    """Asks a person for the unit of a bare number. To a script it means seconds, as in the config."""
+    if value is None or not lacks_unit(value):
+        return value
+    number = value.strip()
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        question = f"--duration {number} needs a unit: days, hours, minutes or seconds"
+        return f"{number}{click.prompt(question, type=click.Choice(['d', 'h', 'm', 's']), err=True)}"
+    note(f"--duration {number} is taken as seconds. For days, write {number}d.")
+    return f"{number}s"
+
+
 def _listing(name: str, metavar: str, text: str) -> Any:
     return click.option(f"--{name}s", f"--{name}", metavar=metavar, multiple=True, callback=_names, help=text)
 
@@ -43,7 +58,11 @@ terms_options = together(
         "hosted-tool", "GLOBS", "Provider-run tools that it may use, which no policy sees. Default: none."
     ),
     _listing("origin", "ORIGINS", "The sites whose pages may use it. Default: cors_origins."),
-    click.option("--duration", help="How long it lasts, such as 12h or 30d. Default: until it is deleted."),
+    click.option(
+        "--duration",
+        callback=_lifetime,
+        help="How long it lasts, such as 12h or 30d. Default: until it is deleted.",
+    ),
     click.option("--user-id", help="The user whom it stands for."),
     click.option("--alias", "key_alias", help="A unique name for it."),
     click.option("--policy", help="The policy for its tool calls. Default: the one named default."),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hashlib import sha256
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,7 @@ async def update(client: Client, name: str, clear: tuple[str, ...], as_json: boo
     """Change a key. What is not named stays as it is."""
     terms = terms_in(wanted)
     if "per_user" in terms and "per_user" not in clear:
-        terms["per_user"] = (await client.get("/key/info", key=name))["info"]["per_user"] | terms["per_user"]
+        terms["per_user"] = (await _info(client, name))["per_user"] | terms["per_user"]
     _print(await client.post("/key/update", key=name, **dict.fromkeys(clear) | terms), as_json)
 
 
@@ -115,7 +116,7 @@ async def list_keys(client: Client, as_json: bool) -> None:
 @connected
 async def info(client: Client, name: str, as_json: bool) -> None:
     """Show one key."""
-    _print((await client.get("/key/info", key=name))["info"], as_json)
+    _print(await _info(client, name), as_json)
 
 
 @keys.command()
@@ -132,6 +133,12 @@ async def delete(client: Client, names: tuple[str, ...], aliases: tuple[str, ...
         print_json(answer)
     else:
         click.echo("Deleted.")
+
+
+async def _info(client: Client, name: str) -> dict[str, Any]:
+    """Asks for a secret's key by its hash, since proxies log addresses."""
+    in_address = sha256(name.encode(errors="replace")).hexdigest() if name.startswith("sk-") else name
+    return dict((await client.get("/key/info", key=in_address))["info"])
 
 
 def _print(key: dict[str, Any], as_json: bool) -> None:

@@ -20,6 +20,18 @@ def parse_duration(value: str | float) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def lacks_unit(value: object) -> bool:
+    """Whether it is text with only a number other than 0, such as `30`, which may have been meant as days."""
+    match = isinstance(value, str) and _QUANTITY.fullmatch(value.strip())
+    return bool(match and not match[2] and float(match[1]))
+
+
+def ask_for_unit(number: str) -> str:
+    """The end of an error about a value that `lacks_unit`."""
+    n = number.strip()
+    return f"needs a unit: {n}d for days, {n}h for hours, {n}m for minutes or {n}s for seconds"
+
+
 def parse_size(value: str | float) -> int:
     """Bytes, from `1000`, `64KiB`, `1MB` or `32 MiB`."""
     match = _QUANTITY.fullmatch(str(value).strip().lower())
