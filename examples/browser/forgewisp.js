@@ -2,6 +2,7 @@
 
 import { createAgent } from "@forgewisp/core";
 import { serverTools } from "http://127.0.0.1:4000/wispgate.js";
+import { confirmCall } from "./confirm.js";
 import { mint } from "./token.js";
 
 const history = [];
@@ -14,7 +15,7 @@ export async function ask(text, onTextChunk) {
     apiKey: token,
     model: "demo",
     streaming: { onTextChunk },
-    onConfirmRequired: async (call) => confirm(`Run ${call.functionName} ${JSON.stringify(call.args)}?`),
+    onConfirmRequired: (call) => confirmCall(call.functionName, JSON.stringify(call.args)),
   });
   for (const stub of await serverTools({ token })) agent.registerFunction(stub);
 

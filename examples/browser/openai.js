@@ -2,6 +2,7 @@
 
 import OpenAI from "openai";
 import { serverTools } from "http://127.0.0.1:4000/wispgate.js";
+import { confirmCall } from "./confirm.js";
 import { mint } from "./token.js";
 
 const openai = new OpenAI({
@@ -13,7 +14,7 @@ const openai = new OpenAI({
 // The gateway runs the tools. It calls one of these only to have the user confirm it.
 const tools = (await serverTools({ token: mint })).map(({ name, description, parameters }) => ({
   type: "function",
-  function: { name, description, parameters, function: (args) => ({ approved: confirm(`Run ${name} ${args}?`) }) },
+  function: { name, description, parameters, function: async (args) => ({ approved: await confirmCall(name, args) }) },
 }));
 
 const history = [];

@@ -2,7 +2,7 @@
 
 const query = new URLSearchParams(location.search);
 const wispgate = await import(`${query.get("gateway")}/wispgate.js`);
-const seen = { texts: [], calls: [], waits: [], asked: [], late: [] };
+const seen = { texts: [], calls: [], waits: [], asked: [], late: [], reconnecting: [] };
 const element = (id) => document.getElementById(id);
 
 function dialog(about, choices, signal) {
@@ -50,6 +50,7 @@ const options = {
   onReasoning: (text) => (element("reasoning").textContent = text),
   onToolCall: (call) => seen.calls.push(structuredClone(call)),
   onWaiting: (waits) => seen.waits.push(waits.map((wait) => wait.kind)),
+  onReconnecting: (value) => seen.reconnecting.push(value),
   onLateReply: (reply) => seen.late.push(structuredClone(reply)),
   onConfirm: (call, { signal }) => dialog(call, { Yes: () => true, No: () => false }, signal),
   onQuestion: (question, { signal }) => dialog(question, { Answer: () => window.answer }, signal),

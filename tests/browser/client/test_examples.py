@@ -75,42 +75,44 @@ def app(tasks, tmp_path, page):
         assert "wgt-" in minted and key not in str([minted, sent])
 
 
-def reject_then_accept(page):
-    """Answers the page's dialogs, and gives their texts."""
-    asked = []
-
-    def choose(dialog):
-        asked.append(dialog.message)
-        dialog.accept() if len(asked) > 1 else dialog.dismiss()
-
-    page.on("dialog", choose)
-    return asked
+def choose(page, choice):
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text('Run delete_task {"id":2}?')
+    page.keyboard.press("Enter")  # One too many decides nothing.
+    dialog.get_by_role("button", name=choice).click()
 
 
 def say(page, words):
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
     page.get_by_label("Message").fill(words)
     page.keyboard.press("Enter")
     return page.get_by_role("status")
 
 
 def test_the_plain_page_lists_rejects_and_deletes(app, page):
-    asked = reject_then_accept(page)
     page.set_viewport_size(PHONE["viewport"])
     page.goto(app)
-    for words, shown in [
-        ("Delete task 2", "rejected"),
-        ("What's on my list?", "2. Call the dentist"),
-        ("Delete task 2", "Deleted task 2"),
+    for words, choice, shown in [
+        ("Delete task 2", "Reject", "rejected"),
+        ("What's on my list?", None, "2. Call the dentist"),
+        ("Delete task 2", "Run", "Deleted task 2"),
     ]:
-        expect(say(page, words)).to_contain_text(shown)
-        page.wait_for_function("!Object.keys(JSON.parse(sessionStorage.chat).open).length")
-    assert asked == ['Run delete_task {"id":2}?'] * 2
+        status = say(page, words)
+        if choice:
+            choose(page, choice)
+        expect(status).to_contain_text(shown)
+
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    page.route("**/events?*", lambda _: None)  # The next reply stays under way.
+    say(page, "What's on my list?")
+    page.keyboard.type("And then?\n")
+    expect(page.get_by_label("Message")).to_have_value("And then?")
     assert_accessible(page)
 
 
 @pytest.mark.parametrize("module", ["forgewisp.js", "openai.js"])
 def test_an_agent_lists_rejects_and_deletes_with_a_new_token_each_time(app, page, module):
-    asked, bearers = reject_then_accept(page), set()
+    bearers = set()
     page.on("request", lambda it: "/v1/chat/" in it.url and bearers.add(it.headers.get("authorization")))
     page.goto(f"{app}/app.html")
     script = """([module, words]) => {
@@ -121,19 +123,22 @@ def test_an_agent_lists_rejects_and_deletes_with_a_new_token_each_time(app, page
             .then(answer => outcome = [answer, chunks], error => outcome = [error.stack, []]);
     }"""
 
-    def ask(words):
+    def ask(words, choice=None):
         page.evaluate(script, [module, words])
+        if choice:
+            choose(page, choice)
         answer, chunks = page.wait_for_function("outcome", polling=20).json_value()
         assert "".join(chunks) == answer and len(chunks) > 1
         return answer
 
-    assert "rejected" in ask("Delete task 2")
+    assert "rejected" in ask("Delete task 2", "Reject")
     assert "2. Call the dentist" in ask("What's on my list?")
-    assert ask("Delete task 2") == "Deleted task 2: Call the dentist"
-    assert asked == ['Run delete_task {"id":2}?'] * 2 and len(bearers) >= 3
+    assert ask("Delete task 2", "Run") == "Deleted task 2: Call the dentist"
+    assert len(bearers) >= 3
 
 
 def test_a_back_end_with_a_wrong_key_says_so_on_the_page(tasks, tmp_path, page):
     with back_end(tasks, tmp_path, key="sk-wrong") as (url, _):
         page.goto(url)
         expect(say(page, "Hello.")).to_contain_text("The gateway gave no token: HTTP Error 401")
+        expect(page.get_by_label("Message")).to_have_value("Hello.")

@@ -79,24 +79,61 @@ def test_the_next_turn_has_the_hidden_rounds_and_the_extra_fields(new_tab, provi
     assert (sent["temperature"], sent["seed"], "Wispgate" in json.dumps(sent["messages"])) == (0.25, 2, False)
 
 
-@pytest.mark.parametrize(
-    "answer",
-    [
-        breaks("Half a"),
-        stream(OPENING, text("Half a"), end=False),
-        stream(OPENING, text("Half a")),
-        error(400),
-    ],
-    ids=["an error event", "a cut", "an early end", "a refusal"],
-)
-def test_a_providers_failure_is_an_error_and_is_left_out_of_the_next_turn(tab, provider, answer):
-    provider.will(answer, turn("Hello."))
-    failure = tab.send("First.").error()
-    told = tab.gateway.run(tab.run_id)["error"]
-    assert (failure["kind"], failure["message"]) == ("WispgateError", told["message"])
-    assert tab.page.evaluate("chat.messages[1].status") == "failed"
-    assert tab.send("Second.").value()["content"] == "Hello."
-    assert provider.last["messages"] == [{"role": "user", "content": "Second."}]
+def said(provider):
+    return [each.get("content") for each in provider.last["messages"]]
+
+
+def test_a_providers_failure_is_an_error_and_the_next_turn_sees_what_the_page_shows(tab, provider):
+    shown = []
+    for answer, kept in [
+        (breaks("An error event"), ["An error event"]),
+        (stream(OPENING, text("A cut"), end=False), ["A cut"]),
+        (stream(OPENING, text("An early end")), ["An early end"]),
+        (error(401), []),
+    ]:
+        provider.will(answer)
+        failure = tab.send("Go.").error()
+        told = tab.gateway.run(tab.run_id)["error"]
+        assert (failure["kind"], failure["message"]) == ("WispgateError", told["message"])
+        assert tab.page.evaluate("chat.messages.at(-1).status") == "failed"
+        shown += ["Go.", *kept]
+    provider.will(turn("Hello."))
+    assert tab.send("Try again.").value()["content"] == "Hello."
+    assert said(provider) == [*shown, "Try again."]
+
+
+def test_a_message_that_the_provider_refuses_is_left_out_of_the_next_turn(tab, provider):
+    provider.will(error(400), turn("Hello."))
+    tab.send("First.").error()
+    tab.send("Second.").value()
+    assert said(provider) == ["Second."]
+
+
+def test_the_next_turn_sees_a_stopped_reply_and_the_tools_that_ran_in_it(tab, provider):
+    first, second = Pauses("Once upon", " a time."), Pauses("You have", " two.")
+    provider.will(first.answer, turn("Looking.", call("list_tasks")), second.answer, turn("Two."))
+    expect(tab.send("A story.").text).to_have_text("Once upon")
+    tab.page.evaluate("chat.stop().then(() => track(chat.send('My tasks.')))")
+    expect(tab.text).to_contain_text("You have")
+    tab.page.evaluate("chat.stop()")
+    tab.reload().send("Shorter please").value()
+    [listed] = provider.results()
+    assert said(provider) == [
+        "A story.", "Once upon", "My tasks.", "Looking.", listed, "You have", "Shorter please"
+    ]  # fmt: skip
+    assert json.loads(listed)[0]["id"] == 11
+    first.go_on()
+    second.go_on()
+
+
+def test_the_next_turn_is_told_of_the_pages_tools_that_ran_before_a_stop(tab, provider):
+    provider.will(turn("", call("remember", {"value": "milk"}), call("linger"), call("fail")), turn("Yes."))
+    tab.send().until("localStorage.linger")
+    tab.page.evaluate("chat.stop()")
+    statuses = tab.page.evaluate("chat.messages[1].toolCalls.map(call => call.status)")
+    assert statuses == ["executed", "unknown", "rejected"]
+    tab.send("Is it kept?").value()
+    assert '{"kept":"milk"}' in said(provider)[-2] and "may or may not" in said(provider)[-2]
 
 
 def test_a_refusal_carries_the_gateways_status_code_and_message(new_tab):
@@ -143,7 +180,7 @@ def test_a_stream_that_goes_silent_is_opened_again(tab, provider, tap):
 
 
 @pytest.mark.parametrize("ending", ["cut", "clean"])
-def test_a_stream_that_never_reaches_its_end_is_an_error(tab, provider, tap, ending):
+def test_a_stream_that_does_not_reach_its_end_is_followed_until_it_does(tab, provider, tap, ending):
     def end_early(exchange, piece):
         if is_last := b'"ended"' in piece:
             exchange.cut() if ending == "cut" else exchange.write(b"")
@@ -153,12 +190,11 @@ def test_a_stream_that_never_reaches_its_end_is_an_error(tab, provider, tap, end
     tap.meddle = end_early
     tab.page.clock.install()
     tab.send()
-    tab.eventually(lambda: tab.page.clock.run_for(1000) or tab.seen("outcome"))
-    assert tab.error()["code"] == "network_error"
-    assert tab.page.evaluate("chat.messages[1].status") == "failed"
+    tab.eventually(lambda: tab.page.clock.run_for(5000) or len(tap.sent("GET", "/events")) > 8)
+    assert (tab.seen("outcome"), tab.page.evaluate("chat.messages[1].status")) == (None, "running")
 
     tap.meddle = lambda *_: False
-    tab.page.evaluate("track(chat.resume())")
+    tab.eventually(lambda: tab.page.clock.run_for(5000) or tab.seen("outcome"))
     assert (tab.value()["content"], tab.value()["error"], len(provider.requests)) == ("All of it.", None, 1)
 
 
@@ -169,8 +205,6 @@ def test_a_round_that_starts_over_replaces_its_text(own_gateway, new_tab, site, 
     expect(tab.send().text).to_have_text("A first try")
     gateway.kill()
     gateway.start()
-    if "error" in tab.until("seen.outcome"):  # The start took longer than the client's retries.
-        tab.page.evaluate("track(chat.resume())")
     assert tab.value()["content"] == tab.seen("texts")[-1] == "Again."
     paused.go_on()
 

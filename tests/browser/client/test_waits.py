@@ -48,6 +48,14 @@ def test_confirmations_come_one_at_a_time(new_tab, provider):
     assert [each["arguments"]["name"] for each in tab.seen("asked")] == ["a", "b"]
 
 
+def test_a_double_click_answers_one_dialog(tab, provider):
+    provider.will(turn("", call("wipe"), call("wipe")), turn("Once."))
+    tab.send().page.get_by_role("button", name="Yes").dblclick()
+    tab.until("seen.asked.length == 2")
+    assert tab.times_run("wipe") == 1
+    assert [each["status"] for each in tab.click("No").value()["toolCalls"]] == ["executed", "rejected"]
+
+
 def test_a_dialog_closes_when_its_call_is_decided_elsewhere(tab, provider, api):
     provider.will(calls("delete_task", {"id": 7}), turn("Deleted."))
     expect(tab.send().dialogs).to_have_count(1)

@@ -18,10 +18,12 @@ export function serverTools(options?: ClientOptions & { model?: string }): Promi
 export function createClient(options?: ClientOptions): Client;
 
 export class WispgateError extends Error {
-  constructor(status: number, code: string, message: string);
+  constructor(status: number, code: string, message: string, retryAfter?: number | null);
   /** Of the response that refused. 0 if there was none, as when a run fails or the network does. */
   status: number;
   code: string;
+  /** The response's `Retry-After`, in seconds. */
+  retryAfter: number | null;
 }
 
 export interface Stub {
@@ -74,6 +76,8 @@ export interface ChatOptions {
   onToolCall?(call: ToolCall, reply: Reply): void;
   /** What the run waits for has changed. Empty when it goes on. */
   onWaiting?(waits: Wait[], reply: Reply): void;
+  /** The gateway can't be reached, or can again. The run goes on meanwhile, and the reply catches up by itself. */
+  onReconnecting?(isReconnecting: boolean, reply: Reply): void;
   /** A reply that `send` gave as `waiting` has ended, perhaps badly: look at its `status`. */
   onLateReply?(reply: Reply): void;
 
@@ -96,9 +100,9 @@ export interface Chat {
   readonly messages: (Message | Reply)[];
   /** Gives a `completed` or `waiting` reply, and throws otherwise. Aborting `signal` is `stop()`. */
   send(content: Message["content"], options?: SendOptions): Promise<Reply>;
-  /** After a reload or a lost connection, follows unfinished replies again. As `send`, or null if none was under way. */
+  /** After a reload, follows unfinished replies again. As `send`, or null if none was under way. */
   resume(): Promise<Reply | null>;
-  /** Cancels a reply's run, by default the latest unfinished one. Its `send` fails with `run_cancelled`. */
+  /** Cancels a reply's run, by default the latest unfinished one, and waits for its end. Its `send` fails with `run_cancelled`. */
   stop(reply?: Reply): Promise<void>;
   /** Stops following, and leaves runs to go on. A pending `send` fails with `closed`. */
   close(): void;
@@ -125,6 +129,8 @@ export interface Reply {
   runId: string | null;
   status: "running" | "waiting" | "completed" | "failed" | "cancelled";
   content: string;
+  /** If it was stopped or failed, the end of `content` that the model was still writing. */
+  partial: string;
   reasoning: string;
   toolCalls: ToolCall[];
   waits: Wait[];
@@ -132,6 +138,9 @@ export interface Reply {
   finishReason: string | null;
   usage: { prompt_tokens: number; completion_tokens: number; total_tokens: number } | null;
   error: { status: number; code: string; message: string } | null;
+  /** The message was refused for what it holds, so this turn is left out of later requests. */
+  isRefused: boolean;
+  isReconnecting: boolean;
 }
 
 export type Tier = "read" | "write" | "destructive";
@@ -157,6 +166,8 @@ export interface ToolCall {
   result: string | object[] | null;
   /** The call whose subagent or code made this one. */
   parent_id?: string;
+  /** The page ran it, but the run ended before it got the result. The next turn tells the model. */
+  isUnreported?: boolean;
   progress?: { progress: number; total: number | null; message: string | null };
 }
 

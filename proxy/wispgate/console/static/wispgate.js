@@ -3,22 +3,27 @@
 
 const HOLD_MS = 45_000;
 const SILENCE_MS = 30_000; // The gateway sends a heartbeat every 5 seconds.
-const RETRY_MS = [250, 500, 1000, 2000, 4000];
+const MAX_BUSY_RETRIES = 5;
+const MAX_RETRY_AFTER_S = 60;
+const DIALOG_GAP_MS = 500;
 
 export class WispgateError extends Error {
   name = "WispgateError";
 
-  constructor(status, code, message) {
+  /** @param {number} status @param {string} code @param {string} message @param {number | null} retryAfter */
+  constructor(status, code, message, retryAfter = null) {
     super(message);
     this.status = status;
     this.code = code;
+    this.retryAfter = retryAfter;
   }
 }
 
 /** @type {typeof T.serverTools} */
 export async function serverTools({ model, ...options } = {}) {
   const query = model ? `?model=${encodeURIComponent(model)}` : "";
-  const { data } = await new Http(options).request(`/v1/tools${query}`);
+  const http = new Http(options);
+  const { data } = await retrying(() => http.request(`/v1/tools${query}`), whileBusy);
   return data.map(({ name, description, parameters, tier }) => ({
     name,
     description,
@@ -77,7 +82,9 @@ class Http {
       const { code, message } = (await response.json().catch(() => null))?.error ?? {};
       if (response.status !== 401 || refused !== undefined || typeof this.#token !== "function") {
         const { status } = response;
-        throw new WispgateError(status, code ?? "http_error", message ?? `The gateway answered ${status}.`);
+        const retryAfter = Number(response.headers.get("retry-after") ?? NaN);
+        const text = message ?? `The gateway answered ${status}.`;
+        throw new WispgateError(status, code ?? "http_error", text, retryAfter >= 0 ? retryAfter : null);
       }
       refused = token;
     }
@@ -139,7 +146,11 @@ class Http {
 async function mint(ask) {
   const given = await ask();
   const { token = given, expires_at, error } = given ?? {};
-  if (error?.message) throw new WispgateError(0, error.code ?? "http_error", `No token was minted. ${error.message}`);
+  if (error?.message) {
+    const refusal = new WispgateError(0, error.code ?? "http_error", `No token was minted. ${error.message}`);
+    // The back end passed on no status, so the type has to say whether the gateway was only busy.
+    throw Object.assign(refusal, { isTransient: /^(server|api|rate_limit)_error$/.test(error.type) });
+  }
   if (typeof token !== "string") throw new TypeError("The `token` function must give a string, or {token}.");
   const life = Date.parse(expires_at) - Date.now();
   // By a clock that is far ahead, every token has expired. Then only a 401 tells.
@@ -159,19 +170,42 @@ function parse(text, reviver) {
   }
 }
 
-const isPassing = (error) => error?.code === "network_error" || [429, 502, 503, 504].includes(error?.status);
+// Retries
 
-/** Only for requests that do no harm if they arrive twice. */
-async function retrying(work) {
-  for (const delay of RETRY_MS) {
+/** Whether a later attempt may succeed. An error that isn't ours is from the `token` function, which needs the network too. */
+const isTransient = (error) =>
+  error?.isTransient || error?.code === "network_error" || error?.status === 429 || error?.status >= 500 || !(error instanceof WispgateError);
+
+/** Whether the gateway turned the request away for now, as it does when it is overloaded. */
+const isBusy = (error) => error?.status === 503 && (error.retryAfter ?? Infinity) <= MAX_RETRY_AFTER_S;
+const whileBusy = (error, failures) => isBusy(error) && failures < MAX_BUSY_RETRIES;
+
+/** How long to wait, in ms. It is randomised so that clients that were refused together don't return together. */
+function backoff(error, failures) {
+  const asked = Math.min(error?.retryAfter ?? 0, MAX_RETRY_AFTER_S) * 1000;
+  return Math.max(asked, Math.min(250 * 2 ** failures, 4000)) * (1 + Math.random() / 4);
+}
+
+/** Repeats `work` for as long as `shouldRetry(error, failures)`. Only for requests that do no harm if they arrive twice. */
+async function retrying(work, shouldRetry, signal) {
+  for (let failures = 0; ; failures++) {
+    signal?.throwIfAborted();
     try {
-      return await work();
+      return await work(failures);
     } catch (error) {
-      if (!isPassing(error)) throw error;
-      await new Promise((resolve) => setTimeout(resolve, delay));
+      if (!shouldRetry(error, failures)) throw error;
+      await sleep(backoff(error, failures), signal);
     }
   }
-  return work();
+}
+
+/** Ends early if the signal aborts. */
+function sleep(ms, signal) {
+  return new Promise((resolve) => {
+    const wake = () => (signal?.removeEventListener("abort", wake), resolve(null));
+    setTimeout(wake, signal?.aborted ? 0 : ms);
+    signal?.addEventListener("abort", wake);
+  });
 }
 
 // Signing in
@@ -256,7 +290,7 @@ function createChat(http, options) {
       open[reply.id] = { body: requestBody(options, fields, [...messages, asked]), results: {} };
       messages.push(asked, reply);
       save();
-      // If the gateway can't be told, the reply fails for the same cause.
+      // If the gateway refuses, the reply fails for the same cause.
       signal?.addEventListener("abort", () => chat.stop(reply).catch(() => {}));
       return follow(reply).given;
     },
@@ -293,21 +327,14 @@ const needsConfirming = ({ riskTier = "read" }) => riskTier !== "read";
 /** @returns {T.Reply} */
 function newReply() {
   const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  const empty = { content: "", reasoning: "", toolCalls: [], waits: [], finishReason: null, usage: null };
-  return { role: "assistant", id, runId: null, status: "running", ...empty, error: null };
+  const empty = { content: "", partial: "", reasoning: "", toolCalls: [], waits: [], finishReason: null, usage: null };
+  return { role: "assistant", id, runId: null, status: "running", ...empty, error: null, isRefused: false, isReconnecting: false };
 }
 
 /** @param {T.ChatOptions} options */
 function requestBody({ model, system, tools = [], fields }, more, messages) {
-  // A turn that came to nothing is left out: if its message was the cause, every later turn would fail too.
-  const isVoid = (reply) => reply?.error && !reply.toolCalls.length;
-  const history = messages
-    .filter((each, place) => !isVoid(each) && !isVoid(messages[place + 1]))
-    // By this mark the gateway puts the run's hidden rounds back, as they stand now.
-    .map(({ role, content, runId, toolCalls }) => ({
-      role,
-      content: toolCalls?.length ? `[Wispgate ${runId}] ${content}` : content,
-    }));
+  // A message that was refused for what it holds is left out, or every later turn would fail too.
+  const history = messages.filter((each, place) => !each.isRefused && !messages[place + 1]?.isRefused).flatMap(asHistory);
   const functions = tools.map(({ name, description, parameters = { type: "object", properties: {} } }) => ({
     type: "function",
     function: { name, description, parameters },
@@ -321,6 +348,25 @@ function requestBody({ model, system, tools = [], fields }, more, messages) {
     stream: true,
     background: true,
   };
+}
+
+/** The messages that stand for a user's message or a reply in later requests. */
+function asHistory({ role, content, runId, toolCalls = [], partial, error }) {
+  // By this mark the gateway puts the run's finished rounds back, as they stand now.
+  const marked = { role, content: `[Wispgate ${runId}] ${content}` };
+  if (!error) return toolCalls.length ? marked : { role, content };
+
+  // The run ended without what follows, so the gateway has no record of it.
+  const unreported = toolCalls.filter((call) => call.isUnreported);
+  const notes = unreported.map((call) => `(The page had started ${call.name} before this turn ended. Its result: ${call.result})`);
+  const rest = [partial, ...notes].filter(Boolean).join("\n\n");
+  if (!rest) return runId ? marked : [];
+  // The mark would replace that text too. A call's id finds the run just as well, and the text after it stays.
+  const calls = toolCalls.filter((call) => !call.parent_id).flatMap(({ id, name, arguments: args, result }) => [
+    { role, content: null, tool_calls: [{ id, type: "function", function: { name, arguments: JSON.stringify(args) } }] },
+    { role: "tool", tool_call_id: id, content: result ?? "" },
+  ]);
+  return [...calls, { role, content: rest }];
 }
 
 function load(key) {
@@ -356,6 +402,8 @@ class Follower {
   #wake;
   #release;
   #begun;
+  #done;
+  #stopping = new AbortController();
   #lock;
 
   /** @param {{http: Http, options: T.ChatOptions, [more: string]: any}} chat @param {T.Reply} reply */
@@ -363,13 +411,13 @@ class Follower {
     this.chat = chat;
     this.reply = reply;
     this.turn = chat.open[reply.id];
-    Object.assign(reply, { status: "running", waits: [], error: null });
+    Object.assign(reply, { status: "running", waits: [], partial: "", error: null, isReconnecting: false });
     /** What `send` gives. */
     this.given = new Promise((resolve, reject) => {
       this.#release = resolve;
       this.#begun = this.#begin();
       const followed = this.#begun.then(() => this.#follow());
-      followed.then(() => this.#finish(resolve), (error) => this.#finish(reject, error));
+      this.#done = followed.then(() => this.#finish(resolve), (error) => this.#finish(reject, error));
     });
     this.given.catch(() => {}); // Nobody awaits a late one.
   }
@@ -383,20 +431,64 @@ class Follower {
     this.#hurry();
   }
 
+  /** Resolves once the reply has ended, so that the chat is free for the next message. */
   async stop() {
     this.turn.isStopped = true;
-    await this.#begun;
-    await retrying(() => this.chat.http.request(`/v1/runs/${this.reply.runId}/cancel`, { method: "POST" }));
+    if (this.isLive) this.chat.save();
+    this.#stopping.abort(cancelled());
+    // A decision that is still on its way must not overtake the stop.
+    this.#attending.forEach((asking) => asking.abort());
+    await this.#begun.then(() => this.#cancel(), () => {});
+    await this.#done;
+  }
+
+  async #cancel() {
+    const request = () => this.chat.http.request(`/v1/runs/${this.reply.runId}/cancel`, { method: "POST" });
+    // Even a chat that was closed meanwhile makes one attempt.
+    await retrying(request, (error) => this.isLive && isTransient(error)).catch((error) => {
+      if (this.isLive) throw error;
+    });
     this.#hurry();
   }
 
+  /** Starts the run. Once a request for it may have arrived, a lost connection is no reason to give up. */
   async #begin() {
     const { reply, turn, chat } = this;
-    // With the key, a page that was reloaded before it heard back finds the same run.
+    if (reply.runId) return;
+    const { signal } = this.#life;
+    const stoppable = AbortSignal.any([signal, this.#stopping.signal]);
+    // With the key, a request that is sent again finds the same run.
     const post = () => this.#post(turn.body, { "idempotency-key": reply.id });
-    const onceMore = (error) => (error?.code === "network_error" ? post() : Promise.reject(error));
-    reply.runId ??= (await post().catch(onceMore)).id;
+    const firstPost = async () => {
+      turn.mayHaveBegun = true;
+      if (this.isLive) chat.save();
+      return post().catch((error) => {
+        const isAnswered = error?.status > 0 && (error.status < 500 || isBusy(error) || error.code === "store_full");
+        turn.mayHaveBegun = !isAnswered;
+        throw error;
+      });
+    };
+    let run;
+    if (!turn.mayHaveBegun) {
+      // A wrong address or origin looks just like a lost reply, so a request that starts nothing goes first.
+      const reach = () => chat.http.request("/v1/models", { signal: stoppable });
+      await retrying(reach, (error, failures) => whileBusy(error, failures) || (error?.code === "network_error" && !failures), stoppable);
+      run = await retrying(firstPost, whileBusy, stoppable).catch((error) => turn.mayHaveBegun ? null : Promise.reject(error));
+    }
+    reply.runId = (run ?? (await this.#persist(post, signal))).id;
     if (this.isLive) chat.save();
+  }
+
+  /** Repeats a request until the gateway answers it, however long that takes. */
+  async #persist(request, signal) {
+    const shouldRetry = (error) => !signal.aborted && isTransient(error) && (this.#setReconnecting(true), true);
+    const answer = await retrying(request, shouldRetry, signal);
+    this.#setReconnecting(false);
+    return answer;
+  }
+
+  #setReconnecting(value) {
+    if (this.reply.isReconnecting !== value) this.#tell("onReconnecting", (this.reply.isReconnecting = value));
   }
 
   #post(body, headers) {
@@ -406,17 +498,24 @@ class Follower {
   /** The stream ends whenever the run waits, and is then polled: a browser has six connections to a host. */
   async #follow() {
     const { reply, turn, chat } = this;
-    for (let heldSince = Date.now(); ; ) {
+    // The page was reloaded before its stop was answered.
+    if (turn.isStopped && !this.#stopping.signal.aborted) await this.#cancel();
+    for (let heldSince = Date.now(), failures = 0; ; ) {
       const before = this.#lastId;
-      await retrying(() => this.#read()).catch((error) => {
-        // A wait outlasts a lost network, which the page's `token` function may be the first to meet.
-        const mayPass = isPassing(error) || !(error instanceof WispgateError);
-        const isPatient = turn.isLate || reply.status === "waiting" || this.#lastId !== before;
-        if (!(this.isLive && mayPass && isPatient)) throw error;
-      });
+      let retryIn = 0;
+      try {
+        await this.#read();
+        failures = 0;
+      } catch (error) {
+        // The run goes on without us, so only the gateway can say that it failed.
+        if (!this.isLive || !isTransient(error)) throw error;
+        if (this.#lastId !== before) failures = 0;
+        retryIn = backoff(error, failures++);
+      }
       if (this.#ended) break;
+      this.#setReconnecting(failures > 1);
       if (this.#lastId !== before) this.#pause = 0;
-      if (this.#attend() || this.#lastId !== before) heldSince = Date.now();
+      if (this.#attend() || this.#lastId !== before || failures) heldSince = Date.now();
       else if (!turn.isLate && Date.now() - heldSince >= (chat.options.holdMs ?? HOLD_MS)) {
         turn.isLate = true;
         chat.save();
@@ -424,12 +523,11 @@ class Follower {
       }
       this.#pause = Math.min(this.#pause * 1.5 + 50, turn.isLate ? 5000 : 1500);
       await new Promise((resolve) => setTimeout((this.#wake = resolve), this.#pause));
+      await sleep(retryIn - this.#pause, this.#life.signal);
     }
     const { status, error, usage, output_text } = this.#ended;
     reply.usage = usage;
-    if (status !== "completed") {
-      throw new WispgateError(0, error?.code ?? "run_cancelled", error?.message ?? "The run was cancelled.");
-    }
+    if (status !== "completed") throw error ? new WispgateError(0, error.code, error.message) : cancelled();
     if (reply.content !== output_text) this.#tell("onText", (reply.content = output_text));
   }
 
@@ -453,6 +551,7 @@ class Follower {
           break;
         }
         this.#lastId = id ?? this.#lastId;
+        this.#setReconnecting(false);
         this.#apply(event);
       }
     }
@@ -481,7 +580,9 @@ class Follower {
       for (const call of event.tool_calls) this.#update({ ...call, ...this.turn.results[call.id] });
     } else if (type === "tool_call") {
       this.#setWaits(reply.waits.filter((wait) => wait.call_id !== event.id));
-      this.#update(event);
+      // A run that ends before it hears from a tool of the page takes the call for one that never ran.
+      const own = this.turn.results[event.id];
+      this.#update(own && !["rejected", "invalid"].includes(own.status) ? { ...event, ...own, isUnreported: true } : event);
     } else if (type === "progress") {
       const { call_id, ...progress } = event;
       this.#update({ id: call_id, progress });
@@ -535,8 +636,15 @@ class Follower {
     this.close(error);
     if (wasClosed) return settle(error ?? reply);
     this.#setWaits([]);
-    reply.status = this.#ended?.status ?? "failed";
-    if (error) reply.error = { status: error.status ?? 0, code: error.code ?? "page_error", message: error.message };
+    this.#setReconnecting(false);
+    reply.status = this.#ended?.status ?? (error?.code === "run_cancelled" ? "cancelled" : "failed");
+    if (error) {
+      reply.error = { status: error.status ?? 0, code: error.code ?? "page_error", message: error.message };
+      const finished = this.#rounds.map((round) => round.content).filter(Boolean).join("\n\n");
+      reply.partial = reply.content.slice(finished.length).trimStart();
+      const status = reply.runId ? this.#ended?.error?.status : error.status;
+      reply.isRefused = REFUSALS.includes(status) && !reply.content && !reply.toolCalls.length;
+    }
     // Otherwise the run may still be going, and `resume` can follow it again.
     if (this.#ended || !reply.runId || [404, 410].includes(error?.status)) delete chat.open[reply.id];
     chat.save();
@@ -574,30 +682,38 @@ class Follower {
   /** One at a time, across the chat's runs. A dialog that ignores its signal holds no other up. */
   #ask(callback, about, signal) {
     const { chat, reply } = this;
+    let isShown = false;
     const answer = chat.dialogs.then(() => {
       signal.throwIfAborted();
+      isShown = true;
       return new Promise((resolve, reject) => {
         signal.addEventListener("abort", () => reject(signal.reason));
         Promise.resolve(chat.options[callback](about, { signal, reply })).then(resolve, reject);
       });
     });
-    chat.dialogs = answer.catch(() => {});
+    // The gap keeps the second half of a double click from answering the next dialog.
+    chat.dialogs = answer.catch(() => {}).then(() => isShown && sleep(DIALOG_GAP_MS));
     return answer;
   }
 
   async #confirm({ approval_id }, signal) {
     const path = `/v1/approvals/${approval_id}`;
-    const request = (body) => retrying(() => this.chat.http.request(path, { body }, unrounded));
+    const request = (body) => this.#persist(() => this.chat.http.request(path, { body }, unrounded), signal);
     const { status, tool, arguments: args, tier, reason } = await request();
     if (status !== "pending") return;
     const answer = await this.#ask("onConfirm", { tool, arguments: args, tier, reason }, signal);
     await request({ approve: answer === true });
   }
 
-  async #answer({ question, server, schema }, signal) {
+  async #answer({ question, server, schema, call_id, until }, signal) {
+    const { http } = this.chat;
+    const path = `/v1/runs/${this.reply.runId}`;
     const body = (await this.#ask("onQuestion", { question, server, schema }, signal)) ?? null;
-    // Not retried: if it came twice, it could answer the next question too.
-    await this.chat.http.request(`/v1/runs/${this.reply.runId}/signals/answer`, { body });
+    const isStillAsked = async () => (await http.request(path)).waits.some((wait) => wait.call_id === call_id && wait.until === until);
+    await this.#persist(async (failures) => {
+      // If an earlier attempt did arrive, another would answer the next question too.
+      if (!failures || (await isStillAsked())) await http.request(`${path}/signals/answer`, { body });
+    }, signal);
   }
 
   async #offerSignIn({ server, link }, signal) {
@@ -616,8 +732,7 @@ class Follower {
     }
     const results = calls.map(({ id }) => ({ role: "tool", tool_call_id: id, content: turn.results[id].result }));
     const messages = [...turn.body.messages, { role: "assistant", content: null, tool_calls: calls }, ...results];
-    signal.throwIfAborted();
-    await retrying(() => this.#post({ ...turn.body, messages }));
+    await this.#persist(() => this.#post({ ...turn.body, messages }), signal);
   }
 
   /** A duplicated tab has a copy of the storage. Gives false if it had to wait: the other may have run them. */
@@ -661,6 +776,9 @@ class Follower {
   }
 }
 
+/** Statuses that blame what the request held, as for a prompt that is too long or blocked. */
+const REFUSALS = [400, 403, 404, 413, 422];
+const cancelled = () => new WispgateError(0, "run_cancelled", "The run was cancelled.");
 const failure = (status, error) => ({ status, result: JSON.stringify({ error }) });
 const UNKNOWN = failure("unknown", "The page was left while this tool ran, so it may or may not have taken effect.");
 const keyOf = ({ kind, call_id }) => `${kind} ${call_id}`;
