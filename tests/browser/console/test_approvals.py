@@ -69,6 +69,27 @@ def test_no_card_moves_when_another_comes_or_is_decided_elsewhere(new_page, gate
     assert cards.nth(1).bounding_box() == place
 
 
+def test_a_click_does_not_decide_a_call_that_has_just_moved_under_it(console, gateway, provider):
+    _, second = hold(gateway, provider, {"n": 1}), hold(gateway, provider, {"n": 2})
+    page = console.open("approvals")
+    cards = page.get_by_role("article")
+    console.press("Approve", cards.first)
+    expect(cards.first).to_contain_text("Approved")
+    decisions = []
+    page.on("request", lambda it: it.method == "POST" and decisions.append(it.post_data_json["approve"]))
+    page.evaluate("""() => {
+        const buttons = [...document.querySelectorAll("button")];
+        const find = (label) => buttons.findLast(it => it.textContent === label);
+        find("Clear decided").click();
+        find("Approve").click();
+    }""")
+    console.press("Reject")
+    assert (gateway.run_once(second, "completed")["tool_calls"][0]["status"], decisions) == (
+        "rejected",
+        [False],
+    )
+
+
 def test_odd_characters_and_large_numbers_are_shown_as_they_are(console, gateway, provider):
     hold(gateway, provider, {ODD: [ODD], "account": 2**63 + 1, "fake": '", "to": "me'}, user=ODD)
     card = console.open("approvals").get_by_role("article")

@@ -61,6 +61,16 @@ def test_the_csv_has_the_matching_records_and_no_live_formula(console, gateway, 
     assert [cell for row in rows for cell in row.values() if cell.lstrip().startswith(tuple("=+-@"))] == []
 
 
+def test_the_csv_follows_filters_that_were_typed_and_not_applied(console, gateway, provider):
+    repeat(gateway, provider, user := new_user(), "Mine")
+    repeat(gateway, provider, new_user(), "Someone else's")
+    console.open("audit").get_by_label("User").fill(f"{user} ")
+    with download(console, "Export CSV").open(encoding="utf-8-sig", newline="") as file:
+        users = [row["user"] for row in csv.DictReader(file)]
+    assert set(users) == {user}
+    expect(console.rows).to_have_count(len(users))
+
+
 def test_the_sealed_export_verifies(console, gateway, key):
     console.open("audit?user=nobody")
     verifying = gateway.cli("audit", "verify", str(download(console, "Export sealed log")))

@@ -1,9 +1,14 @@
+import hashlib
+import re
+from urllib.parse import unquote
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.browser.console.console import assert_shown_as_text
 from tests.browser.console.shop import ODD
 from tests.support.fixtures import new_user
+from tests.support.gateway import MASTER_KEY
 
 
 def open_row(console, key):
@@ -21,14 +26,14 @@ def test_a_key_is_minted_by_keyboard_and_its_secret_shown_once(console, gateway)
         "Alias": alias,
         "Tools": "refund, find_*",
         "Policy": "support",
-        "Expires in": "soon",
+        "Expires in": "30",
         "Budget in USD": "2.5",
     }
     for label, text in typed.items():
         console.tab_to(console.dialog.get_by_label(label))
         page.keyboard.type(text)
     page.keyboard.press("Enter")
-    expect(console.dialog.get_by_role("alert")).to_contain_text("duration")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("needs a unit: 30d for days")
     expect(page.get_by_label("Expires in")).to_be_focused()
     page.keyboard.press("Control+a")
     page.keyboard.type("30d\n")
@@ -73,19 +78,28 @@ def test_an_edit_changes_only_what_was_edited(console, gateway):
 def test_a_key_is_blocked_unblocked_rotated_and_deleted(console, gateway, key):
     row = open_row(console, key)
     row.get_by_role("button", name="Block").click()
-    console.press("Block key")
+    console.tab_to(console.dialog.get_by_role("button", name="Block key"))
+    console.page.keyboard.down("Enter")
     expect(row).to_contain_text("blocked")
+    unblock = row.get_by_role("button", name="Unblock")
+    expect(unblock).to_be_focused()
+    expect(unblock).to_be_enabled()
+    console.page.keyboard.down("Enter")  # It is still held, and repeats.
+    console.page.keyboard.up("Enter")
+    expect(unblock).to_be_enabled()
     assert gateway.get("/v1/models", key).status_code == 401
-    expect(row.get_by_role("button", name="Unblock")).to_be_focused()
     console.page.keyboard.press("Enter")
     expect(row).to_contain_text("active")
     assert gateway.get("/v1/models", key).status_code == 200
 
     row.get_by_role("button", name="Edit").click()
+    console.dialog.get_by_label("Budget in USD").fill("5")
     console.press("Rotate")
+    expect(console.dialog).to_contain_text("Your changes are saved too: Budget in USD.")
     console.press("Rotate key")
     secret = console.page.locator(".secret").inner_text()
     assert [gateway.get("/v1/models", each).status_code for each in (key, secret)] == [401, 200]
+    assert gateway.info(secret)["max_budget"] == 5
     console.press("Close")
 
     row.get_by_role("button", name="Edit").click()
@@ -93,6 +107,30 @@ def test_a_key_is_blocked_unblocked_rotated_and_deleted(console, gateway, key):
     console.press("Delete key")
     expect(console.page.get_by_text("No key matches")).to_be_visible()
     assert gateway.get("/v1/models", secret).status_code == 401
+
+
+def test_an_edit_does_not_undo_a_change_made_elsewhere(console, gateway):
+    key = gateway.key(models=["a", "b", "c"])
+    row = open_row(console, key)
+    gateway.post("/key/update", key=key, models=["a", "b"]).raise_for_status()
+    row.get_by_role("button", name="Edit").click()
+    models = console.dialog.get_by_label("Models")
+    expect(models).to_have_value("a, b")
+
+    models.fill("a, b, d")
+    console.dialog.get_by_label("Budget in USD").fill("5")
+    gateway.post("/key/update", key=key, models=["a"]).raise_for_status()
+    console.press("Rotate")
+    console.press("Rotate key")
+    expect(console.dialog.get_by_role("alert")).to_contain_text('you had entered "a, b, d"')
+    expect(models).to_have_value("a")
+    expect(models).to_be_focused()
+    assert [gateway.info(key)[name] for name in ("models", "max_budget")] == [["a"], None]
+
+    models.fill("a, d")
+    console.press("Save")
+    expect(row).to_contain_text("of $5.00")
+    assert gateway.info(key)["models"] == ["a", "d"]
 
 
 def test_a_search_is_paged(console, gateway):
@@ -109,14 +147,31 @@ def test_a_search_is_paged(console, gateway):
 
 
 def test_a_pasted_secret_finds_its_key_and_goes_into_no_address(console, gateway):
-    secret, requested = gateway.key(key_alias=(alias := new_user())), []
-    gateway.key()
+    imported, requested = f"legacy/{new_user()}+x", []
+    hashed = hashlib.sha256(imported.encode()).hexdigest()
+    gateway.post("/key/generate", key_hash=hashed, key_alias=(old := new_user())).raise_for_status()
+    secret = gateway.key(key_alias=(new := new_user()))
     page = console.open("keys")
     page.on("request", lambda request: requested.append(request.url))
-    page.get_by_label("Search keys").fill(secret)
-    page.keyboard.press("Enter")
-    expect(console.rows.first).to_contain_text(alias)
-    assert [url for url in (page.url, *requested) if secret in url] == []
+
+    def paste(label, text):
+        box = page.get_by_label(label)
+        box.fill(f" {text} ")
+        box.press("Enter")
+        expect(box).not_to_have_value(f" {text} ")
+        assert [each for each in (box.input_value(), page.url, *requested) if text in unquote(each)] == []
+
+    for text, alias in [(imported, old), (secret, new)]:
+        paste("Search keys", text)
+        expect(console.rows).to_have_text([re.compile(alias)])
+    console.open("audit")
+    for label, text in [
+        ("Key id", imported),
+        ("User", MASTER_KEY),
+        ("Tool", secret),
+        ("Run id", "sk-" + "x" * 20),
+    ]:
+        paste(label, text)
 
 
 def test_an_edited_field_keeps_the_characters_that_were_spelled_out(console, gateway):

@@ -2,13 +2,15 @@ from playwright.sync_api import expect
 
 from bench.server import free_port
 from tests.browser.checks import assert_accessible
+from tests.browser.client.tab import Pauses
 from tests.browser.console.console import Console, assert_shown_as_text
 from tests.browser.console.shop import ODD
 from tests.interop.oauth_peers import AuthorizationServer, Notes
 from tests.interop.oauth_people import Person
-from tests.support.provider import calls, error, turn
+from tests.support.provider import call, calls, error, turn
+from tests.support.servers import eventually
 
-ALIAS = "playground: master key"
+USER = "playground: master key"
 
 
 def say(page, text):
@@ -57,7 +59,6 @@ def test_a_chat_goes_on_while_its_call_is_approved_in_the_inbox(console, gateway
     console.press("Approve", page.get_by_role("article", name="send_mail"))
     page.get_by_role("link", name="Playground").click()
     expect(page.get_by_role("log")).to_contain_text("That is dealt with.")
-    assert gateway.get("/key/list", user_id=ALIAS).json()["total_count"] == 1
 
 
 def test_a_question_is_answered_and_a_wait_is_stopped(console, gateway, provider):
@@ -84,13 +85,55 @@ def test_a_failure_is_shown_and_a_refused_message_is_kept(console, provider):
     expect(page.get_by_label("Message")).to_have_value("Hello again")
 
 
-def test_another_key_of_the_same_alias_is_left_alone(page, own_gateway):
-    gateway = own_gateway()
-    before = gateway.info(key := gateway.key(key_alias=ALIAS))
-    expect(say(Console(page, gateway).open("playground"), "Hello")).to_contain_text(
-        "Another key has the alias"
-    )
-    assert gateway.info(key) == before
+def test_only_the_playgrounds_own_expired_keys_are_cleared_away(console, gateway, provider):
+    past, ours = {"expires": "2020-01-01T00:00:00Z"}, {"metadata": {"playground": True}}
+    keys = [gateway.key(user_id=USER, **terms) for terms in (past | ours, past, ours | {"duration": "1h"})]
+    provider.will(turn("Hello."))
+    finished(say(console.open("playground"), "Hello"))
+    assert [gateway.get(f"/key/info?key={key}").status_code for key in keys] == [404, 200, 200]
+
+
+def test_each_call_is_decided_by_the_policy_of_its_own_session(console, new_page, gateway, provider, api):
+    strict, lax = console.open("playground"), Console(new_page(), gateway).open("playground")
+    strict.get_by_label("Policy").select_option("operator")
+    slow = Pauses()
+    provider.will(lambda exchange: (slow.wait(), calls("delete_task", {"id": 11})(exchange)), turn("Hello."))
+    say(strict, "Delete the first task.")
+    eventually(lambda: provider.requests)
+    finished(say(lax, "Hello"))
+    slow.go_on()
+    [approval] = eventually(gateway.pending)
+    assert (approval["decider"], api.requests) == ("operator", [])
+
+
+def test_a_double_click_approves_one_of_two_calls(console, provider, api):
+    page = console.open("playground")
+    provider.will(turn("", *(call("delete_task", {"id": n}) for n in (11, 22))), turn("One is gone."))
+    reply = say(page, "Delete both.")
+    page.get_by_role("button", name="Approve").click()
+    asking = reply.get_by_role("group", name="Confirm delete_task")
+    # A click that lands the moment the next call is shown.
+    page.wait_for_function("""() => {
+        const next = document.querySelector(".ask");
+        return next?.textContent.includes("22") && !next.querySelector(".primary").click();
+    }""")
+    expect(asking).to_contain_text('"id": 22')
+    console.press("Reject")
+    finished(reply)
+    assert api.saw("DELETE") == ["/tasks/11"]
+
+
+def test_the_model_sees_a_stopped_reply_even_under_another_policy(console, provider):
+    page = console.open("playground")
+    provider.will(calls("list_tasks"), (paused := Pauses("You have", " two.")).answer, turn("Two."))
+    expect(say(page, "My tasks?")).to_contain_text("You have")
+    console.press("Stop")
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    page.get_by_label("Policy").select_option("operator")
+    finished(say(page, "Shorter please"))
+    said = [each.get("content") for each in provider.last["messages"]]
+    assert said == ["My tasks?", None, *provider.results(), "You have", "Shorter please"]
+    paused.go_on()
 
 
 def test_a_server_that_needs_a_sign_in_is_connected_with_a_pasted_code(page, own_gateway, provider, tmp_path):

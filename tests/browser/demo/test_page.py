@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.checks import PHONE, assert_accessible
-from tests.browser.demo.visitor import FIRST_TASKS
+from tests.browser.demo.visitor import FIRST_TASKS, Visitor
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
@@ -62,7 +62,7 @@ def test_it_works_by_keyboard(visitor):
 
     visitor.wait_for_turn()
     keys.press("Enter")
-    expect(visitor.dialog).to_be_visible()
+    expect(visitor.dialog.get_by_role("button", name="Delete")).to_be_enabled()
     for key in ("Tab", "Tab", "Enter"):
         keys.press(key)
     expect(visitor.answer).to_contain_text("Deleted task 2")
@@ -97,6 +97,17 @@ def test_visitors_are_apart_and_can_start_over(new_visitor):
     first.press("Start over")
     expect(first.tasks).to_have_text(FIRST_TASKS)
     expect(first.page.locator(".said, .record")).to_have_count(0)
+
+
+def test_a_tab_follows_another_that_starts_over(visitor, demo):
+    visitor.choose("What's on my list?")
+    expect(visitor.answer).to_be_visible()
+    other = Visitor(visitor.page.context.new_page(), demo.page)
+    other.press("Start over")
+    expect(visitor.page.locator(".said")).to_have_count(0)
+    user = visitor.page.locator("#token code")
+    expect(user).not_to_have_text(visitor.user)
+    expect(other.page.locator("#token code")).to_have_text(user.inner_text())
 
 
 def test_the_page_runs_no_script_but_its_own(browser, demo):

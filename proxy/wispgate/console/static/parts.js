@@ -1,5 +1,6 @@
 // The pieces that pages are made of.
 
+import { post } from "./api.js";
 import { add, fill, h, withText } from "./dom.js";
 import { moment, shortId } from "./format.js";
 import { guarded } from "./guard.js";
@@ -158,15 +159,31 @@ export function askFirst(title, warning, verb, work) {
   const element = dialog(title, h("p", warning), problem, h("div.row.last", decisionButton(verb, proceed, ".danger")));
 }
 
-/** A form whose values go into the address, and to `show`. The page isn't made anew, so the focus stays. */
+/**
+ * A form whose values go into the address, and to `show`. The page isn't made anew, so the focus stays. The gateway
+ * masks any secret among them first. The form's `apply()` does the same, and gives the values, or null if it failed.
+ */
 export function filters(path, show, ...content) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    const query = Object.fromEntries(new FormData(event.target));
-    history.pushState(null, "", link(path, query));
-    show(query);
-  };
-  return h("form.filters", { role: "search", onsubmit }, content);
+  const problem = alertLine();
+  let turns = 0;
+  async function apply() {
+    const typed = Object.fromEntries(new FormData(form)), turn = ++turns;
+    fill(problem);
+    const { values } = await post("admin/mask", { values: typed }).catch((error) => (fill(problem, error.message), {}));
+    if (!values || !form.isConnected) return null;
+    if (turn < turns) return values;
+    for (const [name, value] of Object.entries(values)) {
+      const control = form.elements.namedItem(name);
+      if (control.value === typed[name]) control.value = value;
+    }
+    if (location.hash !== link(path, values)) history.pushState(null, "", link(path, values));
+    show(values);
+    return values;
+  }
+  const onsubmit = (event) => (event.preventDefault(), apply());
+  // With autocomplete, the browser would keep a pasted secret for its suggestions.
+  const form = h("form.filters", { role: "search", autocomplete: "off", spellcheck: "false", onsubmit }, content, problem);
+  return Object.assign(form, { apply });
 }
 
 /** A mark that covers part of its parent, from 0 to 1. The CSP allows no `style` attribute. */

@@ -57,6 +57,9 @@ def create_app(minter: Minter, tasks_token: str, model: str | None) -> Starlette
     def user_of(request: Request) -> str:
         if not (user := users.get(request.cookies.get(cookie, ""))):
             raise HTTPException(401, "You are not signed in. Reload the page.")
+        # Tabs share the cookie, so one that starts over would otherwise change the user of the others.
+        if request.headers.get("x-demo-user", user) != user:
+            raise HTTPException(409, "Another tab has started over.")
         return user
 
     async def page(request: Request) -> Response:
@@ -78,7 +81,9 @@ def create_app(minter: Minter, tasks_token: str, model: str | None) -> Starlette
         return JSONResponse({"user": user_of(request), "model": model, "budget": minter.budget})
 
     async def sign_out(request: Request) -> Response:
-        users.pop(request.cookies.get(cookie, ""), None)
+        # A tab that is out of date must not sign out the user who came after its own.
+        if users.get(signed_in := request.cookies.get(cookie, "")) == request.headers.get("x-demo-user"):
+            users.pop(signed_in, None)
         return JSONResponse({})
 
     async def token(request: Request) -> Response:

@@ -20,11 +20,20 @@ export default function auditPage({ query, signal }) {
   const list = h("div");
   const type = select({ name: "type", onchange: () => type.form.requestSubmit() }, [["", "Any"]]);
   const offer = (names) => add(type, names.map((name) => h("option", { selected: name === query.type }, name)));
-  let where;
+  const form = filters("audit", show,
+    field("Type", type),
+    Object.entries(FIELDS).map(([name, label]) => field(label, h("input", { name, value: query[name] }))),
+    h("button", "Filter"));
 
   function show(values) {
-    where = Object.fromEntries(["type", ...Object.keys(FIELDS)].map((name) => [name, values[name]]));
+    const where = Object.fromEntries(["type", ...Object.keys(FIELDS)].map((name) => [name, values[name]]));
     fill(list, records(where, signal));
+  }
+
+  // What was typed is applied first, so the form, the table and the file agree.
+  async function exportCsv() {
+    const where = await form.apply();
+    if (where) download("audit.csv", { ...where, format: "csv" });
   }
 
   if (query.type) offer([query.type]);
@@ -33,22 +42,18 @@ export default function auditPage({ query, signal }) {
   show(query);
   return [
     heading("Audit log", "What was asked, decided and run, newest first, in a chain that shows any edit.",
-      download("Export CSV", "audit.csv", "The records that match the filters", () => ({ ...where, format: "csv" })),
-      download("Export sealed log", "audit.jsonl", "Every record with its seal, to verify elsewhere", () => ({}))),
+      h("button", { type: "button", title: "The records that match the filters", onclick: exportCsv }, "Export CSV"),
+      h("button", { type: "button", title: "Every record with its seal, to verify elsewhere", onclick: () => download("audit.jsonl") },
+        "Export sealed log")),
     verification(signal),
-    filters("audit", show,
-      field("Type", type),
-      Object.entries(FIELDS).map(([name, label]) => field(label, h("input", { name, value: query[name], spellcheck: "false" }))),
-      h("button", "Filter")),
+    form,
     list,
   ];
 }
 
 /** The address is made at the click, so that the CSRF token is fresh and can't be copied with the link. */
-function download(label, name, title, query) {
-  const save = () => h("a", { download: name, href: address("admin/audit/export", { ...query(), csrf: session.csrf }) }).click();
-  return Object.assign(button(label, save), { title });
-}
+const download = (name, query) =>
+  h("a", { download: name, href: address("admin/audit/export", { ...query, csrf: session.csrf }) }).click();
 
 const records = (where, signal) =>
   pagedTable({

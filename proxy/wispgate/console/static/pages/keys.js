@@ -1,6 +1,7 @@
 import { get, now, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, duration, money } from "../format.js";
+import { guarded } from "../guard.js";
 import {
   action, alertLine, askFirst, badge, button, empty, filters, firstOf, heading, meter, named, none, pagedTable,
 } from "../parts.js";
@@ -12,12 +13,12 @@ export default function keysPage({ query, signal }) {
   const list = h("div"), total = h("span.quiet", { role: "status" }), problem = alertLine();
   const search = h("input", {
     type: "search", name: "search", value: query.search, "aria-label": "Search keys", placeholder: "Alias, user, id or secret",
-    // A pasted secret is found by its name, and stays out of the address and the browser's history.
-    onchange: () => (search.value = search.value.replace(/^\s*sk-[\w-]{18,}([\w-]{4})\s*$/, "sk-...$1")),
   });
+  let shown;
 
-  function show() {
-    const text = search.value.trim();
+  function show(values) {
+    shown = values;
+    const text = values.search ?? "";
     const page = async (after) => {
       const found = await get("key/list", { search: text, after, size: 50, return_full_object: true }, signal);
       fill(total, found.total_count > 0 && count(found.total_count, "key"));
@@ -35,9 +36,9 @@ export default function keysPage({ query, signal }) {
     const change = async (route) => redraw(await post(route, { key: key.token_id }), 1);
     const warning = "Its requests, its tokens and its runs' next steps will be refused until you unblock it.";
     const element = h("div.actions",
-      control("Edit", () => editKey(key, (changed) => (changed ? redraw(changed, 0) : (show(), search)))),
+      control("Edit", () => editKey(key, (changed) => (changed ? redraw(changed, 0) : (show(shown), search)))),
       key.blocked
-        ? control("Unblock", action(problem, async () => (await change("key/unblock")).focus()))
+        ? guarded(control("Unblock", action(problem, async () => (await change("key/unblock")).focus())))
         : control("Block", () => askFirst(`Block ${nameOf(key)}?`, warning, "Block key", () => change("key/block"))));
 
     /** Gives the button that is now where the pressed one was. */
@@ -59,7 +60,7 @@ export default function keysPage({ query, signal }) {
     Spend: spendOf,
     "Actions#": actions,
   };
-  show();
+  show(query);
   return [
     heading("Keys", "Who may use what, and how much of each budget is spent.",
       button("New key", () => mintKey(() => ((search.value = ""), search.form.requestSubmit())), ".primary")),
@@ -81,6 +82,6 @@ function spendOf({ spend, max_budget: budget, budget_duration: period }) {
   if (budget === null) return h("div.spend", h("p", money(spend), none(" · no budget")));
   const share = budget ? spend / budget : 1;
   return h("div.spend",
-    h("p", money(spend), none(` of ${money(budget)}${period ? ` / ${period}` : ""}`)),
+    h("p", money(spend), none(` of ${money(budget)}${period ? ` / ${period.replace(/\d$/, "$&s")}` : ""}`)),
     meter(share, share >= 1 ? ".bad" : share >= NEARLY_SPENT ? ".warn" : ""));
 }

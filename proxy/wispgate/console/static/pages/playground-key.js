@@ -1,35 +1,35 @@
-// The master key has no server tools, so each operator's playground has a key of its own, renewed for an hour at a time.
+// The master key has no server tools, so the playground makes keys of its own, each renewed for an hour at a time.
 
-import { get, post, session } from "../api.js";
+import { get, now, post, session } from "../api.js";
 
 const LIFE = "1h";
 
-export const playgroundUser = () => `playground: ${session.operator.name}`.slice(0, 256);
+export const playgroundUser = () => `playground: ${session.operator.name}`.slice(0, 240);
 
-/** `token` is for the client. `grant` sets the key's terms, and comes before each message. */
-export function playgroundKey() {
-  const alias = playgroundUser();
-  let key, granted;
+/**
+ * A `token` function for the client, with a key of these terms. No other tab shares the key and its terms never change,
+ * so a call is always decided by the policy that its message was sent under.
+ */
+export function playgroundKey(terms) {
+  const user = playgroundUser();
+  let key;
 
-  async function renew() {
-    const [old] = (await get("key/list", { key_alias: alias, return_full_object: true })).keys;
-    if (old && !old.metadata.playground) throw new Error(`Another key has the alias "${alias}", which the playground needs.`);
-    const terms = { ...granted, duration: LIFE };
-    // The grace is for the operator's other tab.
-    key = await (old
-      ? post("key/regenerate", { ...terms, key: old.token_id, grace_period: LIFE })
-      : post("key/generate", { ...terms, key_alias: alias, user_id: alias, metadata: { playground: true } }));
+  async function create() {
+    const { keys } = await get("key/list", { user_id: user, size: 1000, return_full_object: true });
+    const expired = keys.filter((each) => each.metadata.playground && Date.parse(each.expires) < now());
+    // Another tab may have been quicker.
+    if (expired.length) await post("key/delete", { keys: expired.map((each) => each.token_id) }).catch(unlessGone);
+    const suffix = crypto.getRandomValues(new Uint32Array(1))[0].toString(36);
+    return post("key/generate", { ...terms, duration: LIFE, key_alias: `${user} (${suffix})`, user_id: user, metadata: { playground: true } });
+  }
+
+  return async () => {
+    const renewed = key && (await post("key/update", { key: key.key, duration: LIFE }).catch(unlessGone));
+    key = renewed ?? (await create());
     return { token: key.key, expires_at: key.expires };
-  }
+  };
+}
 
-  async function grant(terms) {
-    granted = terms;
-    if (!key) return;
-    // Another tab may have changed them, or the key may be gone. Then the client's next request renews it.
-    const [now] = (await get("key/list", { key_alias: alias, return_full_object: true })).keys;
-    const differs = (name) => JSON.stringify(now[name]) !== JSON.stringify(terms[name]);
-    if (now?.token_id === key.token_id && Object.keys(terms).some(differs)) await post("key/update", { ...terms, key: key.token_id });
-  }
-
-  return { token: renew, grant };
+function unlessGone(error) {
+  if (error.status !== 404) throw error;
 }

@@ -29,7 +29,7 @@ export function replyView(reply, client) {
     reply.toolCalls.forEach(drawCall);
     fill(text, content && prose(content), error && h("p.problem", error.message));
     const notes = [
-      wait ? WAITS[wait.kind] : status === "running" && "Working…",
+      reply.isReconnecting ? "Reconnecting…" : wait ? WAITS[wait.kind] : status === "running" && "Working…",
       wait?.kind === "approve" && h("a", { href: link("approvals") }, "Open the inbox"),
       usage && count(usage.total_tokens, "token"),
       runId && runLink(runId),

@@ -27,45 +27,60 @@ export default function playgroundPage() {
 }
 
 function playground(models, policies) {
-  const key = playgroundKey(), client = createClient({ baseUrl: root, token: key.token });
   const settings = settingsOf(models, policies), views = new Map();
+  // Each choice of tools and policy has its own key and client. A chat goes on following its replies after the choice changes.
+  const clients = new Map(), chats = [];
   const log = h("div.conversation", { role: "log", "aria-label": "Conversation" }), problem = alertLine();
   const message = h("textarea", { "aria-label": "Message", placeholder: "Write a message", rows: 2, required: true, onkeydown });
-  const stop = Object.assign(button("Stop", action(problem, () => chat.stop())), { hidden: true });
+  const stop = Object.assign(button("Stop", action(problem, stopLatest)), { hidden: true });
   const form = h("form.composer", { onsubmit: action(problem, send) }, message, stop, h("button.primary", "Send"));
 
-  function viewOf(reply) {
-    if (!views.has(reply)) add(log, views.set(reply, replyView(reply, client)).get(reply).element);
-    return views.get(reply);
+  const viewOf = (reply) => views.get(reply);
+  const latestOpen = () => [...views.keys()].findLast(({ status }) => status === "running" || status === "waiting");
+
+  async function stopLatest({ detail }) {
+    const reply = latestOpen();
+    // The second half of a double click would stop the reply before it.
+    if (detail < 2 && reply) await Promise.all(chats.map(({ chat }) => chat.stop(reply)));
   }
 
   function draw(reply) {
+    if (!views.has(reply)) return;
     const isFollowing = form.isConnected && scrollY + innerHeight > document.documentElement.scrollHeight - 80;
     viewOf(reply).draw();
-    stop.hidden = !chat.messages.some(({ status }) => status === "running" || status === "waiting");
+    stop.hidden = !latestOpen();
     if (isFollowing) scrollTo(0, document.documentElement.scrollHeight);
   }
 
   const onChange = (_, reply) => draw(reply);
-  const chat = client.chat({
-    model: "",
-    onText: onChange, onReasoning: onChange, onToolCall: onChange, onWaiting: onChange, onLateReply: draw,
+  const callbacks = {
+    onText: onChange, onReasoning: onChange, onToolCall: onChange, onWaiting: onChange, onReconnecting: onChange, onLateReply: draw,
     onConfirm: (call, { reply, signal }) => viewOf(reply).confirm(call, signal),
     onQuestion: (question, { reply, signal }) => viewOf(reply).answer(question, signal),
     onConnect: (connection, { reply, signal }) => viewOf(reply).connect(connection, signal),
-  });
+  };
+
+  /** The chat and client that carry the conversation on under these terms. */
+  function chatFor(terms) {
+    const name = JSON.stringify(terms), latest = chats.at(-1);
+    if (!clients.has(name)) clients.set(name, createClient({ baseUrl: root, token: playgroundKey(terms) }));
+    const client = clients.get(name);
+    if (latest?.client !== client) chats.push({ client, chat: client.chat({ model: "", messages: latest?.chat.messages, ...callbacks }) });
+    return chats.at(-1);
+  }
 
   async function send() {
     const { model, terms } = settings.read(), text = message.value;
-    await key.grant(terms);
+    const { client, chat } = chatFor(terms);
     log.querySelector(".empty")?.remove();
     add(log, h("div.mine", prose(text)));
     message.value = "";
     const sent = chat.send(text, { fields: { model } }), reply = chat.messages.at(-1);
+    add(log, views.set(reply, replyView(reply, client)).get(reply).element);
     draw(reply);
     // The reply shows its own failure.
     await sent.catch(() => (message.value ||= reply.runId ? "" : text));
-    if (views.has(reply)) draw(reply);
+    draw(reply);
   }
 
   function onkeydown(event) {
@@ -74,8 +89,10 @@ function playground(models, policies) {
     form.requestSubmit(form.lastChild);
   }
 
+  const close = () => chats.splice(0).forEach(({ chat }) => chat.close());
+
   function begin() {
-    chat.clear();
+    close();
     views.clear();
     stop.hidden = true;
     fill(log, empty("playground", "Try the gateway", "Tool calls show as they run, and those that the policy holds ask you here."));
@@ -86,9 +103,9 @@ function playground(models, policies) {
     h("section.card.talk", { "aria-label": "Chat" }, log, problem, form),
     h("section.card.stack", { "aria-label": "Settings" },
       settings.fields,
-      h("small.quiet", "It uses a key of its own, ", h("bdi.id", playgroundUser()), ", which expires within an hour of its last use."),
+      h("small.quiet", "It acts as the user ", h("bdi.id", playgroundUser()), ", with keys that expire within an hour of their last use."),
       button("New chat", () => (begin(), message.focus()))));
-  return { element, close: chat.close };
+  return { element, close };
 }
 
 function settingsOf(models, policies) {

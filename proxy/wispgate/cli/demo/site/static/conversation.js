@@ -1,6 +1,7 @@
 // The turns, each reply with its calls. Elements are kept and refilled, so that focus and open rows stay.
 
 import { fill, h, withText } from "./dom.js";
+import { guarded } from "./guard.js";
 
 const log = document.getElementById("conversation");
 const drawn = new WeakMap();
@@ -51,7 +52,7 @@ export function showReply(reply, actions) {
   if (!view) return;
   for (const call of reply.toolCalls) showCall(view, call, reply);
   redraw(view.text, reply.content, () => reply.content && prose("p.answer", reply.content));
-  redraw(view.status, [reply.status, reply.waits, reply.error, reply.finishReason], () => statusOf(reply, actions));
+  redraw(view.status, [reply.status, reply.waits, reply.error, reply.finishReason, reply.isReconnecting], () => statusOf(reply, actions));
   keepAtEnd();
 }
 
@@ -104,9 +105,10 @@ function statusOf(reply, { gateway, connect, stop }) {
   if (reply.status === "cancelled") return h("p.ending", "Stopped.");
   if (reply.error) return h("p.ending.bad", reply.error.message);
   if (reply.status === "completed") return reply.finishReason === "length" && h("p.ending", "The answer was cut short.");
+  if (reply.isReconnecting) return h("p.ending", "Reconnecting…");
 
   const waitFor = (kind) => reply.waits.find((wait) => wait.kind === kind);
-  const giveUp = h("button", { onclick: () => stop(reply) }, "Never mind");
+  const giveUp = guarded(h("button", { onclick: () => stop(reply) }, "Never mind"));
   if (waitFor("consent")) {
     const { server } = waitFor("consent");
     return h(

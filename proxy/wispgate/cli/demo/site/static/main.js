@@ -23,7 +23,7 @@ const REFRESH_MS = 2000;
 
 const byId = (id) => document.getElementById(id);
 const { gateway } = document.documentElement.dataset;
-const [{ createClient }, session] = await Promise.all([import(`${gateway}/wispgate.js`), backEnd("/session")]);
+const [{ createClient }, session] = await Promise.all([import(`${gateway}/wispgate.js`), fetch("/session").then(jsonOf)]);
 
 const client = createClient({ token: mintToken });
 const actions = { gateway, connect: (name) => signIn(client, name).then(refresh), stop };
@@ -34,15 +34,25 @@ const chat = client.chat({
   onText: (_, reply) => showReply(reply, actions),
   onToolCall: (_, reply) => showProgress(reply),
   onWaiting: (_, reply) => showProgress(reply),
+  onReconnecting: (_, reply) => showReply(reply, actions),
   onLateReply: showProgress,
   onConfirm: (call, { signal }) => confirmCall(call, call.tool === "delete_task" && taskById(call.arguments.id), signal),
   onConnect() {}, // The reply shows a button for as long as it waits.
 });
 
-async function backEnd(path, method = "GET") {
-  const response = await fetch(path, { method });
+async function jsonOf(response) {
   if (!response.ok) throw new Error(await response.text());
   return response.json();
+}
+
+/** Calls the back end as the user whom this page shows. If another tab has started over, this one follows it. */
+async function backEnd(path, method = "GET") {
+  const response = await fetch(path, { method, headers: { "x-demo-user": session.user } });
+  if (response.status === 409) {
+    chat.clear();
+    location.reload();
+  }
+  return jsonOf(response);
 }
 
 async function mintToken() {

@@ -23,5 +23,6 @@ export function showConnection({ name, connected }, client, refresh) {
   button.hidden = false;
   // If either fails, the panel goes on showing how things stand.
   const disconnect = () => client.request(`/v1/connections/${name}`, { method: "DELETE" });
-  button.onclick = () => (connected ? disconnect() : signIn(client, name)).then(refresh, refresh);
+  // The second half of a double click would undo the first.
+  button.onclick = ({ detail }) => detail > 1 || (connected ? disconnect() : signIn(client, name)).then(refresh, refresh);
 }
