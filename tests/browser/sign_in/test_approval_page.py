@@ -60,6 +60,7 @@ def test_opening_decides_nothing_and_a_tap_confirms(new_page, gateway, provider,
 def test_rejecting_by_keyboard_with_a_reason(page, gateway, provider, api, key):
     opened(page, reply := waiting(gateway, provider, key))
     provider.will(turn("Kept."))
+    expect(button(page, "Reject")).to_be_enabled()
     page.keyboard.press("Tab")
     page.keyboard.type("Wrong task.\n")  # Enter in the field chooses neither.
     page.keyboard.press("Tab")

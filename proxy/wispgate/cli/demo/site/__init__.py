@@ -81,9 +81,9 @@ def create_app(minter: Minter, tasks_token: str, model: str | None) -> Starlette
         return JSONResponse({"user": user_of(request), "model": model, "budget": minter.budget})
 
     async def sign_out(request: Request) -> Response:
-        # A tab that is out of date must not sign out the user who came after its own.
-        if users.get(signed_in := request.cookies.get(cookie, "")) == request.headers.get("x-demo-user"):
-            users.pop(signed_in, None)
+        if (signed_in := request.cookies.get(cookie, "")) in users:
+            user_of(request)  # A tab that is out of date must not sign out the user who came after its own.
+            del users[signed_in]
         return JSONResponse({})
 
     async def token(request: Request) -> Response:
