@@ -15,8 +15,9 @@ from wispgate import console
 from wispgate.cli.demo.site.tasks import Tasks
 
 _STATIC = Path(__file__).with_name("static")
-# The console's way of showing strangers' text is this page's too.
-_BORROWED = [Path(console.__file__).with_name("static") / name for name in ("dom.js", "text.js", "logo.svg")]
+# The page shows strangers' text, and guards its buttons, as the console does.
+_CONSOLE = Path(console.__file__).with_name("static")
+_BORROWED = [_CONSOLE / name for name in ("dom.js", "guard.js", "text.js", "logo.svg")]
 # Named here because some systems' own tables call a script plain text, which browsers won't run.
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
@@ -56,6 +57,9 @@ def create_app(minter: Minter, tasks_token: str, model: str | None) -> Starlette
     def user_of(request: Request) -> str:
         if not (user := users.get(request.cookies.get(cookie, ""))):
             raise HTTPException(401, "You are not signed in. Reload the page.")
+        # Tabs share the cookie, so one that starts over would otherwise change the user of the others.
+        if request.headers.get("x-demo-user", user) != user:
+            raise HTTPException(409, "Another tab has started over.")
         return user
 
     async def page(request: Request) -> Response:
@@ -77,7 +81,9 @@ def create_app(minter: Minter, tasks_token: str, model: str | None) -> Starlette
         return JSONResponse({"user": user_of(request), "model": model, "budget": minter.budget})
 
     async def sign_out(request: Request) -> Response:
-        users.pop(request.cookies.get(cookie, ""), None)
+        if (signed_in := request.cookies.get(cookie, "")) in users:
+            user_of(request)  # A tab that is out of date must not sign out the user who came after its own.
+            del users[signed_in]
         return JSONResponse({})
 
     async def token(request: Request) -> Response:
