@@ -340,10 +340,9 @@ def test_ctrl_c_cancels_the_turn_and_the_chat_goes_on(shell, project, provider):
     terminal.until("It broke.")
     terminal.say("And?")
     terminal.until("Only one.")
-    assert [each["content"] for each in provider.last["messages"] if each["role"] == "user"] == [
-        "Save two",
-        "And?",
-    ]
+    said = [each["content"] for each in provider.last["messages"] if each["role"] in ("user", "assistant")]
+    assert (said[0], said[1][:9], said[2]) == ("Tell a story", "Once upon", "Save two")
+    assert said[-3:] == ["And?", "Half", "And?"]
     assert provider.results()[0] == "Saved."
     assert saved(project) == "one"
     assert "Traceback" not in terminal.shown

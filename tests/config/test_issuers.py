@@ -34,6 +34,7 @@ def test_an_issuer_is_kept_as_it_is_spelled(load, entry):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
+        ({"total": {"max_budget": 5, "budget_duration": "30"}}, "total.budget_duration: it needs a unit"),
         ({"audience": None}, "issuers.app: set `audience`, or `authorized_parties`"),
         ({"audience": "${EMPTY}", "authorized_parties": ["a"]}, "audience (from $EMPTY): this is empty"),
         ({"issuer": "${EMPTY}"}, "issuer (from $EMPTY): this is empty"),

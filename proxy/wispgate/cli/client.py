@@ -18,9 +18,10 @@ _RECONNECT_PAUSES = (0, 0.5, 1, 2, 4)
 
 
 class RefusedError(click.ClickException):
-    def __init__(self, message: str, code: str | None) -> None:
+    def __init__(self, message: str, code: str | None, status: int | None = None) -> None:
         super().__init__(printable(message))
         self.code = code
+        self.status = status
 
 
 class Client:
@@ -137,7 +138,7 @@ class Client:
     def _refusal(self, response: httpx.Response) -> click.ClickException:
         match _json_of(response):
             case {"error": {"message": str(message)} as error} if response.is_error:
-                return RefusedError(message, error.get("code"))
+                return RefusedError(message, error.get("code"), response.status_code)
         status = response.status_code
         return _failure(f"{self._address} answered {status}, and not as Wispgate does. Check --url.")
 

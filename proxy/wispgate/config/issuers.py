@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from wispgate.config.access_schema import IssuerConfig
 from wispgate.config.addresses import parse_each, parse_origin
 from wispgate.config.node import Node
+from wispgate.core.units import ask_for_unit, lacks_unit
 
 # No colon: a user's identity is the name and their `sub`, joined by one.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -58,6 +59,9 @@ def is_loopback(url: str) -> bool:
 
 
 def _resolve(issuer: IssuerConfig, node: Node, warnings: list[str]) -> IssuerConfig:
+    for name, allowance in (("per_user", issuer.per_user), ("total", issuer.total)):
+        if lacks_unit(period := allowance.budget_duration):
+            raise node[name]["budget_duration"].mistake(f"it {ask_for_unit(str(period))}")
     _refuse_blanks(node)
     _check_addresses(issuer, node, warnings)
     if not issuer.audience and not issuer.authorized_parties:

@@ -21,9 +21,9 @@ def parse_duration(value: str | float) -> float:
 
 
 def lacks_unit(value: object) -> bool:
-    """Whether it is text with only a number other than 0, such as `30`, which may have been meant as days."""
+    """Whether it is text such as `30`, which may have been meant as days. `3600` and up are plainly seconds."""
     match = isinstance(value, str) and _QUANTITY.fullmatch(value.strip())
-    return bool(match and not match[2] and float(match[1]))
+    return bool(match and not match[2] and 0 < float(match[1]) < HOUR)
 
 
 def ask_for_unit(number: str) -> str:

@@ -56,7 +56,7 @@ def outcome(run: Run) -> dict[str, Any]:
         "status": run.status,
         "output_text": "\n\n".join(each.text for each in run.rounds if each.text),
         "usage": encode_usage(run.usage),
-        "error": problem and {"code": problem.code, "message": problem.message},
+        "error": problem and {"code": problem.code, "message": problem.message, "status": problem.status},
     }
 
 

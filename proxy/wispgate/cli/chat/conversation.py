@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -21,7 +22,7 @@ class Conversation:
     def __init__(self, loop: asyncio.Runner, client: Client, model: str, screen: Screen, yes: bool) -> None:
         self._loop, self._client, self.model, self._screen = loop, client, model, screen
         self._person = Person(client, screen, yes=yes)
-        self._history: list[dict[str, str]] = []
+        self._history: list[dict[str, Any]] = []
 
     def say(self, text: str) -> Outcome:
         """However this is left, the run doesn't go on behind the user's back."""
@@ -33,7 +34,7 @@ class Conversation:
             raise
         finally:
             if (kept := turn.for_history()) is not None:
-                self._history += [said, {"role": "assistant", "content": kept}]
+                self._history += [said, *kept]
             self._screen.end_line()
 
 
