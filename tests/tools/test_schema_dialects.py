@@ -3,6 +3,7 @@
 import copy
 import json
 
+import jsonschema
 import pytest
 
 from tests.support.dialects import CASES, STRING, draft
@@ -69,3 +70,23 @@ def test_a_subschema_that_yaml_shares_is_rewritten_in_each_place():
 def test_what_no_dialect_explains_is_refused_with_its_cause(schema, cause):
     with pytest.raises(ValueError, match=cause):
         Schema(schema)
+
+
+@pytest.mark.parametrize(
+    ("number", "schema", "value"),
+    [
+        (7, {"not": {"type": "array", "prefixItems": [STRING]}}, [1]),
+        (7, {"oneOf": [{"type": "object"}, {"dependentRequired": {"x": ["y"]}}]}, {"x": 1}),
+        (7, {"if": {"unevaluatedProperties": False}, "then": {"required": ["y"]}}, {"x": 1}),
+        (7, {"not": {"properties": {"x": {"$ref": "#/definitions/pair"}}}}, {"x": [1]}),
+        (6, {"not": {"if": {}, "then": STRING}}, 1),
+        (4, {"not": {"const": 2}}, 1),
+        (3, {"disallow": [{"type": "integer", "multipleOf": 2}]}, 1),
+    ],
+)
+def test_a_later_keyword_lets_nothing_through_that_the_declared_draft_refuses(number, schema, value):
+    written = {"properties": {"a": schema}, "definitions": {"pair": {"prefixItems": [STRING]}}} | draft(
+        number
+    )
+    assert not jsonschema.validators.validator_for(written)(written).is_valid({"a": value})
+    assert Schema(written).faults({"a": value})

@@ -38,6 +38,14 @@ _SINCE_DRAFT_7 = (
     "prefixItems", "dependentRequired", "dependentSchemas", "minContains", "maxContains", "unevaluatedItems",
     "unevaluatedProperties",
 )  # fmt: skip
+# The keywords that assert something, by the first draft that has them.
+_INTRODUCED = {
+    4: ("allOf", "anyOf", "oneOf", "not", "multipleOf", "minProperties", "maxProperties"),
+    6: ("const", "contains", "propertyNames"),
+    7: ("if", "then", "else"),
+    2019: tuple(keyword for keyword in _SINCE_DRAFT_7 if keyword != "prefixItems"),
+    2020: ("prefixItems",),
+}
 _INLINE_FLAGS = re.compile(r"\(\?[ims-]+:")
 
 
@@ -53,6 +61,10 @@ def to_2020_12(schema: Node) -> Node:
     """Returns the same schema in draft 2020-12, without `$schema` or `$id`. What is invalid stays invalid."""
     root_draft = draft_named_by(schema.get("$schema"))
     tree = SchemaTree(schema, root_draft if root_draft <= 7 else None)
+    negated = [each for node in tree.nodes for each in _negated_by(node, tree)]
+    for node in tree.reachable_from(negated):
+        for keyword in _unknown_to(draft_named_by(tree.dialect_of(node))):
+            node.pop(keyword, None)
     # Read first, since rewriting a property removes its flag.
     flagged = [_flagged_as_required(node) for node in tree.nodes]
     for node, required in zip(tree.nodes, flagged, strict=True):
@@ -88,6 +100,21 @@ def for_draft_7_validators(schema: Node) -> Node:
             if "oneOf" in node:
                 node.setdefault("anyOf", node.pop("oneOf"))
     return tree.finish()
+
+
+def _unknown_to(draft: int) -> list[str]:
+    return [keyword for since, keywords in _INTRODUCED.items() if draft < since for keyword in keywords]
+
+
+def _negated_by(node: Node, tree: SchemaTree) -> list[Any]:
+    """Returns the subschemas in which one more rule can make the node accept more.
+
+    Elsewhere a later draft's keyword is applied, since it only refuses more than the declared draft would.
+    """
+    keywords = [each for each in ("not", "oneOf", "if", "disallow", "maxContains") if each in node]
+    unknown = _unknown_to(draft_named_by(tree.dialect_of(node))) if keywords else []
+    holders = ("contains" if each == "maxContains" else each for each in keywords if each not in unknown)
+    return [schema for holder in holders for schema in _as_list(node.get(holder))]
 
 
 def _flagged_as_required(node: Node) -> list[str]:

@@ -61,6 +61,19 @@ class SchemaTree:
         """Returns the `$schema` that applies to one of `nodes`: its own, or the nearest one around it."""
         return self._dialects.get(id(node), self._dialects[id(self.root)])
 
+    def reachable_from(self, schemas: list[Any]) -> list[Node]:
+        """Returns these subschemas, with all that they hold or refer to."""
+        found: dict[int, Node] = {}
+        pending = [each for each in schemas if isinstance(each, dict)]
+        while pending:
+            node = pending.pop()
+            if id(node) not in found:
+                found[id(node)] = node
+                pending += _subschemas(node)
+                if isinstance(reference := node.get("$ref"), _Reference):
+                    pending.append(reference.target)
+        return list(found.values())
+
     def finish(self) -> Node:
         """Returns the edited schema, in which each `$ref` is a JSON pointer from the root."""
         places: dict[int, tuple[Any, Any]] = {}
