@@ -479,7 +479,20 @@ def test_models_of_one_https_host_run_together_once_it_is_trusted(shell, model, 
         assert statuses(shell.run("check", "--live", SSL_CERT_FILE=fake.pem).stdout) == ALL_OK * 2
 
 
-def test_four_deployments_run_at_once_and_ctrl_c_keeps_what_has_finished(shell, model, tmp_path):
+def test_a_server_that_sends_without_end_fails_its_step(check, model, provider):
+    def trickles(exchange):
+        exchange.open_stream()
+        while not exchange.peer_leaves(0.1):
+            exchange.write(b": still thinking\n\n")
+
+    provider.will(trickles)
+    output = check({"chat": model}, "--timeout", "1", status=1)
+    assert statuses(output) == [("FAILED", "stream")]
+    assert "didn't finish within 1 s" in output
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_four_deployments_run_at_once_and_a_signal_keeps_what_has_finished(shell, model, tmp_path, stop):
     left = threading.Semaphore(0)
 
     def hangs(exchange):
@@ -500,7 +513,7 @@ def test_four_deployments_run_at_once_and_ctrl_c_keeps_what_has_finished(shell, 
         process = shell.start("check", "--live", env={"TMPDIR": str(tmp_path / "scratch")})
         expected = [2, 4, 2, 2, 2, 0, 0]
         eventually(lambda: [len(fake.requests) for fake in fakes] == expected, timeout=60)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         stdout, stderr = process.communicate(timeout=60)
         assert process.returncode == 130
         assert all(left.acquire(timeout=15) for _ in range(4))

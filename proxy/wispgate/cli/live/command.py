@@ -1,6 +1,7 @@
 """Checks the chosen deployments, a few at a time, and prints their reports in the config's order."""
 
 import asyncio
+import signal
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -21,14 +22,16 @@ from wispgate.core.secrets import Secrets
 _MAX_CONCURRENT = 4
 
 
-def check_live(config: Config, names: Sequence[str], max_cost: float) -> None:
+def check_live(config: Config, names: Sequence[str], max_cost: float, timeout: float) -> None:
     """Exits with 1 unless at least one deployment was checked, and none failed."""
     deployments = choose(config.settings, names)
     count = sum(not each.reason_to_skip for each in deployments)
     if count:
         limit = f"{dollars(max_cost)} each where the price is known"
         note(f"Checking {count} deployment{'s' * (count > 1)}, for at most {limit}.")
-    reports = asyncio.run(_check_all(config, deployments, max_cost))
+    # SIGTERM acts as Ctrl-C does, so that the temporary folder is removed.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    reports = asyncio.run(_check_all(config, deployments, max_cost, timeout))
     if not count:
         raise click.ClickException("No model could be checked.")
     click.echo(f"\n{summary(reports)}")
@@ -36,7 +39,9 @@ def check_live(config: Config, names: Sequence[str], max_cost: float) -> None:
         raise click.exceptions.Exit(1)
 
 
-async def _check_all(config: Config, deployments: list[Deployment], max_cost: float) -> list[Report]:
+async def _check_all(
+    config: Config, deployments: list[Deployment], max_cost: float, timeout: float
+) -> list[Report]:
     secrets = Secrets(config.secrets)
     logs.configure_for_a_command(secrets)
     root = read_yaml(config.path)
@@ -50,7 +55,9 @@ async def _check_all(config: Config, deployments: list[Deployment], max_cost: fl
         # A self-hosted server may load one model at a time, and the others would time out behind it.
         is_self_hosted = deployment.model.base_url.startswith("http://")
         async with host_locks[host_of(deployment.model)] if is_self_hosted else nullcontext(), slots:
-            return await Probe(gateway, deployment, secrets, has_entry=has_entries).run(max_cost)
+            return await Probe(gateway, deployment, secrets, has_entry=has_entries, timeout=timeout).run(
+                max_cost
+            )
 
     reports: list[Report] = []
     to_check = [each for each in deployments if not each.reason_to_skip]

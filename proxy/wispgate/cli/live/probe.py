@@ -1,5 +1,6 @@
 """Checks one deployment: a relayed stream, a run with a server tool, and a second turn."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Iterator
 from itertools import takewhile
@@ -40,13 +41,20 @@ class StepFailedError(Exception):
 
 class Probe:
     def __init__(
-        self, gateway: TemporaryGateway, deployment: Deployment, secrets: Secrets, *, has_entry: bool
+        self,
+        gateway: TemporaryGateway,
+        deployment: Deployment,
+        secrets: Secrets,
+        *,
+        has_entry: bool,
+        timeout: float,
     ) -> None:
         self._gateway = gateway
         self._deployment = deployment
         self._model = deployment.model
         self._secrets = secrets
         self._has_entry = has_entry
+        self._timeout = timeout
         self._report = Report(deployment)
         self._key = ""
         self._is_priced = True
@@ -68,7 +76,12 @@ class Probe:
 
     async def _step(self, subject: str, step: Awaitable[None]) -> None:
         try:
-            await step
+            # A model's own `timeout` limits only silence, and a server may keep sending without end.
+            async with asyncio.timeout(self._timeout):
+                await step
+        except TimeoutError:
+            fix = "Check the server or, if the model is just slow, raise `--timeout`."
+            self._found("FAILED", subject, f"The step didn't finish within {self._timeout:g} s.", fix)
         except GatewayError as error:
             self._found("FAILED", subject, str(error), advice.for_failure(error.problem, self._model))
         except StepFailedError as error:
