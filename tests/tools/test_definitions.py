@@ -117,3 +117,11 @@ def test_a_claim_cannot_add_a_field_to_a_header():
 def test_an_argument_that_would_change_the_request_is_refused(arguments):
     with pytest.raises(ToolError):
         RequestTemplate(HttpConfig(url="https://example.com/{a}?owner={user.id}"), NAMED).fill(arguments, ADA)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"a": "%" * 70_000}, {"a": 1, "b": [1] * 40_000}], ids=["path", "query"]
+)
+def test_arguments_too_long_for_a_url_are_refused_before_they_are_encoded(arguments):
+    with pytest.raises(ToolError, match="65536 characters"):
+        RequestTemplate(HttpConfig(url="https://example.com/{a}"), NAMED).fill(arguments, ADA)

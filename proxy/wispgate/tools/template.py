@@ -11,6 +11,8 @@ from wispgate.wire import json
 
 _PLACEHOLDER = re.compile(r"\{([^{}\s\"]+)\}")
 _CLAIM = "user.claims."
+# httpx takes no longer URL, and encoding megabytes only to learn that would hold up the event loop.
+_MAX_ENCODED_CHARS = 65_536
 _PLAIN_IN_HEADER = "".join(map(chr, range(0x21, 0x7F))).replace("%", "").replace('"', "")
 
 
@@ -33,7 +35,7 @@ class RequestTemplate:
         """The URL, headers and body. Arguments that no placeholder takes go in the query or the body."""
 
         def expand(template: str, encode: Callable[[str], str]) -> str:
-            return _PLACEHOLDER.sub(lambda match: encode(_value(match[1], arguments, user)), template)
+            return _PLACEHOLDER.sub(lambda match: encode(_short(_value(match[1], arguments, user))), template)
 
         segments = [(part, expand(part, _in_url)) for part in self._url.path.split("/")]
         for template, segment in segments:
@@ -83,7 +85,14 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.encode(value).decode()
 
 
+def _short(text: str) -> str:
+    if len(text) > _MAX_ENCODED_CHARS:
+        raise ToolError(f"The arguments for a URL or header can't exceed {_MAX_ENCODED_CHARS} characters.")
+    return text
+
+
 def _query(arguments: dict[str, Any]) -> str:
+    _short(_text(arguments))
     lists = {name: value if isinstance(value, list) else [value] for name, value in arguments.items()}
     pairs = [(name, _text(item)) for name, items in lists.items() for item in items if item is not None]
     return urlencode(pairs, quote_via=quote)

@@ -8,8 +8,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wispgate.core.errors import bad_request
 from wispgate.core.ids import digest
 from wispgate.core.items import GAP, THINKING_BLOCKS, Message, ToolCall
+from wispgate.wire import json
 from wispgate.wire.codec import Target
 
 _NO_RESULT = Message(
@@ -42,6 +44,8 @@ _decode_entries = msgspec.json.Decoder(list[_Entry]).decode
 
 def repair(messages: list[Message], target: Target) -> list[Message]:
     """Gives a conversation that this model accepts. The same conversation is always repaired alike."""
+    if target.api == "messages":
+        _require_small_arguments(messages)
     messages = _pair_calls([each for each in messages if not _says_nothing(each)])
     if target.profile.system_messages != "anywhere":
         messages = _system_first(messages, target)
@@ -73,6 +77,16 @@ def needs_repair(conversation: Any, target: Target) -> bool:
     places = [place for place, entry in enumerate(entries) if entry.role in _SYSTEM_ROLES]
     allowed = 0 if target.api == "messages" else 1 if profile.system_messages == "one" else len(places)
     return any(place >= allowed for place in places)
+
+
+def _require_small_arguments(messages: list[Message]) -> None:
+    """Refuses calls whose arguments, which came as text, hold too much to be parsed for Messages."""
+    arguments = [call.arguments for message in messages for call in message.calls]
+    if sum(map(len, arguments)) > json.MAX_VALUES:
+        try:
+            json.require_few_values(each.encode(errors="replace") for each in arguments)
+        except ValueError as error:
+            raise bad_request(f"The JSON in the tool calls is too large: {error}.", "messages") from None
 
 
 def _is_empty_reply(entry: _Entry) -> bool:

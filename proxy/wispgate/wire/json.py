@@ -1,23 +1,32 @@
-"""JSON from strangers: bounded in depth, and readable even with half an emoji in it."""
+"""Decodes strangers' JSON: bounded in depth and in values, and readable even with half an emoji in it."""
 
 import re
-from itertools import accumulate
+from collections.abc import Iterable
+from itertools import accumulate, islice
 from typing import TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
-# Escaped backslashes and whole pairs are matched too, so that neither is mistaken for a lone half.
-_SURROGATES = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+MAX_VALUES = 400_000
+"""Objects, arrays and strings, including names. Each costs far more to handle than its few bytes."""
+# An embeddings request may be all token numbers, which are cheap.
+_MAX_ITEMS = 5 * MAX_VALUES
+_MAX_MENDED = 10_000
+_LONE_SURROGATE = re.compile(
+    rb"\\u[dD](?:[89abAB][0-9a-fA-F]{2}(?!\\u[dD][c-fC-F])"
+    rb"|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F][0-9a-fA-F]{2})"
+)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 encode = msgspec.json.Encoder().encode
 
 
 def decode(data: bytes, decoder: msgspec.json.Decoder[T], *, max_depth: int) -> T:
-    """Raises `ValueError` with the cause."""
+    """Decodes JSON within the limits. Raises `ValueError` with the cause."""
+    is_too_deep = _exceeds_depth(data, max_depth)
     try:
         try:
             value = decoder.decode(data)
@@ -27,7 +36,7 @@ def decode(data: bytes, decoder: msgspec.json.Decoder[T], *, max_depth: int) -> 
             if mended == data:
                 raise
             value = decoder.decode(mended)
-        if not _deeper_than(data, max_depth):
+        if not is_too_deep:
             return value
     except RecursionError:
         pass
@@ -37,15 +46,53 @@ def decode(data: bytes, decoder: msgspec.json.Decoder[T], *, max_depth: int) -> 
 
 
 def mend_surrogates(data: bytes) -> bytes:
+    """Replaces each escape that is half of a surrogate pair, up to a number that no accident reaches."""
     if b"\\ud" not in data and b"\\uD" not in data:
         return data
-    return _SURROGATES.sub(lambda match: match[1] or rb"\ufffd", data)
+    mended = bytearray(data)
+    for half in islice(_LONE_SURROGATE.finditer(data.replace(b"\\\\", b"  ")), _MAX_MENDED):
+        mended[half.start() : half.end()] = rb"\ufffd"
+    return bytes(mended)
 
 
-def _deeper_than(data: bytes, limit: int) -> bool:
-    if len(data) <= 2 * limit or len(data.translate(None, _NOT_STRUCTURE + b'"]}')) <= limit:
+def require_few_values(documents: Iterable[bytes]) -> None:
+    """Raises `ValueError` if these have more values between them than one document may have."""
+    tally = _Tally()
+    for each in documents:
+        tally.add(each, each.translate(_STEPS, _NOT_STRUCTURE))
+
+
+def _exceeds_depth(data: bytes, limit: int) -> bool:
+    """Reads only the punctuation, so that it can raise `ValueError` for too many values before any exists."""
+    if len(data) <= min(2 * limit, MAX_VALUES):
         return False
-    unescaped = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")  # It is quicker if no length changes.
-    structure = unescaped.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
-    outside_strings = b"".join(structure.split(b'"')[::2])
-    return max(accumulate(memoryview(outside_strings).cast("b")), default=0) > limit
+    marks = data.translate(_STEPS, _NOT_STRUCTURE)
+    if len(marks) <= MAX_VALUES and marks.count(1) <= limit:
+        return False
+    steps = _Tally().add(data, marks)
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > limit
+
+
+class _Tally:
+    """Counts values against the limits."""
+
+    _values = 0
+    _commas = 0
+
+    def add(self, data: bytes, marks: bytes) -> bytes:
+        """Takes a document and its punctuation. Returns its brackets outside strings, as 1 and -1."""
+        if b"\\" in data:  # It is quicker if no length changes.
+            marks = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ").translate(_STEPS, _NOT_STRUCTURE)
+        self._count(marks.count(b'"') // 2)
+        outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+        steps = outside_strings.translate(None, b",")
+        self._count(len(steps) // 2)
+        self._commas += len(outside_strings) - len(steps)
+        if self._commas >= _MAX_ITEMS:
+            raise ValueError(f"its arrays and objects have more than {_MAX_ITEMS} items")
+        return steps
+
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise ValueError(f"it has more than {MAX_VALUES} objects, arrays and strings")

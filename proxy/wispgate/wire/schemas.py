@@ -35,10 +35,13 @@ _TYPE_NAMES = {
     str: "string", int: "number", float: "number", bool: "boolean", dict: "object", list: "array",
     type(None): "null",
 }  # fmt: skip
-_ONE_OF_EACH_TYPE = [kind() for kind in _TYPE_NAMES]
+_ALL_TYPES = list(dict.fromkeys(_TYPE_NAMES.values()))
 _MAX_DEPTH = 100
 # References can double a schema's size at each level.
 _MAX_INLINED_BYTES = MIB // 2
+# More than a model's context could hold, with their descriptions.
+_MAX_SUBSCHEMAS = 30_000
+_MAX_MERGED_BYTES = 2 * MIB
 _MAX_CACHED_BYTES = MIB // 4
 
 
@@ -95,13 +98,16 @@ _fit_tools_cached: Callable[[bytes, _Subset], Raw] = lru_cache(32)(_fit_tools)
 
 
 class _Rewriter:
-    """Rewrites the schemas of one request, which share a limit on what their references may add."""
+    """Rewrites the schemas of one request, which share the limits on that work."""
 
     def __init__(self, subset: _Subset) -> None:
         self._subset = subset
         self._room = _MAX_INLINED_BYTES
+        self._subschemas = 0
+        self._merged_bytes = 0
 
     def tool_schema(self, schema: Schema, *, is_strict: bool) -> Schema:
+        self._count_subschemas(schema)
         level = self._subset.level
         needs_merging = level != "any" and any(name in schema for name in (*_COMBINATORS, "$ref"))
         # Merging moves the branches, into which references may point.
@@ -109,7 +115,7 @@ class _Rewriter:
             schema = self._inline(schema, schema, ("#",), 0)
         if level != "any":
             choices = {name: schema[name] for name in ("anyOf", "oneOf") if name in schema}
-            schema = _merge_branches(schema) | {"type": "object"}
+            schema = _merge_branches(schema, self._count_merged) | {"type": "object"}
             if choices:
                 _add_description(schema, f"The arguments must also match: {_encoded(choices)}")
             _describe_instead(schema, *_REFUSED_AT_ROOT)
@@ -123,7 +129,35 @@ class _Rewriter:
         return schema
 
     def output_schema(self, schema: Schema) -> Schema:
+        self._count_subschemas(schema)
         return self._fit(schema, is_strict=True, depth=0)
+
+    def _count_subschemas(self, schema: Schema) -> None:
+        """Refuses a request with too many subschemas, before the slow work on them begins."""
+        self._count(1)
+        pending = [schema]
+        while pending:
+            for name, value in pending.pop().items():
+                if name in _HOLD_BY_NAME and isinstance(value, dict):
+                    inner = list(value.values())
+                elif name in _HOLD_A_LIST or name in _HOLD_ONE:
+                    inner = value if isinstance(value, list) else [value]
+                else:
+                    continue
+                self._count(len(inner))
+                pending += [each for each in inner if isinstance(each, dict)]
+
+    def _count(self, subschemas: int) -> None:
+        self._subschemas += subschemas
+        if self._subschemas > _MAX_SUBSCHEMAS:
+            message = f"The schemas have more than {_MAX_SUBSCHEMAS} parts, too many to adapt for this model."
+            raise bad_request(message, "tools")
+
+    def _count_merged(self, branches: list[Any]) -> None:
+        self._merged_bytes += len(json.encode(branches))
+        if self._merged_bytes > _MAX_MERGED_BYTES:
+            message = "The `allOf`, `anyOf` and `oneOf` at the roots of the schemas are too large to merge."
+            raise bad_request(message, "tools")
 
     def _inline(self, schema: Schema, root: Schema, entered: tuple[str, ...], depth: int) -> Schema:
         """Replaces each `$ref` with what it points to."""
@@ -134,6 +168,7 @@ class _Rewriter:
             # A schema that holds itself can't be written out, so there any object will do.
             target = {"type": "object"} if reference in entered else _look_up(root, reference)
             self._room -= len(json.encode(target))
+            self._count_subschemas(target)
             return self._inline(target | copy, root, (*entered, reference), depth + 1)
         return _map_subschemas(copy, lambda inner: self._inline(inner, root, entered, depth + 1))
 
@@ -186,13 +221,14 @@ def _map_subschemas(schema: Schema, change: Callable[[Schema], Schema]) -> Schem
     return copy
 
 
-def _merge_branches(schema: Schema) -> Schema:
+def _merge_branches(schema: Schema, count: Callable[[list[Any]], None]) -> Schema:
     """Turns `allOf`, `anyOf` and `oneOf` at the root into one object that has every branch's properties."""
     merged = {name: value for name, value in schema.items() if name not in _COMBINATORS}
     for combinator in _COMBINATORS:
         if not isinstance(given := schema.get(combinator), list):
             continue
-        branches = [_merge_branches(each) for each in given if isinstance(each, dict)]
+        count(given)
+        branches = [_merge_branches(each, count) for each in given if isinstance(each, dict)]
         variants: dict[str, dict[bytes, Any]] = {}
         for branch in branches:
             for name, inner in _properties(branch).items():
@@ -234,8 +270,11 @@ def _add_types(schema: Schema) -> None:
             shared = {"type": inner.pop("type")} if "type" in inner else {}
             inner["anyOf"] = [shared | each for each in inner["anyOf"] if isinstance(each, dict)]
         elif "type" not in inner:
-            values = inner["enum"] if isinstance(inner.get("enum"), list) else _ONE_OF_EACH_TYPE
-            types = list(dict.fromkeys(_TYPE_NAMES[type(value)] for value in values))
+            types = _ALL_TYPES
+            if isinstance(inner.get("enum"), list):
+                types = list(
+                    dict.fromkeys(_TYPE_NAMES[kind] for kind in dict.fromkeys(map(type, inner["enum"])))
+                )
             inner |= {"type": types[0]} if len(types) == 1 else {"anyOf": [{"type": each} for each in types]}
     if unlisted := [name for name in _required(schema) if name not in properties]:
         schema["required"] = [name for name in _required(schema) if name in properties]
