@@ -1,22 +1,17 @@
 """A budget reserves for what a file, audio or an image holds, whatever its size in bytes."""
 
-import asyncio
-import json
 import struct
 import wave
 import zlib
 from base64 import b64encode
 from io import BytesIO
 
-import anyio
 import pytest
-from msgspec import Raw
 from pypdf import PdfWriter
 
 from tests.support.clients import chat, user
 from tests.support.fixtures import PROVIDER_KEY, standard_config
 from tests.support.gateway import Gateway
-from wispgate.providers import attachments
 
 
 @pytest.fixture(scope="module")
@@ -200,27 +195,3 @@ def test_a_request_that_had_its_file_parsed_counts_against_the_rate_limit(gatewa
 def test_a_request_with_a_file_is_counted_once(ask):
     reply = ask(file(pdf()), rpm_limit=5)
     assert (reply.status, reply.headers["x-ratelimit-remaining-requests"]) == (200, "4")
-
-
-@pytest.mark.anyio
-async def test_one_callers_slow_pdfs_leave_a_parser_for_others(monkeypatch):
-    slow = [pdf(b"Slow %d" % number) for number in range(4)]
-    started = []
-    run_process = anyio.run_process
-
-    async def stall_on_slow(command, **options):
-        if options["input"] in slow:
-            started.append(options["input"])
-            await anyio.sleep_forever()
-        return await run_process(command, **options)
-
-    def measure(data, payer):
-        return attachments.measure([Raw(json.dumps(file(data)["file"]))], payer)
-
-    monkeypatch.setattr(anyio, "run_process", stall_on_slow)
-    tasks = [asyncio.create_task(measure(each, "greedy")) for each in slow]
-    extent = await measure(pdf(b"An invoice"), "other")
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
-    assert (extent.pages, len(started)) == (1, 1)

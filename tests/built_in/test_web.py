@@ -81,7 +81,7 @@ def test_a_page_that_cannot_be_read_is_explained(use, api, answer, fault):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux bounds the parser's memory.")
 def test_a_small_page_that_parses_into_a_huge_tree_is_refused(use, api):
-    serve(api, b"".join(b"<p><b id=%d>a</p>" % number for number in range(1600)))
+    serve(api, b"".join(b"<p><b id=%d>a</p>" % number for number in range(4000)))
     assert "too tangled" in use("web_fetch", url=api.url)["error"]
     serve(api, b"<p>Plain")
     assert use("web_fetch", url=api.url)["text"] == "Plain"

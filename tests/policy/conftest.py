@@ -79,6 +79,7 @@ def _policy_gateways(request, tmp_path_factory, _peers):
         if store not in running:
             directory = tmp_path_factory.mktemp("policies")
             config = standard_config(directory, *_peers) | {"approvals": {"hold": 0}}
+            config["limits"]["work_time"] = 1
             config["tools"] |= labelled_tools(_peers[1])
             for name, text in POLICIES.items():
                 (directory / "policies" / f"{name}.yaml").write_text(text)

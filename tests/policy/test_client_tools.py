@@ -64,7 +64,7 @@ def test_the_client_gets_the_arguments_that_were_judged(gateway, provider, key):
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
-        ({"properties": {"a": {"pattern": "^(a+)+$"}}}, "takes too long"),
+        ({"properties": {"a": {"pattern": "^(a|a)+$"}}}, "takes too long"),
         ({"$defs": DOUBLING, "$ref": "#/$defs/d0"}, "takes too long"),
         ({"$ref": "#"}, "refers to itself"),
         ({"$ref": "{api}/schema"}, "none is fetched"),

@@ -2,25 +2,21 @@
 
 import asyncio
 import hashlib
-import sys
 import wave
 from base64 import b64decode
 from contextlib import suppress
 from io import BytesIO
 from math import ceil
-from pathlib import Path
-from subprocess import DEVNULL
-from weakref import WeakValueDictionary
 
 import anyio
-from anyio.lowlevel import RunVar
 from msgspec import Raw, Struct
 
+from wispgate.core import workers
+from wispgate.providers.pdf_size import pdf_size
 from wispgate.wire.media import base64_in
 
-_PDF_SIZE = str(Path(__file__).with_name("pdf_size.py"))
-_TIMEOUT = 20
-_MAX_PARSERS = 2
+# What a request's files get by the clock, on top of the time limit for one of them.
+_QUEUE_SECONDS = 10
 _MAX_REMEMBERED = 1024
 # MP3's lowest bit rate. A file's own header may claim any length.
 _MP3_BYTES_A_SECOND = 1000
@@ -48,19 +44,16 @@ class Extent(Struct, frozen=True):
 
 # By digest, since each later turn of a conversation sends the same PDF again.
 _measured: dict[bytes, Extent | None] = {}
-_parsers = RunVar[asyncio.Semaphore]("pdf_parsers")
-# A caller's PDFs take turns, so that slow ones leave a parser for everyone else.
-_turns = WeakValueDictionary[str, asyncio.Lock]()
 
 
-async def measure(attachments: list[Raw], payer: str) -> Extent | None:
+async def measure(attachments: list[Raw]) -> Extent | None:
     """The attachments' total extent. None if any of them can't be measured in time, or at all."""
     total = Extent()
-    with anyio.move_on_after(_TIMEOUT):
+    with anyio.move_on_after(workers.time_limit() + _QUEUE_SECONDS):
         for attachment in attachments:
             data, digest = await asyncio.to_thread(_decode, attachment)
             is_pdf = data.startswith(b"%PDF-")
-            extent = await _of_pdf(data, digest, payer) if is_pdf else _of_audio_or_text(data)
+            extent = await _of_pdf(data, digest) if is_pdf else _of_audio_or_text(data)
             if extent is None:
                 return None
             total += extent
@@ -91,22 +84,16 @@ def _decode(attachment: Raw) -> tuple[bytes, bytes]:
     return data, hashlib.sha256(data).digest()
 
 
-async def _of_pdf(data: bytes, digest: bytes, payer: str) -> Extent | None:
+async def _of_pdf(data: bytes, digest: bytes) -> Extent | None:
     if digest in _measured:
         return _measured[digest]
-    if _parsers.get(None) is None:
-        _parsers.set(asyncio.Semaphore(_MAX_PARSERS))
-    turn = _turns.setdefault(payer, asyncio.Lock())
-    async with turn, _parsers.get():
-        if digest in _measured:
-            return _measured[digest]
-        # -P keeps this folder, which has an http.py, off the module path.
-        command = [sys.executable, "-P", _PDF_SIZE]
-        result = await anyio.run_process(command, input=data, stderr=DEVNULL, check=False)
-    extent = None if result.returncode else Extent(*map(int, result.stdout.split()))
+    try:
+        size = await workers.run(pdf_size, data)
+    except workers.WorkLimitError:
+        size = None
     if len(_measured) >= _MAX_REMEMBERED:
         del _measured[next(iter(_measured))]
-    _measured[digest] = extent if extent and extent.pages else None
+    _measured[digest] = Extent(*size) if size else None
     return _measured[digest]
 
 

@@ -1,23 +1,19 @@
 """Checks a value against a schema that a client or an MCP server declared.
 
-A stranger wrote that schema, and a few bytes of patterns or references can take hours to apply. Neither
-can be interrupted from within, so the check runs in a worker process, which dies when its time is up.
+A stranger wrote that schema, and even compiling it can be slow, so all of the work is done in a worker.
 """
 
-import signal
+import pickle
 from typing import Any
 
-import anyio
-from anyio import to_process
-
+from wispgate.core import workers
 from wispgate.wire import json
 
 MOST_BYTES = 128 * 1024
-_CPU_SECONDS = 1
-_PATIENCE = 20
 
 
 async def foreign_faults(author: str, schema: Any, arguments: dict[str, Any]) -> str | None:
+    """Says what is wrong with the arguments, or why the schema can't be applied to them."""
     unusable = f"they can't be checked, since the schema that the {author} declared"
     if schema is None:
         return None
@@ -26,27 +22,19 @@ async def foreign_faults(author: str, schema: Any, arguments: dict[str, Any]) ->
     if len(json.encode(schema)) > MOST_BYTES:
         return f"{unusable} is larger than {MOST_BYTES} bytes"
     try:
-        with anyio.fail_after(_PATIENCE):
-            return await to_process.run_sync(_in_worker, unusable, schema, arguments, cancellable=True)
-    except (TimeoutError, anyio.BrokenWorkerProcess):
-        return f"{unusable} takes too long to apply"
+        return await workers.run(_in_worker, unusable, schema, arguments)
+    except workers.WorkLimitError as error:
+        return f"{unusable} {error}"
 
 
 def _in_worker(unusable: str, schema: dict[str, Any], arguments: dict[str, Any]) -> str | None:
-    from wispgate.tools.schema import Schema
+    from wispgate.tools.schema import faults_under  # jsonschema is slow to import
 
-    _die_after(_CPU_SECONDS)
     try:
-        return Schema(schema).faults(arguments)
+        return faults_under(pickle.dumps(schema), arguments)
     except RecursionError:
         return f"{unusable} refers to itself without end"
+    except MemoryError:
+        raise
     except Exception as error:
         return f"{unusable} can't be used: {str(error)[:300]}"
-    finally:
-        _die_after(0)
-
-
-def _die_after(cpu_seconds: float) -> None:
-    """Processor time, so that a busy machine refuses nothing. Windows has only `_PATIENCE`."""
-    if hasattr(signal, "setitimer"):
-        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)

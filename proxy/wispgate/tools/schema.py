@@ -1,19 +1,36 @@
-"""Checks a call's arguments against its tool's JSON Schema."""
+"""Checks a call's arguments against its tool's JSON Schema.
 
-from collections.abc import Iterator
+Nearly every check takes microseconds, and is done on the event loop. One that takes longer is given up there,
+and done again in a worker process.
+"""
+
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
 
 import jsonschema
-import regress
+import msgspec
 from referencing import Registry
 
+from wispgate.core import workers
+from wispgate.core.units import KIB
+from wispgate.tools import patterns
 from wispgate.tools.schema_dialects import draft_named_by, to_2020_12
 from wispgate.tools.schema_tree import SchemaTree
 
 _DIALECT: Any = jsonschema.Draft202012Validator
 _Errors = Iterator[jsonschema.ValidationError]
+_INLINE_SECONDS = 0.01
+_INLINE_BYTES = 128 * KIB
+# For these, jsonschema follows references and matches patterns by itself, where no deadline reaches.
+_UNINTERRUPTIBLE = {"unevaluatedItems", "unevaluatedProperties"}
+
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
 
 class Schema:
@@ -35,20 +52,49 @@ class Schema:
             _require_valid(node)
         for node in tree.nodes:
             for pattern in (*node.get("patternProperties", ()), node.get("pattern", "")):
-                _regex(pattern)
+                patterns.compiled(pattern)
+        self._is_interruptible = all(_UNINTERRUPTIBLE.isdisjoint(node) for node in tree.nodes)
+        self._source = pickle.dumps(completed)  # YAML has values that JSON lacks.
         # Up to draft-04, 1.0 is no integer, which 2020-12 has no keyword to say.
         types = jsonschema.Draft4Validator if draft_named_by(schema.get("$schema")) <= 4 else _DIALECT
         # With an empty registry, no `$ref` is ever fetched.
-        self._validator = _with_ecma_patterns(_DIALECT, types.TYPE_CHECKER)(
-            self.definition, registry=Registry()
-        )
+        self._validator = _validator_class(types.TYPE_CHECKER)(self.definition, registry=Registry())
 
     def faults(self, arguments: object) -> str | None:
+        """Says what is wrong with the arguments, however long that takes. The event loop calls `check`."""
         errors = islice(self._validator.iter_errors(arguments), 5)
         return "; ".join(f"{error.json_path}: {_shortened(error.message)}" for error in errors) or None
 
     async def check(self, arguments: dict[str, Any]) -> str | None:
-        return self.faults(arguments)
+        """Says what is wrong with the arguments. Those that can't be checked within the limits are wrong."""
+        try:
+            with suppress(TimeoutError):
+                return self._faults_inline(arguments)
+            return await workers.run(faults_under, self._source, arguments)
+        except workers.WorkLimitError as error:
+            return f"checking them against the tool's schema {error}"
+        except RecursionError:
+            return "they are nested too deeply, or the tool's schema refers to itself without end"
+
+    def _faults_inline(self, arguments: dict[str, Any]) -> str | None:
+        """Raises `TimeoutError` rather than hold up the event loop."""
+        if not self._is_interruptible or len(msgspec.json.encode(arguments)) > _INLINE_BYTES:
+            raise TimeoutError
+        token = _deadline.set(time.perf_counter() + _INLINE_SECONDS)
+        try:
+            return self.faults(arguments)
+        finally:
+            _deadline.reset(token)
+
+
+def faults_under(schema: bytes, arguments: dict[str, Any]) -> str | None:
+    """Checks arguments against a pickled schema. This is what a worker process runs."""
+    return _compiled(schema).faults(arguments)
+
+
+@lru_cache(maxsize=32)
+def _compiled(schema: bytes) -> Schema:
+    return Schema(pickle.loads(schema))
 
 
 def _require_valid(schema: dict[str, Any]) -> None:
@@ -63,41 +109,78 @@ def _shortened(message: str) -> str:
     return message if len(message) < 300 else f"{message[:100]} ... {message[-150:]}"
 
 
-@lru_cache(maxsize=1024)
-def _regex(pattern: str) -> regress.Regex:
-    # Unicode mode is what JSON Schema asks for, but it refuses harmless escapes such as `\-`.
-    for flags in ("u", ""):
-        try:
-            return regress.Regex(pattern, flags)
-        except regress.RegressError as error:
-            cause = error
-    raise ValueError(f"the pattern {pattern!r} is not an ECMA-262 regular expression: {cause}")
+def _time_left() -> float | None:
+    """Returns None if there is no deadline. Raises `TimeoutError` once it has passed."""
+    if (deadline := _deadline.get()) is None:
+        return None
+    if (left := deadline - time.perf_counter()) <= 0:
+        raise TimeoutError
+    return left
+
+
+def _matches(pattern: str, text: str) -> bool:
+    """Python's `re`, which jsonschema uses, reads patterns differently: its `$` lets a newline through."""
+    return patterns.compiled(pattern).is_in(text, _time_left())
+
+
+def _pattern(validator: Any, source: str, value: Any, schema: Any) -> _Errors:
+    if isinstance(value, str) and not _matches(source, value):
+        yield jsonschema.ValidationError(f"{value!r} does not match {source!r}")
+
+
+def _pattern_properties(validator: Any, schemas: dict[str, Any], value: Any, schema: Any) -> _Errors:
+    for name in value if isinstance(value, dict) else ():
+        for source, subschema in schemas.items():
+            if _matches(source, name):
+                yield from validator.descend(value[name], subschema, path=name)
+
+
+def _additional_properties(validator: Any, subschema: Any, value: Any, schema: Any) -> _Errors:
+    if isinstance(value, dict):
+        sources = schema.get("patternProperties", ())
+        rest = {name: item for name, item in value.items() if not any(_matches(s, name) for s in sources)}
+        named = {"properties": schema.get("properties", {})}
+        yield from _DIALECT.VALIDATORS["additionalProperties"](validator, subschema, rest, named)
+
+
+def _unique_items(validator: Any, is_required: bool, value: Any, schema: Any) -> _Errors:
+    """Finds a repeated item in one pass, where jsonschema compares every pair of objects."""
+    if is_required and isinstance(value, list):
+        seen: dict[str, int] = {}
+        for index, item in enumerate(value):
+            _time_left()
+            if (first := seen.setdefault(_canonical(item), index)) != index:
+                yield jsonschema.ValidationError(f"has non-unique elements: items {first} and {index}")
+                return
+
+
+def _canonical(value: Any) -> str:
+    """Returns the same text for values that JSON Schema calls equal, such as 1 and 1.0, but not true."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name!r}:{_canonical(value[name])}" for name in sorted(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_canonical, value)) + "]"
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _with_deadline(method: Callable[..., _Errors]) -> Callable[..., _Errors]:
+    def checked(*arguments: Any, **named: Any) -> _Errors:
+        _time_left()
+        return method(*arguments, **named)
+
+    return checked
 
 
 @cache
-def _with_ecma_patterns(dialect: Any, type_checker: Any) -> Any:
-    """Python's `re` reads the same patterns differently: its `$` lets a newline through."""
-
-    def pattern(validator: Any, source: str, value: Any, schema: Any) -> _Errors:
-        if isinstance(value, str) and not _regex(source).find(value):
-            yield jsonschema.ValidationError(f"{value!r} does not match {source!r}")
-
-    def pattern_properties(validator: Any, schemas: dict[str, Any], value: Any, schema: Any) -> _Errors:
-        for name in value if isinstance(value, dict) else ():
-            for source, subschema in schemas.items():
-                if _regex(source).find(name):
-                    yield from validator.descend(value[name], subschema, path=name)
-
-    def additional_properties(validator: Any, subschema: Any, value: Any, schema: Any) -> _Errors:
-        if isinstance(value, dict):
-            regexes = [_regex(source) for source in schema.get("patternProperties", ())]
-            rest = {name: item for name, item in value.items() if not any(r.find(name) for r in regexes)}
-            named = {"properties": schema.get("properties", {})}
-            yield from dialect.VALIDATORS["additionalProperties"](validator, subschema, rest, named)
-
+def _validator_class(type_checker: Any) -> Any:
     keywords = {
-        "pattern": pattern,
-        "patternProperties": pattern_properties,
-        "additionalProperties": additional_properties,
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+        "uniqueItems": _unique_items,
     }
-    return jsonschema.validators.extend(dialect, keywords, type_checker=type_checker)  # type: ignore[no-untyped-call]
+    extended = jsonschema.validators.extend(_DIALECT, keywords, type_checker=type_checker)  # type: ignore[no-untyped-call]
+    # Every subschema is applied through one of these two.
+    extended.descend = _with_deadline(extended.descend)
+    extended.iter_errors = _with_deadline(extended.iter_errors)
+    return extended

@@ -2,23 +2,20 @@
 
 import codecs
 import re
-import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from email.message import Message
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
 from wispgate.core.tool import ToolError
-from wispgate.core.units import MIB
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborNode
 
 TANGLED = "The page is too tangled to read."
 
-_BASE_MEMORY, _GROWTH = 256 * MIB, 64
 _TEXT = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml|javascript)")
 _DECLARED = re.compile(rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -51,26 +48,10 @@ def readable(body: bytes, headers: dict[str, str], url: str, most_bytes: int) ->
         return "", source
     from selectolax.lexbor import SelectolaxError
 
-    with suppress(MemoryError, SelectolaxError), _memory_within(_BASE_MEMORY + _GROWTH * most_bytes):
+    # HTML reopens unclosed tags in each paragraph, so kilobytes of markup can use up the worker's memory.
+    with suppress(SelectolaxError):
         return _of_html(source, url, most_bytes)
     raise ToolError(TANGLED)
-
-
-@contextmanager
-def _memory_within(most: int) -> Iterator[None]:
-    """HTML reopens unclosed tags in each paragraph, so kilobytes of markup can make gigabytes of tree."""
-    if sys.platform != "linux":  # Elsewhere this limit is missing, or doesn't cover what malloc maps.
-        yield
-        return
-    import resource
-
-    before = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = min(each for each in (most, *before) if each != resource.RLIM_INFINITY)
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def _unpacked(body: bytes, encoding: str, most_bytes: int) -> bytes:

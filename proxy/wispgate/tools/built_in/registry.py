@@ -43,7 +43,7 @@ def _load(name: str, kit: Kit) -> Tool:
     schema = Schema(built_in.spec.parameters)
 
     async def faults(arguments: Args) -> str | None:
-        return schema.faults(arguments) or built_in.faults(arguments)
+        return await schema.check(arguments) or built_in.faults(arguments)
 
     return Tool(
         spec=built_in.spec,

@@ -9,9 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import anyio
-from anyio import to_process
-
+from wispgate.core import workers
 from wispgate.core.tool import CallContext, Suspend, ToolError
 from wispgate.tools.built_in import sandbox
 from wispgate.tools.built_in.kit import Args, BuiltIn, Kit, spec, text
@@ -34,7 +32,7 @@ def tools(kit: Kit) -> list[BuiltIn]:
         state=int(config.max_state),
         arguments=int(kit.settings.limits.tool_result),
     )
-    workers = anyio.CapacityLimiter(config.max_processes)
+    slots = workers.FairSlots(config.max_processes)
 
     async def run_python(args: Args, context: CallContext) -> Args | Suspend:
         if not find_spec("pydantic_monty"):
@@ -44,11 +42,13 @@ def tools(kit: Kit) -> list[BuiltIn]:
             pid_file = Path(folder, "pid")
             job = partial(sandbox.advance, args["code"], context.resumed, bounds, pid_file)
             try:
-                return await to_process.run_sync(job, cancellable=True, limiter=workers)
+                async with slots.hold():
+                    # The interpreter has its own limit on memory, and would inherit the worker's.
+                    return await workers.run_once(job, bounds.seconds + workers.time_limit(), memory=None)
             except asyncio.CancelledError:
                 _end_interpreter(pid_file)
                 raise
-            except anyio.BrokenWorkerProcess:
+            except workers.WorkLimitError:
                 _end_interpreter(pid_file)
                 raise ToolError("The sandbox died while the code was running.") from None
 
