@@ -515,7 +515,7 @@ def test_four_deployments_run_at_once_and_a_signal_keeps_what_has_finished(shell
         eventually(lambda: [len(fake.requests) for fake in fakes] == expected, timeout=60)
         process.send_signal(stop)
         stdout, stderr = process.communicate(timeout=60)
-        assert process.returncode == 130
+        assert process.returncode == 128 + stop
         assert all(left.acquire(timeout=15) for _ in range(4))
         assert [len(fake.requests) for fake in fakes] == expected
     assert "\nm3 (real" in stdout

@@ -107,7 +107,7 @@ def test_a_dead_server_or_broken_definition_costs_only_its_own_tools(own_gateway
         )
         assert chat(gateway, key, "Hi", tools=[function("dead__x", "[wispgate:stub]")]).text == "Done."
         good, dead, stuck = provider.results()
-        assert good == "{}" and "can't be reached" in dead and "takes too long" in stuck
+        assert good == "{}" and "can't be reached" in dead and "does not match" in stuck
         assert offered(gateway, key).keys() == {"s__good", "s__slow"}
         assert "mcp server down" in gateway.log and "mcp tool withheld" in gateway.log
 

@@ -9,7 +9,7 @@ from typing import Any
 
 
 def main() -> None:
-    jobs = sys.stdin.buffer
+    jobs = os.fdopen(os.dup(0), "rb")
     outcomes = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not be read as an outcome.
     while jobs.peek(1):

@@ -42,7 +42,11 @@ def decode(data: bytes, decoder: msgspec.json.Decoder[T], *, max_depth: int) -> 
         pass
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
-    raise ValueError(f"it is nested more than {max_depth} levels deep (limits.json_depth)")
+    raise _too_deep(max_depth)
+
+
+def _too_deep(limit: int) -> ValueError:
+    return ValueError(f"it is nested more than {limit} levels deep (limits.json_depth)")
 
 
 def mend_surrogates(data: bytes) -> bytes:
@@ -60,6 +64,7 @@ def require_few_values(documents: Iterable[bytes]) -> None:
     tally = _Tally()
     for each in documents:
         tally.add(each, each.translate(_STEPS, _NOT_STRUCTURE))
+        tally.require_few()
 
 
 def _exceeds_depth(data: bytes, limit: int) -> bool:
@@ -69,7 +74,11 @@ def _exceeds_depth(data: bytes, limit: int) -> bool:
     marks = data.translate(_STEPS, _NOT_STRUCTURE)
     if len(marks) <= MAX_VALUES and marks.count(1) <= limit:
         return False
-    steps = _Tally().add(data, marks)
+    tally = _Tally()
+    steps = tally.add(data, marks)
+    if b"\x01" * (limit + 1) in steps:
+        raise _too_deep(limit)  # This is the better reason, if there are too many values too.
+    tally.require_few()
     return max(accumulate(memoryview(steps).cast("b")), default=0) > limit
 
 
@@ -83,16 +92,16 @@ class _Tally:
         """Takes a document and its punctuation. Returns its brackets outside strings, as 1 and -1."""
         if b"\\" in data:  # It is quicker if no length changes.
             marks = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ").translate(_STEPS, _NOT_STRUCTURE)
-        self._count(marks.count(b'"') // 2)
+        self._values += marks.count(b'"') // 2
+        self.require_few()  # Before the strings are split apart.
         outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
         steps = outside_strings.translate(None, b",")
-        self._count(len(steps) // 2)
+        self._values += len(steps) // 2
         self._commas += len(outside_strings) - len(steps)
-        if self._commas >= _MAX_ITEMS:
-            raise ValueError(f"its arrays and objects have more than {_MAX_ITEMS} items")
         return steps
 
-    def _count(self, values: int) -> None:
-        self._values += values
+    def require_few(self) -> None:
         if self._values > MAX_VALUES:
             raise ValueError(f"it has more than {MAX_VALUES} objects, arrays and strings")
+        if self._commas >= _MAX_ITEMS:
+            raise ValueError(f"its arrays and objects have more than {_MAX_ITEMS} items")

@@ -29,9 +29,12 @@ def check_live(config: Config, names: Sequence[str], max_cost: float, timeout: f
     if count:
         limit = f"{dollars(max_cost)} each where the price is known"
         note(f"Checking {count} deployment{'s' * (count > 1)}, for at most {limit}.")
-    # SIGTERM acts as Ctrl-C does, so that the temporary folder is removed.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    reports = asyncio.run(_check_all(config, deployments, max_cost, timeout))
+    try:
+        reports = asyncio.run(_check_all(config, deployments, max_cost, timeout))
+    except asyncio.CancelledError:
+        raise click.exceptions.Exit(128 + signal.SIGTERM) from None
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if not count:
         raise click.ClickException("No model could be checked.")
     click.echo(f"\n{summary(reports)}")
@@ -39,9 +42,17 @@ def check_live(config: Config, names: Sequence[str], max_cost: float, timeout: f
         raise click.exceptions.Exit(1)
 
 
+def _cancel_on_sigterm() -> None:
+    """Has SIGTERM cancel this task, as Ctrl-C does, so that the temporary folder is removed."""
+    task = asyncio.current_task()
+    assert task
+    signal.signal(signal.SIGTERM, lambda *_: task.get_loop().call_soon_threadsafe(task.cancel))
+
+
 async def _check_all(
     config: Config, deployments: list[Deployment], max_cost: float, timeout: float
 ) -> list[Report]:
+    _cancel_on_sigterm()
     secrets = Secrets(config.secrets)
     logs.configure_for_a_command(secrets)
     root = read_yaml(config.path)
