@@ -81,6 +81,7 @@ def _policy_gateways(request, tmp_path_factory, _peers):
         if store not in running:
             directory = tmp_path_factory.mktemp("policies")
             config = standard_config(directory, *_peers) | {"approvals": {"hold": 0}}
+            config["limits"]["work_time"] = 1
             config["tools"] |= labelled_tools(_peers[1])
             config["models"]["seeing"] = config["models"]["chat"] | {"vision": True}
             config["built_in"] = {"web_fetch": {"allow": [_peers[1].url.removeprefix("http://")]}}
