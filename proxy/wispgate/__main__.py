@@ -1,4 +1,4 @@
 from wispgate.cli import main
 
-if __name__ == "__main__":  # worker processes import this file too
+if __name__ == "__main__":
     main(prog_name="wispgate")

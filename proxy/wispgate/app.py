@@ -26,6 +26,7 @@ from wispgate.api.request_memory import RequestMemory
 from wispgate.api.routes import build_routes
 from wispgate.config import Config, Settings
 from wispgate.console import routes as console
+from wispgate.core import workers
 from wispgate.core.errors import SetupError
 from wispgate.core.lean import without
 from wispgate.core.secrets import Secrets
@@ -125,6 +126,7 @@ class App:
         )
         agents, hooks = load_agents(config, store, catalogue.tools), Hooks(config, self.secrets)
         # Only now, when the config can no longer be refused.
+        workers.set_limits(settings.limits.work_time, settings.limits.work_memory)
         connections = self._connect(settings)
         catalogue = replace(catalogue, servers=self._broker.servers if self._broker else {}, agents=agents)
         approvals, ledger = Approvals(store, settings), Ledger(store, self.holder)
@@ -168,6 +170,7 @@ async def open_app(config: Config, *, with_chores: bool = True, only_own: bool =
             await stack.enter_async_context(telemetry.reporting())
         store = await open_store(config.settings.store, config.data_dir)
         stack.push_async_callback(store.close)
+        stack.callback(workers.stop_idle)
         app = App(config, store)
         for close in (
             app.audit_log.close,

@@ -10,6 +10,7 @@ from wispgate.access.sessions import SessionSecret
 from wispgate.api.addresses import address_of
 from wispgate.api.gateway import CSRF_HEADER, Visit, visit_of
 from wispgate.api.scrapers import is_scraper
+from wispgate.core import workers
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 
@@ -36,6 +37,7 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     visit.gateway.admission.remember(visit)
     visit.hold_memory(_BYTES_PER_REQUEST)
     _require_access(visit.caller, access)
+    workers.current_caller.set(visit.caller)
     origin = visit.header(b"origin")
     if origin and not visit.caller.grant.has_origin(origin, by_default=visit.is_from_configured_origin):
         message = f"This credential was not granted the origin {origin[:200]}. Add it to its `origins`."

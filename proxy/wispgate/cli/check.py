@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # A call to Grok reserves $0.40, however little it then costs.
 _DEFAULT_MAX_COST = 1
 _LARGEST_MAX_COST = 100
+_DEFAULT_TIMEOUT = 600
 
 
 @click.command()
@@ -39,17 +40,27 @@ _LARGEST_MAX_COST = 100
     metavar="USD",
     help=f"With --live: the budget for each deployment.  [default: {_DEFAULT_MAX_COST}]",
 )
-def check(config_path: Path, live: bool, names: tuple[str, ...], max_cost: float | None) -> None:
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, 86_400),
+    metavar="SECONDS",
+    help=f"With --live: the time for each step.  [default: {_DEFAULT_TIMEOUT}]",
+)
+def check(
+    config_path: Path, live: bool, names: tuple[str, ...], max_cost: float | None, timeout: int | None
+) -> None:
     """Find mistakes in a config, its tools and its skills, without starting."""
     if not live and (names or max_cost is not None):
         raise click.UsageError("--model and --max-cost need --live.")
+    if timeout and not live:
+        raise click.UsageError("--timeout needs --live.")
     if max_cost is not None and not 0 < max_cost <= _LARGEST_MAX_COST:
         raise click.UsageError(f"--max-cost takes an amount above 0 and up to {_LARGEST_MAX_COST} USD.")
     config = _check_files(config_path)
     if live:
         from wispgate.cli.live.command import check_live
 
-        check_live(config, names, max_cost or _DEFAULT_MAX_COST)
+        check_live(config, names, max_cost or _DEFAULT_MAX_COST, timeout or _DEFAULT_TIMEOUT)
 
 
 def _check_files(config_path: Path) -> "Config":

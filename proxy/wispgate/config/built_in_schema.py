@@ -28,7 +28,7 @@ class WebFetch(Section, frozen=True):
     max_size: Size = Size(2 * MIB)
     """A larger page is refused."""
     timeout: Duration = Duration(20)
-    """For fetching, and as long again for parsing."""
+    """For fetching. Parsing has `limits.work_time`."""
     allow: list[str] = []
     """Hosts and networks that it may read although private or plain `http`. Each is allowed on the scheme's
     default port, unless it ends in `:PORT` or `:*`."""
@@ -76,7 +76,7 @@ class RunPython(Section, frozen=True):
     """The paused interpreter, compressed. It is saved at each tool call, and counts towards
     `limits.run_bytes`."""
     max_processes: int = 4
-    """Programs running at once in each gateway process. Others wait."""
+    """Programs running at once in each gateway process, of which one user may have half. Others wait."""
 
 
 class BuiltIns(Section, frozen=True):

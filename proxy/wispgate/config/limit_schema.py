@@ -50,6 +50,10 @@ class Limits(Section, frozen=True):
     """Connections without a request, in each process. Past that, the oldest are closed."""
     json_depth: int = 128
     """Nesting in JSON."""
+    work_time: Duration = Duration(10)
+    """CPU time for one piece of [slow work](tools.md#slow-work): a schema check, a PDF or a fetched page."""
+    work_memory: Size = Size(512 * MIB)
+    """Memory for one piece of slow work, on Linux."""
     provider_event: Size = Size(16 * MIB)
     """One event from a provider."""
     embeddings: Size = Size(128 * MIB)

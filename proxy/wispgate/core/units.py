@@ -21,7 +21,7 @@ def parse_duration(value: str | float) -> float:
 
 
 def lacks_unit(value: object) -> bool:
-    """Whether it is text such as `30`, which may have been meant as days. `3600` and up are plainly seconds."""
+    """Whether it is text such as `30`, which may have been meant as days. From `3600` it is seconds."""
     match = isinstance(value, str) and _QUANTITY.fullmatch(value.strip())
     return bool(match and not match[2] and 0 < float(match[1]) < HOUR)
 

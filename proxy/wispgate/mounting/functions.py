@@ -36,7 +36,7 @@ def function_tool(function: Callable[..., Any], usual_timeout: float) -> Tool:
 
     async def faults(arguments: dict[str, Any]) -> str | None:
         """The types are tried too, so that nobody is asked to approve a call that can't be made."""
-        if found := schema.faults(arguments):
+        if found := await schema.check(arguments):
             return found
         try:
             parameters.values(arguments)

@@ -125,7 +125,7 @@ class Estimate:
             self.most.image += sum(max(0, tokens - model.image_tokens) for tokens in sizes)
         if self.media.attachments and self.tariff:
             self.uncounted_input = await _add_attachments(
-                self.most, self.likely_input, self.media, model, self.tariff, self.caller.payer
+                self.most, self.likely_input, self.media, model, self.tariff
             )
 
     def claim(self, run_id: str | None, *, is_request: bool, may_ask_standard_rate: bool) -> Claim:
@@ -227,13 +227,13 @@ def _text_and_images(prompt: Prompt, model: ModelConfig, body: bytes, media: Med
 
 
 async def _add_attachments(
-    most: _Input, likely: int, media: Media, model: ModelConfig, tariff: Tariff, payer: str
+    most: _Input, likely: int, media: Media, model: ModelConfig, tariff: Tariff
 ) -> Usage:
     """Adds files and audio to `most`. Returns the input to charge if the provider gives no count."""
     if (rates := tariff.highest_rates(most.total, {})) and not (rates.input or rates.stored_long):
         return Usage(likely)
     window = model.max_input_tokens or tariff.context_window
-    if extent := await attachments.measure(media.attachments, payer):
+    if extent := await attachments.measure(media.attachments):
         # A provider shows its model each page of a PDF twice: as text, and as an image.
         pages = extent.pages * model.image_tokens
         audio = extent.audio_seconds * _AUDIO_TOKENS_A_SECOND

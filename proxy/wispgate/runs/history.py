@@ -149,7 +149,9 @@ def _key(transcript: str, reply: str) -> str:
 
 def _squeezed(text: str) -> str:
     """Clients trim and join text in their own ways."""
-    return "".join(text.split())
+    # Deleting ASCII's spaces first spares a long text from being split into millions of words.
+    packed = text.encode(errors="surrogatepass").translate(None, b" \t\n\r\v\f\x1c\x1d\x1e\x1f")
+    return "".join(packed.decode(errors="surrogatepass").split())
 
 
 def _handed_by(stretch: _Stretch) -> str | None:

@@ -11,6 +11,7 @@ import structlog
 from msgspec.structs import replace
 
 from wispgate.agents.hooks import context_of
+from wispgate.core import workers
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.items import Message, ToolCall
 from wispgate.core.tool import ToolError
@@ -50,6 +51,7 @@ class Loop:
     history: list[Message] | None = None
 
     async def drive(self) -> None:
+        workers.current_caller.set(self.journal.run.asked.caller)
         try:
             await self._go_on()
         except stops.StoppedError:

@@ -1,9 +1,7 @@
 """`web_fetch`."""
 
-import anyio
-from anyio import to_process
-
 from wispgate.config.destinations import parse_destination
+from wispgate.core import workers
 from wispgate.core.tool import CallContext, ToolError
 from wispgate.net.egress import Egress, EgressError
 from wispgate.tools.built_in.kit import Args, BuiltIn, Kit, spec, text
@@ -15,8 +13,6 @@ _ACCEPT = {"accept": "text/html, text/markdown, text/plain, application/json;q=0
 
 def tools(kit: Kit) -> list[BuiltIn]:
     settings, config = kit.settings, kit.settings.built_in.web_fetch
-    # Its own, so that slow pages can't hold up the gate's schema checks.
-    readers = anyio.CapacityLimiter(2)
     # Not `egress.allow`: a host that users sign in at is not one that a model may read.
     egress = Egress(
         kit.clients,
@@ -35,16 +31,8 @@ def tools(kit: Kit) -> list[BuiltIn]:
             raise ToolError(f"The page answered with status {page.status}.")
         url, headers = page.url, dict(page.headers)
         try:
-            # In a process, since a stranger's markup can take minutes to parse and a thread can't be stopped.
-            async with readers:
-                with anyio.fail_after(config.timeout):
-                    title, content = await to_process.run_sync(
-                        readable,
-                        *(page.body, headers, url, int(config.max_size)),
-                        cancellable=True,
-                        limiter=anyio.CapacityLimiter(1),
-                    )
-        except (TimeoutError, anyio.BrokenWorkerProcess):
+            title, content = await workers.run(readable, page.body, headers, url, int(config.max_size))
+        except workers.WorkLimitError:
             raise ToolError(TANGLED) from None
         most_chars = settings.limits.tool_result_chars
         return part("text", content, args.get("offset", 0), most_chars, url=url, title=title)

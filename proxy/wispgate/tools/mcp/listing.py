@@ -16,7 +16,7 @@ from wispgate.core.items import ToolSpec
 from wispgate.core.tool import CONNECT, ToolError
 from wispgate.core.units import HOUR, MINUTE
 from wispgate.tools.definition import Faults, Tool
-from wispgate.tools.foreign_schema import MOST_BYTES, foreign_faults
+from wispgate.tools.foreign_schema import MOST_BYTES
 from wispgate.tools.mcp import calls, definitions, pins
 from wispgate.tools.mcp.definitions import Definition
 from wispgate.tools.mcp.peer import Peer
@@ -25,7 +25,6 @@ from wispgate.tools.schema import Schema
 CHANGED = "its definition has changed"
 
 _NAME = re.compile(r"[\w./:-]{1,128}", re.ASCII)
-_MAY_BE_SLOW = re.compile(rb'"(pattern|patternProperties|\$ref|\$dynamicRef|\$recursiveRef|unevaluated\w+)"')
 _SHORTEST_LIFE = 5
 
 
@@ -126,10 +125,8 @@ def _definition(peer: Peer, tool: types.Tool) -> Definition:
 @lru_cache(maxsize=4096)
 def _compiled(written: bytes) -> tuple[dict[str, Any], Faults]:
     """Cached, because every user's list has much the same schemas."""
-    parameters = msgspec.json.decode(written)
-    schema = Schema(parameters)
-    is_risky = _MAY_BE_SLOW.search(written)
-    return schema.definition, partial(foreign_faults, "server", parameters) if is_risky else schema.check
+    schema = Schema(msgspec.json.decode(written))
+    return schema.definition, schema.check
 
 
 def _tool(peer: Peer, definition: Definition) -> Tool:

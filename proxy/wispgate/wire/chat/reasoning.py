@@ -25,17 +25,18 @@ class Tags:
         start = tail.rfind("<")
         may_be_tag = not is_last and start >= 0 and any(tag.startswith(tail[start:]) for tag in self._tags)
         tail, self._held = (tail[:start], tail[start:]) if may_be_tag else (tail, "")
-        text = reasoning = ""
+        text: list[str] = []
+        reasoning: list[str] = []
         for position, part in enumerate([*parts, tail]):
             if position % 2:
                 self._inside, self._has_thought = part == self._tags[0], True
             elif self._inside:
-                reasoning += part
+                reasoning.append(part)
             else:
                 # Models leave a blank line after their reasoning.
-                text += part.lstrip() if self._has_thought and not self._has_text else part
-                self._has_text |= bool(text.strip())
-        return text, reasoning
+                text.append(part.lstrip() if self._has_thought and not self._has_text else part)
+                self._has_text |= bool(part.strip())
+        return "".join(text), "".join(reasoning)
 
 
 def gather(output: dict[str, Any], tags: Tags | None, *, is_last: bool) -> None:
