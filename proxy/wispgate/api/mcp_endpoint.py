@@ -1,6 +1,7 @@
 """A caller's tools as an MCP server. It keeps no sessions, so any replica can take any request."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -16,10 +17,11 @@ from wispgate.api.bodies import receive_body
 from wispgate.api.gateway import Visit
 from wispgate.api.problems import problem_of
 from wispgate.api.runs import send_signal
+from wispgate.core.errors import GatewayError
 from wispgate.core.items import ToolCall
 from wispgate.core.printable import printable
+from wispgate.runs import direct, signals, stops
 from wispgate.runs import events as ev
-from wispgate.runs import signals, stops
 from wispgate.runs.approvals import Approval
 from wispgate.runs.direct import DirectCall
 from wispgate.runs.intake import WAKE_IN
@@ -29,11 +31,23 @@ from wispgate.tools.definition import Tool
 
 _VERSION = version("wispgate")
 _NOTHING: dict[str, Any] = {"type": "object", "properties": {}}
+# The SDK parses a message several times over, on the event loop.
+_MAX_VALUES = 100_000
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 _AGAIN = "Then make the same call again to get its result."
 
 # It would log a client's every mistake, and quote the message.
 logging.getLogger("mcp.server").setLevel(logging.CRITICAL + 1)
 logging.getLogger("mcp.shared").setLevel(logging.CRITICAL + 1)
+
+
+class _Cancelled(msgspec.Struct, rename="camel"):
+    request_id: int | str | None = None
+
+
+class _Message(msgspec.Struct):
+    method: str
+    params: _Cancelled
 
 
 async def serve(visit: Visit, scope: Any, receive: Any) -> None:
@@ -47,11 +61,32 @@ async def serve(visit: Visit, scope: Any, receive: Any) -> None:
     server.middleware.clear()  # It only adds a span, and the request has ours.
     most = visit.gateway.config.settings.limits.request_body
     manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=most)
-    if b"content-encoding" in visit.headers:
-        scope, receive = _with_body(scope, receive, await receive_body(visit, receive, most))
+    body = await receive_body(visit, receive, most)
+    _check_size(body)
+    await _note_cancellation(visit, body)
+    scope, receive = _with_body(scope, receive, body)
     send: Any = visit.send
     async with manager.run():
         await manager.handle_request(scope, receive, send)
+
+
+def _check_size(body: bytes) -> None:
+    """Refuses a message, or a batch, with so many JSON values that parsing it would stall the process."""
+    if len(body) <= _MAX_VALUES:
+        return
+    structure = body.replace(b"\\\\", b"  ").replace(b'\\"', b"  ").translate(None, _NOT_STRUCTURE)
+    # Every second piece is inside a string. A value has at most two strings, its name and itself.
+    pieces = structure.split(b'"', 4 * _MAX_VALUES)
+    if sum(map(len, pieces[::2])) > _MAX_VALUES:
+        raise GatewayError(413, "request_too_large", f"The message has more than {_MAX_VALUES} JSON values.")
+
+
+async def _note_cancellation(visit: Visit, body: bytes) -> None:
+    """Acts on `notifications/cancelled`, which the SDK drops when it keeps no sessions."""
+    with suppress(ValueError, RecursionError):
+        message = msgspec.json.decode(body, type=_Message)
+        if message.method == "notifications/cancelled" and message.params.request_id is not None:
+            await direct.note_cancelled(visit.gateway.store, visit.caller, message.params.request_id)
 
 
 def _with_body(scope: Any, receive: Any, body: bytes) -> tuple[Any, Any]:
@@ -95,8 +130,9 @@ async def _call_tool(
         forms and (forms.form or not forms.url)
     )
     arguments = msgspec.json.encode(params.arguments or {}, order="sorted").decode()
-    hold_until = visit.arrived + gateway.config.settings.approvals.hold
-    call = DirectCall(gateway.intake, visit.caller, ToolCall("call_1", params.name, arguments), hold_until)
+    assert context.request_id is not None
+    asked = ToolCall("call_1", params.name, arguments)
+    call = DirectCall(gateway.intake, visit.caller, asked, context.request_id, visit.arrived)
     try:
         await gateway.models.means.ledger.count_request(visit.caller)
         if earlier := await call.begin(params.request_state):

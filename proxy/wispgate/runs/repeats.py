@@ -33,10 +33,19 @@ class Request(Struct, frozen=True, kw_only=True):
     """Whether its last message held the code that confirmed a connection."""
 
 
-class _Pointer(Struct, frozen=True):
+class Sender(Struct, frozen=True):
+    """The request that started a direct call, for as long as its client is thought to wait for it."""
+
+    arrived: float
+    waiting_key: str
+    """The key of a record that is deleted if the client cancels the request."""
+
+
+class _Pointer(Struct, frozen=True, omit_defaults=True):
     run_id: str
     after: int
     content: str
+    sender: Sender | None = None
 
 
 class Precedent(Struct, frozen=True):
@@ -49,15 +58,16 @@ class Precedent(Struct, frozen=True):
     run: Run | None = None
     """The run that this request should attach to."""
     after: int = 0
+    sender: Sender | None = None
 
     @property
     def retry_key(self) -> str | None:
         """To be deleted once the reply is delivered."""
         return None if self.is_named else self.key
 
-    def setting(self, run_id: str, after: int) -> list[Put]:
+    def setting(self, run_id: str, after: int, sender: Sender | None = None) -> list[Put]:
         """For the commit that acts on the request. It conflicts if a twin's came first."""
-        value = msgspec.json.encode(_Pointer(run_id, after, self.content))
+        value = msgspec.json.encode(_Pointer(run_id, after, self.content, sender))
         expires_at = time.time() + (DAY if self.is_named else _RETRY_WINDOW)
         return [Put(self.key, value, self.version, expires_at)] if self.key else []
 
@@ -98,8 +108,10 @@ async def precedent_of(store: Store, request: Request) -> Precedent:
         # Once, to end the client's own retries. After that, a person is asking again.
         await store.commit(Delete(key))
         raise GatewayError.of(stops.CANCELLED)
-    # A lone call is remembered only once it has waited, and its client was told to fetch the result so.
+    # A direct call is remembered only until its client has had the result.
     attaches = run and (
         is_named or run.wrote or not run.ended or (run.first.call and run.status == "completed")
     )
-    return Precedent(key, content, is_named, record.version, run if attaches else None, pointer.after)
+    return Precedent(
+        key, content, is_named, record.version, run if attaches else None, pointer.after, pointer.sender
+    )
