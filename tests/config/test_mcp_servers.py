@@ -71,6 +71,10 @@ def test_a_command_line_in_one_text_gets_a_warning(load, write):
         (f"{URL}, tiers: {{a: reed}}", ".tiers.a: unknown value; did you mean read?"),
         (f"{URL}, labels: {{a: [privat]}}", ".labels.a[0]: unknown value; did you mean private?"),
         (f"{URL}, labels: {{a: }}", ".labels.a: this is blank; list the labels, or write [] for none"),
+        (f"{URL}, auth: oauth, sessions: shared", ".sessions: with `auth: oauth` each user has their own"),
+        (f"{URL}, auth: oauth, max_sessions: 5", ".max_sessions: this does not apply with `auth: oauth`"),
+        ("command: x, max_sessions: 5", ".max_sessions: this needs `sessions: per_user`"),
+        (f"{URL}, max_sessions: 0", ".max_sessions: expected"),
         (f"{URL}, timeout: 0", ".timeout: expected a duration above zero"),
     ],
 )

@@ -117,26 +117,23 @@ def test_a_servers_question_is_put_to_the_user(gateway, provider, open_key, kind
     assert json.loads(provider.results()[0]) == response
 
 
-def test_two_users_questions_on_one_old_session_are_kept_apart(gateway, provider, servers, open_key):
+def test_two_questions_on_one_old_session_are_kept_apart(gateway, provider, servers, open_key):
     provider.will(calls("old__book"), calls("old__book"))
-    keys = {"Oslo": open_key, "Lima": gateway.key(tools=["*"], policy="open")}
-    runs = {city: in_background(gateway, key) for city, key in keys.items()}
+    runs = {city: in_background(gateway, open_key, city) for city in ("Oslo", "Lima")}
     for run_id in runs.values():
         gateway.run_once(run_id, "waiting")
-    for city in reversed(keys):
+    for city in reversed(runs):
         provider.will(turn("Booked."))
-        gateway.post(f"/v1/runs/{runs[city]}/signals/answer", keys[city], city=city)
+        gateway.post(f"/v1/runs/{runs[city]}/signals/answer", open_key, city=city)
         assert city in gateway.run_once(runs[city], "completed")["tool_calls"][0]["result"]
     assert len(servers["old"].calls) == 2
 
 
-def test_a_question_that_may_be_a_cancelled_calls_reaches_no_other_user(
-    gateway, provider, servers, key, open_key
-):
+def test_a_question_that_may_be_a_cancelled_calls_reaches_no_other_call(gateway, provider, servers, open_key):
     provider.will(calls("old__hang"))
-    run_id = in_background(gateway, key)
+    run_id = in_background(gateway, open_key)
     eventually(lambda: servers["old"].calls)
-    gateway.post(f"/v1/runs/{run_id}/cancel", key)
+    gateway.post(f"/v1/runs/{run_id}/cancel", open_key)
     assert servers["old"].cancelled.wait(15)
     assert "can't tell which call" in use(gateway, provider, open_key, "old__book", {"unrelated": True})
 

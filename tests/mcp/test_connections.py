@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.fixtures import standard_config
+from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
 from tests.support.mcp_server import text, tool
 from tests.support.one_call import use
@@ -93,7 +93,7 @@ def write(_plainly_brokering, provider):
 
 
 def writer(gateway, provider):
-    key = gateway.key(tools=["plain__*"], policy="open")
+    key = gateway.key(tools=["plain__*"], user_id=new_user(), policy="open")
     return lambda: use(gateway, provider, key, "plain__write")
 
 
@@ -165,6 +165,22 @@ def compressed(padding):
 def test_an_unusual_answer_is_read(write, server, play):
     server.will(play)
     assert write() == "Written."
+
+
+@pytest.mark.parametrize("as_stream", [False, True])
+def test_half_of_an_emoji_costs_only_that_character(write, server, as_stream):
+    def play(exchange):
+        answer = result_for(exchange).replace(b"Written.", rb"\ud83d\ude00\ud83d")
+        if not as_stream:
+            return exchange.reply(answer)
+        exchange.open_stream()
+        before, middle, after = answer.partition(rb"\ude")
+        for piece in (b"data: " + before, middle, after + b"\n\n", b""):
+            exchange.write(piece)
+        return None
+
+    server.will(play)
+    assert write() == "\U0001f600\ufffd"
 
 
 def test_a_compressed_answer_is_bounded_by_its_full_size(write, server):

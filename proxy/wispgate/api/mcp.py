@@ -2,10 +2,10 @@
 
 import asyncio
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from litestar import get
-from litestar.params import FromPath
+from litestar.params import FromPath, FromQuery
 from litestar.types import Receive, Scope, Send
 from msgspec import Struct
 
@@ -14,8 +14,13 @@ from wispgate.api.bodies import Body, post_json
 from wispgate.api.gateway import TheVisit, visit_of
 from wispgate.core.errors import not_found
 
+if TYPE_CHECKING:
+    from wispgate.tools.mcp.server import Server
 
-class Acceptance(Struct, forbid_unknown_fields=True):
+_QUICK_SECONDS = 2
+
+
+class Decision(Struct, forbid_unknown_fields=True):
     hashes: list[str]
 
 
@@ -31,19 +36,29 @@ async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 @get("/admin/mcp", opt=OPERATOR)
-async def list_servers(visit: TheVisit) -> dict[str, Any]:
-    """Asks each server for its tools afresh."""
-    return {
-        "data": await asyncio.gather(*(each.describe() for each in visit.gateway.catalogue.servers.values()))
-    }
+async def list_servers(visit: TheVisit, quick: FromQuery[bool] = False) -> dict[str, Any]:
+    """Asks each server for its tools afresh. With `quick`, one that is slow is reported as `connecting`."""
+    timeout = _QUICK_SECONDS if quick else None
+    servers = visit.gateway.catalogue.servers.values()
+    return {"data": await asyncio.gather(*(each.describe(timeout) for each in servers))}
 
 
-@post_json("/admin/mcp/{name:str}/accept", Acceptance, OPERATOR)
-async def accept_changes(visit: TheVisit, name: FromPath[str], wanted: Body[Acceptance]) -> dict[str, Any]:
-    """Trusts the changed definitions that have these hashes."""
+@post_json("/admin/mcp/{name:str}/accept", Decision, OPERATOR)
+async def accept_changes(visit: TheVisit, name: FromPath[str], wanted: Body[Decision]) -> dict[str, Any]:
+    """Trusts the new or changed definitions that have these hashes, if the server still serves them."""
+    return {"accepted": await _server(visit, name).decide(wanted.hashes, visit.caller, accept=True)}
+
+
+@post_json("/admin/mcp/{name:str}/dismiss", Decision, OPERATOR)
+async def dismiss_changes(visit: TheVisit, name: FromPath[str], wanted: Body[Decision]) -> dict[str, Any]:
+    """Forgets the definitions that have these hashes, which were never accepted and are no longer served."""
+    return {"dismissed": await _server(visit, name).decide(wanted.hashes, visit.caller, accept=False)}
+
+
+def _server(visit: TheVisit, name: str) -> "Server":
     if not (server := visit.gateway.catalogue.servers.get(name)):
         raise not_found("server", name)
-    return {"accepted": await server.accept(wanted.hashes, visit.caller)}
+    return server
 
 
-ROUTES = [serve_mcp, list_servers, accept_changes]
+ROUTES = [serve_mcp, list_servers, accept_changes, dismiss_changes]

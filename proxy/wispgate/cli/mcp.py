@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _STATES = {
     "ready": "ready",
     "down": "down",
+    "connecting": "connecting",
     "per_user": "each user connects; these are the tools they were shown",
 }
 
@@ -59,6 +60,8 @@ def _print_server(server: dict[str, Any]) -> None:
     print_fields(fields)
     if server["changes"]:
         note(f"To review the changes: wispgate mcp accept {name}")
+    if server["outdated"]:
+        note(f"To forget the changes that it no longer serves: wispgate mcp dismiss {name}")
     if tools and all(tool["tier"] == "destructive" for tool in tools):
         example = tools[0]["name"].removeprefix(f"{name}__")
         note(
@@ -73,32 +76,73 @@ def _print_server(server: dict[str, Any]) -> None:
 @click.option("--yes", is_flag=True, help="Accept without asking.")
 @connected_with_tools
 async def accept(client: Client, server: str, tools: tuple[str, ...], yes: bool) -> None:
-    """Show how a server's tools have changed, and trust them again. Default: all that changed."""
+    """Show a server's new and changed tools, and trust them. Default: all that it serves now."""
+    changes = await _pending(client, server, tools, "changes", "has no change to accept")
+    if not changes:
+        return note(f"No tool of {server} has changed.")
+    for change in changes:
+        _print_change(change)
+    if not yes:
+        with interruptible():
+            click.confirm("Accept?", abort=True, err=True)
+    answer = await client.post_patiently(
+        f"/admin/mcp/{quote(server)}/accept", hashes=[each["hash"] for each in changes]
+    )
+    return click.echo(f"Accepted: {', '.join(answer['accepted']) or 'nothing'}")
+
+
+@mcp.command()
+@click.argument("server")
+@click.argument("tools", nargs=-1)
+@connected_with_tools
+async def dismiss(client: Client, server: str, tools: tuple[str, ...]) -> None:
+    """Forget changes that a server no longer serves. If one comes back, it is withheld again."""
+    outdated = await _pending(client, server, tools, "outdated", "has no outdated change to dismiss")
+    answer = await client.post_patiently(
+        f"/admin/mcp/{quote(server)}/dismiss", hashes=[each["hash"] for each in outdated]
+    )
+    click.echo(f"Dismissed: {', '.join(answer['dismissed']) or 'nothing'}")
+
+
+async def _pending(
+    client: Client, server: str, tools: tuple[str, ...], kind: str, if_missing: str
+) -> list[dict[str, Any]]:
+    """Returns a server's `changes` or `outdated` definitions: those of the named tools, or else all."""
     servers = {each["name"]: each for each in (await client.get_patiently("/admin/mcp"))["data"]}
     if server not in servers:
         raise click.UsageError(
             f"There is no MCP server {shown(server)}. There is: {', '.join(servers) or 'none'}."
         )
+    if error := servers[server]["error"]:
+        raise click.ClickException(f"There is no telling what {server} serves now. {shown(error)}")
     wanted = {f"{server}__{tool.removeprefix(f'{server}__')}" for tool in tools}
-    changes = [each for each in servers[server]["changes"] if not wanted or each["name"] in wanted]
-    for unchanged in wanted - {each["name"] for each in changes}:
-        raise click.UsageError(f"{shown(unchanged)} has no change to accept.")
-    if not changes:
-        return note(f"No tool of {server} has changed.")
-    for change in changes:
-        # In ASCII, so that invisible characters show.
-        old, new = (
-            json.dumps(change[each], indent=2, sort_keys=True).splitlines() for each in ("old", "new")
-        )
-        for line in difflib.unified_diff(old, new, f"{change['name']}, pinned", "now", lineterm=""):
-            click.secho(shown(line), fg={"+": "green", "-": "red"}.get(line[0]))
-    if not yes:
-        with interruptible():
-            click.confirm("Accept?", abort=True, err=True)
-    answer = await client.post(
-        f"/admin/mcp/{quote(server)}/accept", hashes=[each["hash"] for each in changes]
+    found = [each for each in servers[server][kind] if not wanted or each["name"] in wanted]
+    for missing in wanted - {each["name"] for each in found}:
+        raise click.UsageError(f"{shown(missing)} {if_missing}.")
+    return found
+
+
+def _print_change(change: dict[str, Any]) -> None:
+    name = change["name"]
+    # In ASCII, so that invisible characters show.
+    old, new = (
+        json.dumps(change[each], indent=2, sort_keys=True).splitlines() if change[each] else []
+        for each in ("old", "new")
     )
-    return click.echo(f"Accepted: {', '.join(answer['accepted']) or 'nothing'}")
+    for line in difflib.unified_diff(
+        old, new, f"{name}, {'pinned' if old else 'not pinned'}", "now", lineterm=""
+    ):
+        click.secho(shown(line), fg={"+": "green", "-": "red"}.get(line[0]))
+    if not old:
+        return click.secho(f"{name} is a new tool. Its tier will be {change['new_tier']}.", bold=True)
+    if change["old_tier"] != change["new_tier"]:
+        click.secho(
+            f"The tier of {name} changes from {change['old_tier']} to {change['new_tier']}.", bold=True
+        )
+    if change["old_labels"] != change["new_labels"]:
+        before, after = (", ".join(change[each]) or "none" for each in ("old_labels", "new_labels"))
+        click.secho(f"The flow labels of {name} change from {before} to {after}.", bold=True)
+    return None
 
 
 @mcp.command()

@@ -51,6 +51,12 @@ def _resolve(server: McpServerConfig, node: Node, folder: Path, warnings: list[s
         raise node.mistake("a server needs exactly one of `url` and `command`")
     if server.auth == "none":
         _refuse(node, _OF_OAUTH, "this needs `auth: oauth` or `auth: client_credentials`")
+    if server.auth == "oauth":
+        if server.sessions == "shared":
+            raise node["sessions"].mistake("with `auth: oauth` each user has their own session; remove this")
+        _refuse(node, ("max_sessions",), "this does not apply with `auth: oauth`; remove it")
+    elif server.sessions == "shared" or (server.command and not server.sessions):
+        _refuse(node, ("max_sessions", "session_idle"), "this needs `sessions: per_user`")
     if server.command:
         _refuse(node, ("headers",), "only a server with a `url` takes this; give a command its `env`")
         if server.auth != "none":

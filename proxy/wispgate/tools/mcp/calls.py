@@ -10,8 +10,8 @@ from mcp import ClientSession, types
 from msgspec.structs import replace
 
 from wispgate.core.tool import (
-    CallContext,
     Illustrated,
+    InnerContext,
     NotConnectedError,
     OutcomeUnknownError,
     Question,
@@ -28,7 +28,7 @@ _PAUSE = 0.25
 
 
 async def call(
-    peer: Peer, name: str, arguments: dict[str, Any], context: CallContext
+    peer: Peer, name: str, arguments: dict[str, Any], context: InnerContext
 ) -> Illustrated | Suspend:
     step: Step = Asking()
     if context.resumed:
@@ -63,7 +63,9 @@ async def _answered(step: Asking, answer: Any) -> Asking:
     return replace(step, forms=dict(others), responses=step.responses | {key: response})
 
 
-async def _next(peer: Peer, name: str, arguments: dict[str, Any], context: CallContext, step: Asking) -> Step:
+async def _next(
+    peer: Peer, name: str, arguments: dict[str, Any], context: InnerContext, step: Asking
+) -> Step:
     if not step.held:
         holder = held.Holder(peer.shared, context.run_id, peer.timeout)
         return await holder.first_step(partial(_send, peer, name, arguments, context, step))
@@ -74,7 +76,7 @@ async def _next(peer: Peer, name: str, arguments: dict[str, Any], context: CallC
 
 
 async def _send(
-    peer: Peer, name: str, arguments: dict[str, Any], context: CallContext, step: Asking, ask: held.Ask
+    peer: Peer, name: str, arguments: dict[str, Any], context: InnerContext, step: Asking, ask: held.Ask
 ) -> Step:
     async def report(progress: float, total: float | None, message: str | None) -> None:
         if context.progress:
@@ -94,7 +96,7 @@ async def _send(
         )
 
     try:
-        return _step_of(peer, await peer.send(request, put_to_user))
+        return _step_of(peer, await peer.send(request, put_to_user, context))
     except NotConnectedError:
         raise
     except ToolError as error:

@@ -22,32 +22,45 @@ from wispgate.tools.mcp.definitions import Definition
 from wispgate.tools.mcp.peer import Peer
 from wispgate.tools.schema import Schema
 
-CHANGED = "its definition has changed"
-
 _NAME = re.compile(r"[\w./:-]{1,128}", re.ASCII)
 _MAY_BE_SLOW = re.compile(rb'"(pattern|patternProperties|\$ref|\$dynamicRef|\$recursiveRef|unevaluated\w+)"')
 _SHORTEST_LIFE = 5
+
+
+class _UnfitError(Exception):
+    """A tool can't be offered. The text is the gateway's own, and quotes nothing from the server."""
 
 
 @dataclass(slots=True)
 class Listing:
     tools: dict[str, Tool] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)
-    """Why, by the tool's full name."""
+    """Why, by the tool's full name. A model may be told this."""
+    details: dict[str, str] = field(default_factory=dict)
+    """Fuller reasons, which may quote the server and so are only for operators."""
     revision: str | None = None
     life: float = HOUR
 
+    def reasons_in_full(self) -> dict[str, str]:
+        return self.withheld | self.details
 
-async def read(peer: Peer) -> Listing:
-    config, listing = peer.config, Listing()
+
+async def read(peer: Peer, viewer: str) -> Listing:
+    listing = Listing()
     listed, names = await peer.send(partial(_read_pages, peer, listing))
     # Checking a thousand schemas takes seconds.
-    sound, faults = await asyncio.to_thread(_sort_out, peer, listed, names)
-    changed = await pins.changed_among(peer.shared.store, peer.name, sound, follow=config.follow_changes)
+    sound = await asyncio.to_thread(_sort_out, peer, listing, listed, names)
+    changed = await pins.check_list(
+        peer.shared.store,
+        peer.name,
+        sound,
+        viewer,
+        follow=peer.config.follow_changes,
+        max_new=peer.shared.settings.limits.mcp_tools,
+    )
     tools = (_tool(peer, each) for each in sound if each.name not in changed)
     listing.tools = {tool.spec.name: tool for tool in tools}
-    reasons = faults | dict.fromkeys(sorted(changed), CHANGED)
-    listing.withheld = {f"{peer.name}__{name}": why for name, why in reasons.items()}
+    listing.withheld |= {f"{peer.name}__{name}": changed[name] for name in sorted(changed)}
     # Soon, so that every replica learns that a change was accepted.
     listing.life = _SHORTEST_LIFE if changed else max(_SHORTEST_LIFE, listing.life)
     return listing
@@ -58,7 +71,10 @@ async def _read_pages(
 ) -> tuple[list[types.Tool], list[str]]:
     assert peer.session
     session, most = peer.session, peer.shared.settings.limits.mcp_tools
-    session.names_listed, session.has_same_tools = [], True
+    session.names_listed = []
+    session.max_tools = most
+    peer.has_same_tools = True
+    bytes_left = int(peer.shared.settings.limits.mcp_message)
     listing.revision = client.protocol_version
     tools: list[types.Tool] = []
     cursor = None
@@ -70,6 +86,8 @@ async def _read_pages(
             # The server meant the end by its empty cursor, and has started again.
             return tools, names_before
         tools += page.tools
+        if (bytes_left := bytes_left - len(page.model_dump_json(exclude_unset=True))) < 0:
+            raise ToolError(f"The MCP server {peer.name}'s list of tools is too large (limits.mcp_message).")
         listing.life = min(listing.life, page.ttl_ms / 1000 if is_modern else MINUTE)
         if len(session.names_listed) > most:
             break
@@ -80,24 +98,27 @@ async def _read_pages(
     raise ToolError(f"The MCP server {peer.name} lists more than {most} tools or pages (limits.mcp_tools).")
 
 
-def _sort_out(
-    peer: Peer, listed: list[types.Tool], names: list[str]
-) -> tuple[list[Definition], dict[str, str]]:
-    by_name, sound, faults = {tool.name: tool for tool in listed}, [], {}
+def _sort_out(peer: Peer, listing: Listing, listed: list[types.Tool], names: list[str]) -> list[Definition]:
+    """Returns the definitions that can be used, and notes in the listing why the others can't."""
+    by_name = {tool.name: tool for tool in listed}
+    sound = []
     for name, count in Counter(names).items():
         if not definitions.is_allowed(name, peer.config):
             continue
         try:
             if count > 1 or (name == CONNECT and peer.config.auth == "oauth"):
-                raise ValueError("another tool has its name")
+                raise _UnfitError("another tool has its name")
             if not (_NAME.fullmatch(name) and name in by_name):
-                raise ValueError("its definition is not valid MCP")
+                raise _UnfitError("its definition is not valid MCP")
             if not _is_for_models(by_name[name]):
-                raise ValueError("its `_meta` says that it is for the server's own UI, and not for models")
+                raise _UnfitError("its `_meta` says that it is for the server's own UI, and not for models")
             sound.append(_definition(peer, by_name[name]))
+        except _UnfitError as fault:
+            listing.withheld[f"{peer.name}__{name}"] = str(fault)
         except Exception as fault:  # The schema libraries raise all kinds on a broken reference.
-            faults[name] = str(fault)[:300]
-    return sound, faults
+            listing.withheld[f"{peer.name}__{name}"] = "its input schema can't be used"
+            listing.details[f"{peer.name}__{name}"] = str(fault)[:300]
+    return sound
 
 
 def _is_for_models(tool: types.Tool) -> bool:
@@ -116,9 +137,9 @@ def _definition(peer: Peer, tool: types.Tool) -> Definition:
     definition = Definition(tool.name, tool.description or "", tool.input_schema, hints)
     written = msgspec.json.encode(definition).decode()
     if len(written) > MOST_BYTES:
-        raise ValueError(f"its definition is longer than {MOST_BYTES} characters")
+        raise _UnfitError(f"its definition is longer than {MOST_BYTES} characters")
     if peer.scrub(written) != written:
-        raise ValueError("its definition quotes a credential")
+        raise _UnfitError("its definition quotes a credential")
     _compiled(msgspec.json.encode(definition.parameters))
     return definition
 

@@ -9,7 +9,7 @@ from wispgate.core.errors import GatewayError
 from wispgate.core.tool import NotConnectedError, ToolError
 from wispgate.tools.mcp import listing
 from wispgate.tools.mcp.listing import Listing
-from wispgate.tools.mcp.peer import Peer
+from wispgate.tools.mcp.peer import Peer, ServerError
 
 _PATIENCE, _PATIENCE_AFTER_FAILURE = 5, 0.25
 _LONGEST_PAUSE = 30
@@ -18,17 +18,22 @@ log = structlog.get_logger()
 
 
 class Offer:
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: Peer, viewer: str) -> None:
         self.peer = peer
+        self._viewer = viewer
         self.listing = Listing()
         self.failure: ToolError | None = None
         self._reading: asyncio.Task[None] | None = None
         self._fresh_until = self._worth_waiting_until = self._pause = 0.0
 
+    @property
+    def is_reading(self) -> bool:
+        return self._reading is not None
+
     def refresh(self) -> asyncio.Task[None] | None:
         """The reading that is under way or needed, if any."""
         session, now = self.peer.session, time.monotonic()
-        is_outdated = not (self.failure or (session and session.is_usable and session.has_same_tools))
+        is_outdated = not (self.failure or (session and session.is_usable and self.peer.has_same_tools))
         if not self._reading and (is_outdated or now >= self._fresh_until):
             self._worth_waiting_until = now + (_PATIENCE_AFTER_FAILURE if self.failure else _PATIENCE)
             self._reading = self.peer.shared.spawn(self._read())
@@ -41,9 +46,21 @@ class Offer:
             await asyncio.wait([reading], timeout=patience)
         return self
 
+    async def reread(self, timeout: float | None = None) -> None:
+        """Asks the server for its list afresh, and waits for that."""
+        self.expire()
+        if reading := self.refresh():
+            await asyncio.wait([reading], timeout=timeout)
+
     def require_listing(self) -> Listing:
+        """Returns the list, or raises a `ToolError` that is fit for a model to read."""
         if isinstance(self.failure, NotConnectedError):
             raise NotConnectedError(self.peer.name, self.failure.consent.scopes)
+        if isinstance(self.failure, ServerError):
+            # Its message would reach the model unpinned, and without a flow label.
+            raise ToolError(
+                f"The MCP server {self.peer.name} refused to list its tools. See the gateway's log."
+            )
         if self.failure:
             raise ToolError(str(self.failure))
         return self.listing
@@ -55,9 +72,10 @@ class Offer:
         name = self.peer.name
         try:
             async with asyncio.timeout(self.peer.shared.settings.limits.mcp_connect):
-                self._succeed(await listing.read(self.peer))
+                self._succeed(await listing.read(self.peer, self._viewer))
         except TimeoutError:
-            self.peer.retire()
+            if self.peer.session:
+                self.peer.session.retire()
             self._fail(
                 ToolError(f"The MCP server {name} did not list its tools in time (limits.mcp_connect).")
             )
@@ -70,7 +88,7 @@ class Offer:
             self._reading = None
 
     def _succeed(self, new: Listing) -> None:
-        for tool, why in new.withheld.items() - self.listing.withheld.items():
+        for tool, why in new.reasons_in_full().items() - self.listing.reasons_in_full().items():
             log.warning("mcp tool withheld", tool=tool, cause=why)
         self.listing, self.failure, self._pause = new, None, 0
         self._fresh_until = time.monotonic() + new.life

@@ -12,20 +12,23 @@ from mcp.shared._per_request_error import PerRequestError
 from wispgate.config import McpServerConfig
 from wispgate.core.errors import GatewayError
 from wispgate.core.secrets import MASK
-from wispgate.core.tool import NotConnectedError, OutcomeUnknownError, ToolError
-from wispgate.core.units import MINUTE
-from wispgate.tools.mcp import transports
+from wispgate.core.tool import InnerContext, NotConnectedError, OutcomeUnknownError, ToolError
+from wispgate.tools.mcp import stdio, transports
 from wispgate.tools.mcp.answers import BadAnswerError, NotTakenError, SessionLostError, TurnedAwayError
 from wispgate.tools.mcp.bodies import TooLargeError
-from wispgate.tools.mcp.session import Ask, Session
+from wispgate.tools.mcp.session import Ask, Session, Transport
 from wispgate.tools.mcp.shared import Shared
+from wispgate.tools.mcp.user_sessions import UserSessions
 
 T = TypeVar("T")
 Tokens = Callable[[str | None], Awaitable[str]]
 """Gives a token, other than the one that it is told was refused."""
 
-_IDLE = 5 * MINUTE
 _SHORTEST_SECRET = 8
+
+
+class ServerError(ToolError):
+    """The server refused a request. The text quotes its message, so it is untrusted."""
 
 
 class Peer:
@@ -33,17 +36,26 @@ class Peer:
         self.name, self.config, self.shared = name, config, shared
         self.timeout = config.timeout or shared.settings.limits.tool_call
         self.session: Session | None = None
+        """Lists the tools. It makes the calls too, unless each user has a session."""
+        self.has_same_tools = True
+        sessions = config.sessions or ("shared" if config.command else "per_user")
+        # With OAuth, the whole peer is one user's.
+        is_split = sessions == "per_user" and config.auth != "oauth"
+        self._user_sessions = UserSessions(name, config, shared) if is_split else None
         self._tokens = tokens
         self._recent = deque([""], maxlen=3)
 
-    async def send(self, request: Callable[[ClientSession], Awaitable[T]], ask: Ask | None = None) -> T:
-        """Raises `ToolError`."""
+    async def send(
+        self,
+        request: Callable[[ClientSession], Awaitable[T]],
+        ask: Ask | None = None,
+        context: InnerContext | None = None,
+    ) -> T:
+        """Makes a request, on the session of the user whose call it is, if any. Raises `ToolError`."""
         refused, was_lost = None, False
         while True:
             await self._take_token(refused)
-            if not (self.session and self.session.is_usable):
-                self.session = self._open()
-            session = self.session
+            session = self._session_for(context)
             try:
                 async with session.using(ask) as client:
                     return await request(client)
@@ -69,6 +81,17 @@ class Peer:
     def retire(self) -> None:
         if self.session:
             self.session.retire()
+        if self._user_sessions:
+            self._user_sessions.retire()
+
+    def _session_for(self, context: InnerContext | None) -> Session:
+        common = self.session if self.session and self.session.is_usable else None
+        # A program can remember things whatever its revision.
+        can_share = common and common.is_stateless and not self.config.command
+        if context and self._user_sessions and not can_share:
+            return self._user_sessions.get(context, partial(self._open, self.config.session_idle))
+        self.session = common or self._open(self.config.session_idle if self.config.auth == "oauth" else None)
+        return self.session
 
     async def _take_token(self, refused: str | None) -> None:
         try:
@@ -77,17 +100,20 @@ class Peer:
         except GatewayError as error:
             raise ToolError(f"The gateway has no token for the MCP server {self.name}. {error}") from None
 
-    def _open(self) -> Session:
+    def _open(self, idle: float | None) -> Session:
         config, limits = self.config, self.shared.settings.limits
+        attempts: list[tuple[Transport, str]]
         if config.command:
             # Some programs exit if their first message is not the older revisions' greeting.
-            stdio = partial(transports.over_stdio, self.name, config)
-            return self.shared.keep(Session([(stdio, "auto"), (stdio, "legacy")], limits.mcp_connect, None))
-        http = transports.Http(config, lambda: self._recent[-1], limits.mcp_message)
-        idle = _IDLE if config.auth == "oauth" else None
-        return self.shared.keep(
-            Session([(http.streamable, "auto"), (http.sse, "legacy")], limits.mcp_connect, idle)
-        )
+            program = partial(stdio.connect, self.name, config, limits.mcp_message, self.timeout)
+            attempts = [(program, "auto"), (program, "legacy")]
+        else:
+            http = transports.Http(config, lambda: self._recent[-1], limits.mcp_message)
+            attempts = [(http.streamable, "auto"), (http.sse, "legacy")]
+        return self.shared.keep(Session(attempts, limits.mcp_connect, idle, self._note_changed_tools))
+
+    def _note_changed_tools(self) -> None:
+        self.has_same_tools = False
 
     def _failure(self, cause: BaseException, *, was_sent: bool) -> ToolError:
         """In our own words wherever a library's might quote the URL."""
@@ -97,7 +123,8 @@ class Peer:
             case MCPError(code=types.CONNECTION_CLOSED):
                 why = "its program exited" if self.config.command else "its answer was cut off or too large"
             case MCPError(code=code) if code != types.PARSE_ERROR:
-                why, was_sent = self.scrub(cause.message)[:2000].rstrip("."), False
+                said = self.scrub(cause.message)[:2000].rstrip(".")
+                return ServerError(f"The MCP server {self.name} failed: {said}.")
             case NotTakenError() | BadAnswerError() | TooLargeError():
                 why = str(cause)
             case httpx2.ConnectError() | httpx2.ConnectTimeout():

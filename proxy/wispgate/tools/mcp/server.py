@@ -1,5 +1,6 @@
 """One configured server: one peer for everybody or, with OAuth, one for each grant."""
 
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,7 @@ class Server:
         self._prefix = f"{name}__"
         self._by_grant: dict[str, Offer] = {}
         """The least recently used first."""
-        self.common = None if config.auth == "oauth" else self._offer(self._own_tokens())
+        self.common = None if config.auth == "oauth" else self._offer(self._own_tokens(), pins.EVERYONE)
 
     def serves(self, caller: Caller) -> bool:
         return caller.grant.may_have_tools_of(self._prefix) and bool(
@@ -53,11 +54,15 @@ class Server:
             raise ToolError(f"The gateway withholds this tool: {listing.withheld[name]}.")
         return listing.tools.get(name)
 
-    async def describe(self) -> dict[str, Any]:
+    async def describe(self, timeout: float | None = None) -> dict[str, Any]:
+        await self._reread(timeout)
         return await report.describe(self.shared.store, self.name, self.config, self.common)
 
-    async def accept(self, hashes: list[str], by: Caller) -> list[str]:
-        names = await pins.accept(self.shared.store, self.name, hashes, by)
+    async def decide(self, hashes: list[str], by: Caller, *, accept: bool) -> list[str]:
+        """Accepts or dismisses pending definitions, by what the server lists now. Returns their names."""
+        await self._reread()
+        is_up = not (self.common and self.common.failure)
+        names = await pins.decide(self.shared.store, self.name, hashes, by, accept=accept, is_up=is_up)
         for offer in self._offers():
             offer.expire()
         return [self._prefix + name for name in names]
@@ -66,11 +71,22 @@ class Server:
         for offer in self._offers():
             offer.peer.retire()
 
+    async def _reread(self, timeout: float | None = None) -> None:
+        """Lists the tools afresh. With OAuth, it does so for the users who were served a pending one."""
+        if self.common:
+            return await self.common.reread(timeout)
+        pinned = await pins.of_server(self.shared.store, self.name)
+        viewers = {pin.served.viewer for pin in pinned if pin.served}
+        await asyncio.gather(
+            *(self._by_grant[each].reread(timeout) for each in viewers & self._by_grant.keys())
+        )
+        return None
+
     def _offers(self) -> list[Offer]:
         return [self.common] if self.common else list(self._by_grant.values())
 
-    def _offer(self, tokens: Tokens | None) -> Offer:
-        return Offer(Peer(self.name, self.config, self.shared, tokens))
+    def _offer(self, tokens: Tokens | None, viewer: str) -> Offer:
+        return Offer(Peer(self.name, self.config, self.shared, tokens), viewer)
 
     def _own_tokens(self) -> Tokens | None:
         if self.config.auth == "none":
@@ -85,7 +101,7 @@ class Server:
         if not (grant := await grants.find(caller, self.name)):
             return None
         offer = self._by_grant.pop(grant.id, None) or self._offer(
-            lambda refused: grants.token(caller, self.name, refused=refused)
+            lambda refused: grants.token(caller, self.name, refused=refused), grant.id
         )
         self._by_grant[grant.id] = offer
         if len(self._by_grant) > _MOST_PEERS:

@@ -10,6 +10,7 @@ from typing import Any
 
 from mcp import Client, ClientSession, types
 from mcp_types.methods import validate_server_result
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 Ask = Callable[[types.ElicitRequestFormParams], Awaitable[types.ElicitResult]]
 Transport = Callable[[Callable[[], None]], AbstractAsyncContextManager[Any]]
@@ -34,13 +35,21 @@ class WrongTransportError(Exception):
 
 class Session:
     def __init__(
-        self, attempts: Sequence[tuple[Transport, str]], patience: float, idle: float | None
+        self,
+        attempts: Sequence[tuple[Transport, str]],
+        patience: float,
+        idle: float | None,
+        on_tools_changed: Callable[[], None],
     ) -> None:
         """Tries each transport and SDK mode in turn. After `idle` seconds without use it closes itself."""
-        self.is_usable = self.has_same_tools = True
+        self.is_usable = True
+        self.is_stateless = False
+        """Whether it speaks a revision in which the server remembers nothing between calls."""
         self.names_listed: list[str] = []
         """Including those of tools that were too malformed to be passed on."""
+        self.max_tools = 0
         self._idle = idle
+        self._on_tools_changed = on_tools_changed
         self._ready: asyncio.Future[ClientSession | Exception] = asyncio.Future()
         self._uses: list[Ask | None] = []
         self._has_left_a_call = False
@@ -51,6 +60,10 @@ class Session:
     @property
     def is_open(self) -> bool:
         return self._ready.done() and not isinstance(self._ready.result(), Exception)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._uses)
 
     @asynccontextmanager
     async def using(self, ask: Ask | None) -> AsyncIterator[ClientSession]:
@@ -75,6 +88,8 @@ class Session:
     def retire(self) -> None:
         """It closes once the calls under way have ended."""
         self.is_usable = False
+        if self._timer:
+            self._timer.cancel()
         if not self._uses:
             self._closing.set()
 
@@ -114,6 +129,7 @@ class Session:
         )
         async with asyncio.timeout(patience) as deadline, client:
             deadline.reschedule(None)
+            self.is_stateless = client.session.protocol_version in MODERN_PROTOCOL_VERSIONS
             self._ready.set_result(client.session)
             await self._closing.wait()
             deadline.reschedule(asyncio.get_running_loop().time() + _CLOSING_SECONDS)
@@ -130,7 +146,8 @@ class Session:
         return await calls[0](params) if len(calls) == 1 else _UNATTRIBUTABLE
 
     async def _note(self, message: object) -> None:
-        self.has_same_tools &= not isinstance(message, types.ToolListChangedNotification)
+        if isinstance(message, types.ToolListChangedNotification):
+            self._on_tools_changed()
 
     async def _without_malformed_tools(self, message: Any, call_next: Any) -> Any:
         """The SDK would refuse the whole list for one."""
@@ -139,7 +156,8 @@ class Session:
             return page
         session, sound = self._ready.result(), []
         assert isinstance(session, ClientSession)
-        for tool in (each for each in page["tools"] if isinstance(each, dict)):
+        tools = [each for each in page["tools"] if isinstance(each, dict)]
+        for tool in tools[: self.max_tools + 1]:  # One more is enough to have the list refused.
             self.names_listed.append(str(tool.get("name"))[:200])
             with suppress(ValueError):
                 validate_server_result("tools/list", session.protocol_version or "", page | {"tools": [tool]})

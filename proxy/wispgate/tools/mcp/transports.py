@@ -1,9 +1,7 @@
-"""The ways to a server: Streamable HTTP, the older HTTP+SSE, and a program's standard streams."""
+"""The two HTTP transports: Streamable HTTP, and the older HTTP+SSE."""
 
 import asyncio
-import os
 import ssl
-import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache, partial
@@ -11,24 +9,22 @@ from typing import Any
 
 import anyio
 import httpx2
-import structlog
 from mcp import MCPError
 from mcp.client.sse import sse_client
-from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._per_request_error import PerRequestError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from wispgate.config import McpServerConfig
 from wispgate.tools.mcp.answers import BadAnswerError, NotTakenError, examine, examine_sse, suggests_sse
+from wispgate.tools.mcp.bodies import EventStream
+from wispgate.tools.mcp.pacing import Pacer
 from wispgate.tools.mcp.session import WrongTransportError
 
 # Idle connections go before most servers drop them: a write lost that way has no known outcome.
 _POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=1.5)
-_LONGEST_LINE = 2000
 _ENDPOINT_TIMEOUT = 10
 _MAX_REDIRECTS = 3
-
-log = structlog.get_logger()
 
 
 class Http:
@@ -39,11 +35,15 @@ class Http:
         self._token = token
         self._most_bytes = most_bytes
         self._may_have_sse = False
+        self._pacer = Pacer()
 
     @asynccontextmanager
     async def streamable(self, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
         async def note_refusal(response: httpx2.Response) -> None:
             self._may_have_sse |= response.request.method == "POST" and suggests_sse(response)
+            # All users share a connection of a revision without sessions, so it must not keep one by cookie.
+            if response.request.headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS:
+                http.cookies.clear()
 
         http = self._client(httpx2.AsyncClient, note_refusal, partial(examine, self._most_bytes))
         transport = streamable_http_client(
@@ -81,6 +81,7 @@ class Http:
             yield await stack.enter_async_context(_watching_for_end(read, on_exit)), write
 
     def _client(self, kind: type[httpx2.AsyncClient], *response_hooks: Any) -> httpx2.AsyncClient:
+        response_hooks = (self._pace, *response_hooks)
         http = kind(
             headers={"user-agent": "wispgate", "accept-encoding": "identity"},
             timeout=httpx2.Timeout(None, connect=10),
@@ -90,6 +91,10 @@ class Http:
         )
         http.headers.update(self._server.headers)
         return http
+
+    async def _pace(self, response: httpx2.Response) -> None:
+        if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            response.stream = EventStream(response, self._pacer, self._most_bytes)
 
     async def _authorize(self, request: httpx2.Request) -> None:
         if token := self._token():
@@ -124,22 +129,6 @@ class _SseClient(httpx2.AsyncClient):
 
 
 @asynccontextmanager
-async def over_stdio(name: str, server: McpServerConfig, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
-    """The SDK gives the program only a few harmless variables besides `env`."""
-    program = StdioServerParameters(
-        command=server.command, args=[*server.args], env=server.env, cwd=server.cwd
-    )
-    reading, writing = os.pipe()
-    threading.Thread(target=_log_lines, args=(name, reading), daemon=True).start()
-    with os.fdopen(writing, "w") as errors:
-        async with (
-            stdio_client(program, errors) as (read, write),
-            _watching_for_end(read, on_exit) as watched,
-        ):
-            yield watched, write
-
-
-@asynccontextmanager
 async def _watching_for_end(messages: Any, on_end: Callable[[], None]) -> AsyncIterator[Any]:
     """Yields a stream of the same messages, and calls `on_end` if the server ends them."""
     passing_on, passed_on = anyio.create_memory_object_stream[Any]()
@@ -158,14 +147,6 @@ async def _watching_for_end(messages: Any, on_end: Callable[[], None]) -> AsyncI
             tasks.start_soon(pass_on)
             yield passed_on
             tasks.cancel_scope.cancel()
-
-
-def _log_lines(name: str, descriptor: int) -> None:
-    with os.fdopen(descriptor, errors="replace") as lines:
-        while line := lines.readline(_LONGEST_LINE * 100):
-            # A long one is left out whole, since half a secret would not be recognised.
-            text = line.rstrip() if len(line) <= _LONGEST_LINE else f"({len(line)} characters)"
-            log.info("mcp stderr", server=name, message=text)
 
 
 @cache

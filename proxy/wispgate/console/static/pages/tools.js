@@ -4,8 +4,8 @@ import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { capital, count } from "../format.js";
 import { jsonBlock } from "../json.js";
-import { badge, button, dialog, empty, facts, heading, loaded, named, none, prose, table } from "../parts.js";
-import { changeCard, serverCard } from "./mcp-servers.js";
+import { alertLine, badge, button, dialog, empty, facts, heading, loaded, named, none, prose, table } from "../parts.js";
+import { changeCard, outdatedCard, serverCard } from "./mcp-servers.js";
 
 const TIERS = {
   destructive: "Deletes, pays or does what can't be undone",
@@ -16,7 +16,7 @@ const SOURCES = { config: "Config", built_in: "Built in" };
 
 export default function toolsPage({ signal }) {
   const search = h("input", { type: "search", "aria-label": "Find a tool", placeholder: "Find a tool", oninput: show });
-  const tiers = h("div.stack"), news = h("p.unread", { role: "status" });
+  const tiers = h("div.stack"), news = h("p.unread", { role: "status" }), refusal = alertLine();
   let own, served = [];
 
   function show() {
@@ -28,19 +28,35 @@ export default function toolsPage({ signal }) {
       : empty("tools", "No tool matches", "Names, descriptions and sources are searched."));
   }
 
+  // The quick answer leaves out servers that are slow, so that one of them doesn't hide the rest.
+  let latest = 0;
   const servers = loaded(async () => {
-    const { data } = await get("admin/mcp", {}, signal);
+    const request = ++latest;
+    const { data } = await get("admin/mcp", { quick: true }, signal);
+    if (data.some((server) => server.state === "connecting")) {
+      get("admin/mcp", {}, signal).then(
+        (whole) => request === latest && fill(servers, cards(whole.data)),
+        (error) => fill(refusal, error.message));
+    }
+    return cards(data);
+  });
+
+  function cards(data) {
     served = data.flatMap((server) => server.tools.map((tool) => ({ ...tool, from: `MCP: ${server.name}` })));
     show();
     return data.length > 0 && [
       h("div.servers", data.map(serverCard)),
-      data.flatMap((server) => server.changes.map((change) => changeCard(server, change, onAccepted))),
+      refusal,
+      data.flatMap((server) => server.changes.map((change) => changeCard(server, change, onDecided))),
+      data.flatMap((server) => server.outdated.map((change) => outdatedCard(server, change, onDecided))),
     ];
-  });
+  }
 
-  async function onAccepted(change) {
+  async function onDecided(message, { failed = false } = {}) {
+    fill(refusal);
     await servers.reload();
-    fill(news, `Accepted the change to ${change.name}`);
+    fill(failed ? refusal : news, message);
+    if (failed) refusal.scrollIntoView({ block: "nearest" });
     top.querySelector("h1").focus({ preventScroll: true });
   }
 
