@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _QUICK_SECONDS = 2
 
 
-class Decision(Struct, forbid_unknown_fields=True):
+class DefinitionHashes(Struct, forbid_unknown_fields=True):
     hashes: list[str]
 
 
@@ -43,14 +43,18 @@ async def list_servers(visit: TheVisit, quick: FromQuery[bool] = False) -> dict[
     return {"data": await asyncio.gather(*(each.describe(timeout) for each in servers))}
 
 
-@post_json("/admin/mcp/{name:str}/accept", Decision, OPERATOR)
-async def accept_changes(visit: TheVisit, name: FromPath[str], wanted: Body[Decision]) -> dict[str, Any]:
+@post_json("/admin/mcp/{name:str}/accept", DefinitionHashes, OPERATOR)
+async def accept_changes(
+    visit: TheVisit, name: FromPath[str], wanted: Body[DefinitionHashes]
+) -> dict[str, Any]:
     """Trusts the new or changed definitions that have these hashes, if the server still serves them."""
     return {"accepted": await _server(visit, name).decide(wanted.hashes, visit.caller, accept=True)}
 
 
-@post_json("/admin/mcp/{name:str}/dismiss", Decision, OPERATOR)
-async def dismiss_changes(visit: TheVisit, name: FromPath[str], wanted: Body[Decision]) -> dict[str, Any]:
+@post_json("/admin/mcp/{name:str}/dismiss", DefinitionHashes, OPERATOR)
+async def dismiss_changes(
+    visit: TheVisit, name: FromPath[str], wanted: Body[DefinitionHashes]
+) -> dict[str, Any]:
     """Forgets the definitions that have these hashes, which were never accepted and are no longer served."""
     return {"dismissed": await _server(visit, name).decide(wanted.hashes, visit.caller, accept=False)}
 

@@ -26,10 +26,6 @@ class Offer:
         self._reading: asyncio.Task[None] | None = None
         self._fresh_until = self._worth_waiting_until = self._pause = 0.0
 
-    @property
-    def is_reading(self) -> bool:
-        return self._reading is not None
-
     def refresh(self) -> asyncio.Task[None] | None:
         """The reading that is under way or needed, if any."""
         session, now = self.peer.session, time.monotonic()
@@ -46,11 +42,13 @@ class Offer:
             await asyncio.wait([reading], timeout=patience)
         return self
 
-    async def reread(self, timeout: float | None = None) -> None:
-        """Asks the server for its list afresh, and waits for that."""
+    async def reread(self, timeout: float | None = None) -> bool:
+        """Asks the server for its list afresh. Returns False if that is still under way after `timeout`."""
         self.expire()
-        if reading := self.refresh():
-            await asyncio.wait([reading], timeout=timeout)
+        reading = self.refresh()
+        assert reading
+        await asyncio.wait([reading], timeout=timeout)
+        return reading.done()
 
     def require_listing(self) -> Listing:
         """Returns the list, or raises a `ToolError` that is fit for a model to read."""

@@ -13,18 +13,14 @@ from wispgate.tools.mcp.definitions import Definition
 from wispgate.tools.mcp.offer import Offer
 
 
-async def describe(store: Store, server: str, config: McpServerConfig, offer: Offer | None) -> dict[str, Any]:
+async def describe(
+    store: Store, server: str, config: McpServerConfig, offer: Offer | None, *, is_fresh: bool
+) -> dict[str, Any]:
     """Reports on a server. Only its users can reach one with OAuth, so there it is what they were shown."""
     prefix = f"{server}__"
-    state = (
-        "per_user"
-        if not offer
-        else "connecting"
-        if offer.is_reading
-        else "down"
-        if offer.failure
-        else "ready"
-    )
+    state = "per_user"
+    if offer:
+        state = "connecting" if not is_fresh else "down" if offer.failure else "ready"
     pinned = await pins.of_server(store, server)
     pinned = [pin for pin in pinned if definitions.is_allowed(pin.definition.name, config)]
     if offer:

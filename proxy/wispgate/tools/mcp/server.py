@@ -55,8 +55,10 @@ class Server:
         return listing.tools.get(name)
 
     async def describe(self, timeout: float | None = None) -> dict[str, Any]:
-        await self._reread(timeout)
-        return await report.describe(self.shared.store, self.name, self.config, self.common)
+        is_fresh = await self._reread(timeout)
+        return await report.describe(
+            self.shared.store, self.name, self.config, self.common, is_fresh=is_fresh
+        )
 
     async def decide(self, hashes: list[str], by: Caller, *, accept: bool) -> list[str]:
         """Accepts or dismisses pending definitions, by what the server lists now. Returns their names."""
@@ -71,16 +73,14 @@ class Server:
         for offer in self._offers():
             offer.peer.retire()
 
-    async def _reread(self, timeout: float | None = None) -> None:
+    async def _reread(self, timeout: float | None = None) -> bool:
         """Lists the tools afresh. With OAuth, it does so for the users who were served a pending one."""
         if self.common:
             return await self.common.reread(timeout)
         pinned = await pins.of_server(self.shared.store, self.name)
         viewers = {pin.served.viewer for pin in pinned if pin.served}
-        await asyncio.gather(
-            *(self._by_grant[each].reread(timeout) for each in viewers & self._by_grant.keys())
-        )
-        return None
+        offers = [self._by_grant[each] for each in viewers & self._by_grant.keys()]
+        return all(await asyncio.gather(*(each.reread(timeout) for each in offers)))
 
     def _offers(self) -> list[Offer]:
         return [self.common] if self.common else list(self._by_grant.values())
