@@ -106,9 +106,9 @@ def test_the_pages_of_a_list_count_together_against_the_limit(gateway):
 
 
 def test_a_message_with_too_many_values_is_refused_but_a_long_text_is_not(gateway, open_key):
-    for message in (tool_call("s__pid", {"rows": [{}] * 60_000}), [tool_call("s__pid")] * 30_000):
+    for message in (tool_call("s__pid", {"rows": [{}] * 110_000}), [tool_call("s__pid")] * 30_000):
         refused = post(gateway, open_key, message)
-        assert refused.status_code == 413 and "JSON values" in refused.text
+        assert refused.status_code == 413 and "more than 100000 objects" in refused.text
     assert call(gateway, open_key, "s__pid", {"text": '[{",\\' * 120_000}).isdigit()
 
 

@@ -13,7 +13,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from wispgate.api import connections
-from wispgate.api.bodies import receive_body
+from wispgate.api.bodies import read_body
 from wispgate.api.gateway import Visit
 from wispgate.api.problems import problem_of
 from wispgate.api.runs import send_signal
@@ -29,12 +29,12 @@ from wispgate.runs.markup import escape_json
 from wispgate.runs.state import Run
 from wispgate.tools.built_in.subagent import SPEC as SUBAGENT
 from wispgate.tools.definition import Tool
+from wispgate.wire import json
 
 _VERSION = version("wispgate")
 _NOTHING: dict[str, Any] = {"type": "object", "properties": {}}
 # The SDK parses a message several times over, on the event loop.
 _MAX_VALUES = 100_000
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 _AGAIN = "Then make the same call again to get its result."
 
 # It would log a client's every mistake, and quote the message.
@@ -62,7 +62,7 @@ async def serve(visit: Visit, scope: Any, receive: Any) -> None:
     server.middleware.clear()  # It only adds a span, and the request has ours.
     most = visit.gateway.config.settings.limits.request_body
     manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=most)
-    body = await receive_body(visit, receive, most)
+    body = await read_body(visit, receive, most)
     _check_size(body)
     await _note_cancellation(visit, body)
     scope, receive = _with_body(scope, receive, body)
@@ -73,13 +73,10 @@ async def serve(visit: Visit, scope: Any, receive: Any) -> None:
 
 def _check_size(body: bytes) -> None:
     """Refuses a message, or a batch, with so many JSON values that parsing it would stall the process."""
-    if len(body) <= _MAX_VALUES:
-        return
-    structure = body.replace(b"\\\\", b"  ").replace(b'\\"', b"  ").translate(None, _NOT_STRUCTURE)
-    # Every second piece is inside a string. A value has at most two strings, its name and itself.
-    pieces = structure.split(b'"', 4 * _MAX_VALUES)
-    if sum(map(len, pieces[::2])) > _MAX_VALUES:
-        raise GatewayError(413, "request_too_large", f"The message has more than {_MAX_VALUES} JSON values.")
+    try:
+        json.require_few_values([body], _MAX_VALUES)
+    except ValueError as error:
+        raise GatewayError(413, "request_too_large", f"The message is too large: {error}.") from None
 
 
 async def _note_cancellation(visit: Visit, body: bytes) -> None:

@@ -67,6 +67,7 @@ RecordType = Literal[
     "mcp_tool_pinned",
     "mcp_tool_withheld",
     "mcp_tool_accepted",
+    "mcp_tool_dismissed",
     "operator_signed_in",
     "operator_signed_out",
     "config_reloaded",

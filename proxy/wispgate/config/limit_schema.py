@@ -85,7 +85,7 @@ class Limits(Section, frozen=True):
     mcp_connect: Duration = Duration(60)
     """Starting or connecting to an MCP server, and listing its tools."""
     mcp_message: Size = Size(16 * MIB)
-    """One HTTP answer from an MCP server."""
+    """One message from an MCP server, and its whole list of tools."""
     mcp_tools: int = 1000
     """The tools that one MCP server may list."""
     connection_links_per_hour: int = 100

@@ -6,6 +6,7 @@ from msgspec import field
 
 from wispgate.config.section import Duration, Section, Verbatim
 from wispgate.core.tool import Tier
+from wispgate.core.units import MINUTE
 from wispgate.policy import Label
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
@@ -64,9 +65,16 @@ class McpServerConfig(Section, frozen=True):
     trust_annotations: bool = False
     """Whether the server's own hints apply where `tiers` and `labels` are silent."""
     follow_changes: bool = False
-    """Whether [changed definitions](mcp.md#pinned-definitions) are accepted without review."""
+    """Whether [new and changed definitions](mcp.md#pinned-definitions) are accepted without review."""
     timeout: Duration | None = None
     """How long one call may take. Default: `limits.tool_call`."""
+    sessions: Literal["per_user", "shared"] | None = None
+    """Whether each user has [their own session](mcp.md#sessions), and so their own copy of a `command`.
+    Default: `per_user` with a `url`, and `shared` with a `command`."""
+    max_sessions: int | None = None
+    """Users' sessions in each gateway process. Default: 200 with a `url`, and 20 with a `command`."""
+    session_idle: Duration = Duration(15 * MINUTE)
+    """How long a user's session stays open without a call."""
 
     # A server with a `url` may use OAuth:
     auth: Literal["none", "oauth", "client_credentials"] = "none"

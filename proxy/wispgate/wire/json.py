@@ -12,7 +12,7 @@ T = TypeVar("T")
 MAX_VALUES = 400_000
 """Objects, arrays and strings, including names. Each costs far more to handle than its few bytes."""
 # An embeddings request may be all token numbers, which are cheap.
-_MAX_ITEMS = 5 * MAX_VALUES
+_ITEMS_PER_VALUE = 5
 _MAX_MENDED = 10_000
 _LONE_SURROGATE = re.compile(
     rb"\\u[dD](?:[89abAB][0-9a-fA-F]{2}(?!\\u[dD][c-fC-F])"
@@ -59,9 +59,9 @@ def mend_surrogates(data: bytes) -> bytes:
     return bytes(mended)
 
 
-def require_few_values(documents: Iterable[bytes]) -> None:
-    """Raises `ValueError` if these have more values between them than one document may have."""
-    tally = _Tally()
+def require_few_values(documents: Iterable[bytes], limit: int = MAX_VALUES) -> None:
+    """Raises `ValueError` if these have too many values between them."""
+    tally = _Tally(limit)
     for each in documents:
         tally.add(each, each.translate(_STEPS, _NOT_STRUCTURE))
         tally.require_few()
@@ -74,7 +74,7 @@ def _exceeds_depth(data: bytes, limit: int) -> bool:
     marks = data.translate(_STEPS, _NOT_STRUCTURE)
     if len(marks) <= MAX_VALUES and marks.count(1) <= limit:
         return False
-    tally = _Tally()
+    tally = _Tally(MAX_VALUES)
     steps = tally.add(data, marks)
     if b"\x01" * (limit + 1) in steps:
         raise _too_deep(limit)  # This is the better reason, if there are too many values too.
@@ -85,8 +85,10 @@ def _exceeds_depth(data: bytes, limit: int) -> bool:
 class _Tally:
     """Counts values against the limits."""
 
-    _values = 0
-    _commas = 0
+    def __init__(self, max_values: int) -> None:
+        self._max_values = max_values
+        self._values = 0
+        self._commas = 0
 
     def add(self, data: bytes, marks: bytes) -> bytes:
         """Takes a document and its punctuation. Returns its brackets outside strings, as 1 and -1."""
@@ -101,7 +103,7 @@ class _Tally:
         return steps
 
     def require_few(self) -> None:
-        if self._values > MAX_VALUES:
-            raise ValueError(f"it has more than {MAX_VALUES} objects, arrays and strings")
-        if self._commas >= _MAX_ITEMS:
-            raise ValueError(f"its arrays and objects have more than {_MAX_ITEMS} items")
+        if self._values > self._max_values:
+            raise ValueError(f"it has more than {self._max_values} objects, arrays and strings")
+        if self._commas >= (max_items := _ITEMS_PER_VALUE * self._max_values):
+            raise ValueError(f"its arrays and objects have more than {max_items} items")
