@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.clients import chat, function, open_request, read_until, stubs, user
-from tests.support.fixtures import new_user, on_both_stores
+from tests.support.fixtures import PROVIDER_KEY, new_user, on_both_stores
 from tests.support.provider import DONE, calls, chunk, error, stream, text, turn
 from tests.support.servers import eventually
 
@@ -140,16 +140,18 @@ def test_what_has_no_bound_is_refused_under_a_budget(gateway, funded, provider, 
     [
         (error(500), True, False),
         (error(429), True, False),
+        (error(502), True, False),
         (stream(text("Half"), end=False), False, True),
         (stream(text("All."), chunk(finish="stop"), DONE), False, True),
-        (lambda exchange: exchange.peer_leaves(), False, True),
+        (lambda exchange: exchange.peer_leaves(0.5), False, True),
     ],
-    ids=["provider fails", "provider is busy", "stream is cut", "no usage", "silence"],
+    ids=["provider fails", "provider is busy", "provider is down", "stream is cut", "no usage", "silence"],
 )
 def test_every_way_out_settles_once(gateway, funded, provider, answer, is_free, is_estimated):
-    key = funded(max_budget=0.02, max_parallel_requests=1)
+    key = funded(max_budget=0.04, max_parallel_requests=1)
     provider.will(answer, turn("Hello."))
     chat(gateway, key, "Hi", max_tokens=1500, model="impatient")
+    eventually(lambda: gateway.audit(key_id=gateway.info(key)["token_id"], type="model_call"))
     info = gateway.info(key)
     [record] = gateway.audit(key_id=info["token_id"], type="model_call")
     assert (record["cost"], record["cost"] == 0) == (info["spend"], is_free)
@@ -158,7 +160,9 @@ def test_every_way_out_settles_once(gateway, funded, provider, answer, is_free, 
 
 
 @on_both_stores
-def test_a_funded_key_is_usable_after_1000_cancelled_streams(gateway, provider):
+def test_a_funded_key_is_usable_after_1000_cancelled_streams(own_gateway, provider):
+    model = {"base_url": f"{provider.url}/v1", "model": "llama-3.3", "price": {"input": 2, "output": 10}}
+    gateway = own_gateway(models={"chat": model | {"api_key": PROVIDER_KEY}})
     key = gateway.key(max_budget=5, max_parallel_requests=500)
     provider.otherwise = stream(text("Start"), lambda exchange: exchange.peer_leaves())
 
@@ -172,11 +176,11 @@ def test_a_funded_key_is_usable_after_1000_cancelled_streams(gateway, provider):
     provider.otherwise = turn("Hello.")
     gateway.post("/key/update", key=key, max_parallel_requests=1)
     eventually(lambda: chat(gateway, key, "Hi").status == 200)
-    assert gateway.info(key)["spend"] < 0.1
+    assert gateway.info(key)["spend"] < 0.25
     # All that is left can be reserved at once, so nothing is still set aside.
-    assert (chat(gateway, key, "Hi", max_tokens=490_000).status, provider.last["max_tokens"]) == (
+    assert (chat(gateway, key, "Hi", max_tokens=470_000).status, provider.last["max_tokens"]) == (
         200,
-        490_000,
+        470_000,
     )
 
 

@@ -170,7 +170,7 @@ def test_any_counts_are_priced_within_the_highest_rates(counts, tier):
 
 
 def claim(fixed=0, per_token=10**7, cap=32_000, **fields):
-    sizes = {"likely_input": 1, "most_input": 1, "uncounted_input": Usage(1), "choices": 1}
+    sizes = {"likely_input": 1, "most_input": 1, "choices": 1}
     about = {"model": "m", "run_id": None, "is_request": True, "tariff": None, "cap_is_asked": False}
     return Claim(**sizes, **about | fields, ceiling=Ceiling(fixed, per_token), cap=cap)
 
@@ -199,3 +199,7 @@ def test_room_to_think_comes_before_room_for_a_second_call():
     plain, thinker, three_cents = claim(), claim(thinking_room=4096), 3 * 10**7
     assert (plain.fit(three_cents, 0), thinker.fit(three_cents, 0)) == (1500, 3000)
     assert (plain.fit(three_cents, 10**7), thinker.fit(three_cents, 10**7)) == (1000, None)
+
+
+def test_a_search_models_price_is_marked_as_leaving_out_its_fee():
+    assert tariff("openai", "gpt-5-search-api").charge(Usage(100, 10)).source == "assumed"

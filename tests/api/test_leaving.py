@@ -39,15 +39,16 @@ def leave_and_watch(gateway, key, script, **fields):
     return closed.get(timeout=30)
 
 
-@pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("phase", PHASES)
-def test_leaving_closes_the_providers_connection(gateway, either_key, provider, phase, streamed):
-    assert leave_and_watch(
-        gateway, either_key, lambda watch: provider.will(PHASES[phase](watch)), stream=streamed
-    )
+def test_leaving_a_stream_closes_the_providers_connection(gateway, either_key, provider, phase):
+    assert leave_and_watch(gateway, either_key, lambda watch: provider.will(PHASES[phase](watch)))
     key_id = gateway.get("/key/info?key=" + either_key).json()["info"]["token_id"]
     [record] = eventually(lambda: gateway.audit(key_id=key_id, type="model_call"))
     assert (record["usage"]["estimated"], record["cost"] > 0) == (True, True)
+
+
+def test_leaving_an_unstreamed_call_that_has_no_price_closes_its_connection(gateway, either_key, provider):
+    assert leave_and_watch(gateway, either_key, provider.will, stream=False, model="any/unpriced")
 
 
 def test_leaving_in_a_later_round_closes_the_providers_connection(gateway, key, provider):

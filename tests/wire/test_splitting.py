@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.support.provider import DONE, USAGE, chunk, text
 from wispgate.core.errors import GatewayError
 from wispgate.core.items import Prompt
-from wispgate.providers.reading import read_events
+from wispgate.providers.reading import Feed
 from wispgate.wire import json as strict_json
 from wispgate.wire.answer import Reading
 from wispgate.wire.chat.incoming import AnswerReader
@@ -32,8 +32,9 @@ def read(pieces):
     async def emit(some):
         deltas.extend(some)
 
+    feed = Feed(SimpleNamespace(read=next_piece), reader, 2**20, "provider_event", keeps_text=False)
     with suppress(StopIteration):
-        read_events(SimpleNamespace(read=next_piece), reader, SimpleNamespace(emit=emit), 2**20).send(None)
+        feed.pump(SimpleNamespace(emit=emit), is_stream=True).send(None)
     deltas += reader.end_stream(reader.usage)
     return deltas, reader.turn(reader.usage)
 

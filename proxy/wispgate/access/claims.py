@@ -42,13 +42,17 @@ class Claim(Struct, frozen=True, kw_only=True):
     """Always set under a budget."""
     likely_input: int
     most_input: int
-    uncounted_input: Usage
-    """The input to charge if the provider gives no count."""
     choices: int
     cap: int | None
     """On each choice's output. Always set under a budget."""
     cap_is_asked: bool
     """Whether the client chose the cap, so that it would rather wait than have it lowered."""
+    uncapped: int = 0
+    """The output that the model may write beyond its cap."""
+    has_media: bool = False
+    """Whether the request has images, audio or files, whose tokens its size doesn't show."""
+    takes_slot: bool = True
+    """False for a retry whose request already has a place among `max_parallel_requests`."""
     min_cap: int = MIN_CAP
     """The call is refused rather than given less."""
     thinking_room: int = 0
@@ -66,10 +70,10 @@ class Claim(Struct, frozen=True, kw_only=True):
         return replace(self, ceiling=rate.ceiling, added_fields=rate.fields, standard_rate=None)
 
     def worst(self, cap: int | None) -> Usage:
-        """What is charged if the process dies during the call."""
+        """The most that the call can use. Without a cap, only its likely input."""
         if cap is None:
             return Usage(self.likely_input, estimated=True)
-        return Usage(self.most_input, cap * self.choices, estimated=True)
+        return Usage(self.most_input, cap * self.choices + self.uncapped, estimated=True)
 
     def worst_cost(self, cap: int | None) -> int | None:
         """The most that the call can cost with that cap, in billionths."""

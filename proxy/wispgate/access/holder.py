@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import structlog
@@ -14,6 +15,8 @@ from wispgate.store import Change, ConflictError, Delete, Put, Record, Store, St
 
 _PAGE = 500
 _RETRY_SECONDS = 0.5
+# One user may have an eighth of the abandoned calls that a process reads.
+_USER_SHARES = 8
 _DIED = "The gateway's process stopped during the call, so the most that it could cost is charged."
 
 log = structlog.get_logger()
@@ -28,6 +31,10 @@ class Holder:
         """Settlements that may not have reached the store."""
         self._wake = asyncio.Event()
         self._keeper: asyncio.Task[None] | None = None
+        self._background: set[asyncio.Task[None]] = set()
+        self._abandoned = Counter[str]()
+        """The abandoned calls being read to their end, by payer."""
+        self.is_closing = False
 
     def new_key(self) -> str:
         return f"hold/{self._process}/{next(self._numbers)}"
@@ -57,11 +64,37 @@ class Holder:
         finally:
             self._open.remove(key)
 
+    def settle_in_background(self, settling: Coroutine[None, None, None]) -> None:
+        """Runs a coroutine that settles a hold, which it must also do when `close` cancels it."""
+        self._background.add(task := asyncio.create_task(settling))
+        task.add_done_callback(self._background.discard)
+
+    @contextmanager
+    def reading_slot(self, payer: str, limit: int) -> Iterator[bool]:
+        """Takes one of `limit` places for reading an abandoned call. Gives False if none is free."""
+        if self._abandoned.total() >= limit or self._abandoned[payer] >= max(1, limit // _USER_SHARES):
+            yield False
+            return
+        self._abandoned[payer] += 1
+        try:
+            yield True
+        finally:
+            self._abandoned -= Counter([payer])
+
+    async def drain(self, seconds: float) -> None:
+        """Waits for the calls that are being settled in the background."""
+        if self._background:
+            await asyncio.wait(self._background, timeout=seconds)
+
     async def start(self) -> None:
         await self._renew()
         self._keeper = asyncio.create_task(self._keep())
 
     async def close(self) -> None:
+        self.is_closing = True
+        await asyncio.sleep(0)  # A task that is cancelled before its first step would settle nothing.
+        for task in self._background:
+            task.cancel()
         if self._keeper is None:
             return
         self._keeper.cancel()

@@ -1,20 +1,23 @@
 """A model call's reservation, as a record: whoever deletes it settles it, so it is settled once."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wispgate import audit
-from wispgate.access import meters
+from wispgate.access import meters, personal
 from wispgate.core.allowance import NANO
 from wispgate.core.caller import Caller
 from wispgate.core.usage import Usage
-from wispgate.store import Change, Put, Record
+from wispgate.store import Change, ConflictError, Delete, Put, Record, Store
 from wispgate.wire.chat.usage import encode_usage
 
 INDEX = "holds"
+_ERASED = "Its user was erased during the call, so the most that it could cost is charged."
 
 
 class Hold(Struct, frozen=True, array_like=True):
@@ -32,7 +35,8 @@ class Hold(Struct, frozen=True, array_like=True):
         return msgspec.json.decode(record.value, type=cls)
 
     def placing(self) -> Put:
-        return Put(self.key, msgspec.json.encode(self), indexes={INDEX: self.key})
+        erasable = personal.listing(self.caller.user_id, self.caller.key_id, self.key)
+        return Put(self.key, msgspec.json.encode(self), indexes={INDEX: self.key} | erasable)
 
     def releasing(self) -> list[Change]:
         """For a call that was never made."""
@@ -62,3 +66,12 @@ class Hold(Struct, frozen=True, array_like=True):
             **facts,
         )
         return [*changes, record]
+
+
+async def settle_anonymously(store: Store, record: Record) -> None:
+    """Charges a call of a user who is being erased now, since its own record would name them afterwards."""
+    hold = Hold.of(record)
+    hold = replace(hold, caller=replace(hold.caller, user_id=None))
+    with suppress(ConflictError):
+        changes = hold.settling(hold.worst, hold.worst_cost, error=_ERASED)
+        await store.commit(Delete(record.key, record.version), *changes)

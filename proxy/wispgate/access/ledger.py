@@ -68,9 +68,13 @@ class Ledger:
             changes = hold.settling(usage, None, **facts)
         await self.holder.settle(hold.key, reservation.version, [*also, *changes])
 
+    async def release(self, reservation: Reservation) -> None:
+        """Frees the reservation of a call that could not be made."""
+        await self.holder.settle(reservation.hold.key, reservation.version, reservation.hold.releasing())
+
     async def _check(self, caller: Caller, claim: Claim) -> None:
         now = time.time()
-        amounts = {"requests": 0, "input_tokens": claim.likely_input, "calls": 1}
+        amounts = {"requests": 0, "input_tokens": claim.likely_input, "calls": int(claim.takes_slot)}
         lines = [line for account in caller.accounts for line in meters.rates(account, now, **amounts)]
         readings = await self.store.readings([line.meter for line in lines]) if lines else []
         for line, reading in zip(lines, readings, strict=True):
@@ -90,7 +94,11 @@ class Ledger:
                 lines.append(line := meters.spend(account, now))
                 line.amount = 0 if account.budget is None else cost or 0
                 lines += meters.rates(
-                    account, now, requests=int(claim.is_request), input_tokens=claim.likely_input, calls=1
+                    account,
+                    now,
+                    requests=int(claim.is_request),
+                    input_tokens=claim.likely_input,
+                    calls=int(claim.takes_slot),
                 )
             limited = [line for line in lines if line.limit is not None]
             reserves: list[Change] = [

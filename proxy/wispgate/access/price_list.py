@@ -15,7 +15,15 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, Provider, Tier, TieredPrices
 from msgspec.structs import replace
 
-from wispgate.access.rates import PICO_A_NANO, Charge, Rates, highest_of, long_cache_factor, routing_factor
+from wispgate.access.rates import (
+    PICO_A_NANO,
+    SEARCH_MODELS,
+    Charge,
+    Rates,
+    highest_of,
+    long_cache_factor,
+    routing_factor,
+)
 from wispgate.core.allowance import NANO
 from wispgate.core.usage import Usage
 
@@ -56,7 +64,7 @@ class ListedModel:
         if usage.billed_steps is None:
             # The calculation takes 0.1 ms, a quarter of a relayed request, so plain text reuses its results.
             if not (usage.units or usage.conditions) and (rates := self._text_rates_at(usage.input)):
-                return Charge(rates.cost(usage), "assumed" if self.is_sibling else "list")
+                return Charge(rates.cost(usage), "assumed" if self._is_guess(usage) else "list")
             return self._charge(usage)
         charges = [self.charge_fees(usage)]
         for name, step in usage.billed_steps:
@@ -97,8 +105,12 @@ class ListedModel:
         total = result["total_price"]
         if usage.conditions.get("inference_geo") == "us":
             total += (result["input_price"] + result["output_price"]) * (_US_FACTOR - 1)
-        is_assumed = self.is_sibling or not self._covers(usage, prices)
+        is_assumed = self._is_guess(usage) or not self._covers(usage, prices)
         return Charge(ceil(total * NANO), "assumed" if is_assumed else "list")
+
+    def _is_guess(self, usage: Usage) -> bool:
+        """True if the price is another version's, or leaves out searches that the answer didn't count."""
+        return self.is_sibling or bool(SEARCH_MODELS.search(self.entry.id) and not usage.fees)
 
     def _text_rates_at(self, input_tokens: int) -> Rates | None:
         tier = bisect_left(self.tier_starts, input_tokens)

@@ -154,6 +154,11 @@ def needs_published_prices(model: ModelConfig) -> bool:
     return not model.price and _needs_published_prices(_deployment_of(model), _slot())
 
 
+def is_free(model: ModelConfig) -> bool:
+    """True if its calls cost nothing, whatever they ask for."""
+    return not model.price and _deployment_of(model).is_self_hosted
+
+
 def needs_catalogue(model: ModelConfig) -> bool:
     return not model.price and _deployment_of(model).may_be_listed
 

@@ -1,5 +1,6 @@
 """Prices as whole numbers, for a configured `price` and for working out what a budget must reserve."""
 
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from math import ceil
@@ -13,6 +14,11 @@ PICO_A_NANO = 1000
 
 AT_LIST_PRICE = {"hosts": "at_list_price"}
 """The condition of a request that keeps OpenRouter from the hosts that ask more than its list price."""
+
+SEARCH_MODELS = re.compile(
+    r"-search-(preview|api)\b|-deep-research\b|\bsonar-pro-search\b|\bperplexity/\S*sonar|\bgroq/compound\b"
+)
+"""Models that search the web unasked, for fees that their token prices leave out."""
 
 Source = Literal["config", "provider", "list", "local", "assumed"]
 """Where a cost came from. `assumed` means that it may well differ from the provider's bill."""

@@ -20,12 +20,17 @@ _CROSSING_SECONDS = 2
 
 
 class Exchange:
-    """Its waits raise one of `BROKEN`: `TimeoutError` if nothing has come for `silence` seconds."""
+    """Its waits raise one of `BROKEN`: `TimeoutError` if nothing has come for `silence` seconds.
 
-    __slots__ = ("_asked_at", "_connection", "_content", "_had", "_protocol", "_silence", "_timer")
+    A wait that timed out or was cancelled loses nothing, and can be repeated until `close`.
+    """
+
+    __slots__ = ("_asked_at", "_connection", "_content", "_had", "_protocol", "_silence", "_timer", "is_sent")
 
     def __init__(self, silence: float) -> None:
         self._silence, self._had = silence, 0
+        self.is_sent = False
+        """Whether the provider may have got the request."""
         self._connection: Connection | None = None
         self._content: aiohttp.StreamReader | None = None
 
@@ -41,8 +46,17 @@ class Exchange:
                 if not (was_used and may_repeat and time.monotonic() - self._asked_at < _CROSSING_SECONDS):
                     raise
             # The provider closed an idle connection just as we used it.
-            may_repeat = False
+            may_repeat = self.is_sent = False
             self.close()
+
+    async def read_head(self) -> RawResponseMessage:
+        """Waits for the status and headers of a request that has been sent."""
+        self._asked_at = time.monotonic()
+        while True:
+            head, content = await self._protocol.read()
+            if head.code >= 200 or head.code == 101:
+                self._content = content
+                return head
 
     def read(self) -> Awaitable[bytes]:
         """The next bytes to arrive; none at the end."""
@@ -82,11 +96,8 @@ class Exchange:
         writer = StreamWriter(protocol, loop)
         await writer.write_headers(to.request_line, all_headers)
         await writer.write(body, drain=False)  # A refusal may come before the body has been taken.
-        while True:
-            head, content = await protocol.read()
-            if head.code >= 200 or head.code == 101:
-                self._content = content
-                return head
+        self.is_sent = True
+        return await self.read_head()
 
     def _watch(self) -> None:
         """One timer a silence, where aiohttp's own would be set anew for every chunk."""
@@ -96,6 +107,7 @@ class Exchange:
         # If more has come since we last asked, it is our client that is slow.
         is_silent = not content or content.total_bytes == self._had
         left = self._silence - (time.monotonic() - self._asked_at if is_silent else 0)
-        if left <= 0:
-            (content or self._protocol).set_exception(TimeoutError())
+        # Only the wait fails. `set_exception` on the stream would also discard an answer that comes late.
+        if left <= 0 and (waiter := (content or self._protocol)._waiter) and not waiter.done():
+            waiter.set_exception(TimeoutError())
         self._timer = asyncio.get_running_loop().call_later(left if left > 0 else self._silence, self._watch)

@@ -1,15 +1,14 @@
 """One try at one deployment: encode, reserve, send, read, settle, audit."""
 
 import re
-import time
-from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
-from wispgate import audit, telemetry
+from wispgate import telemetry
 from wispgate.access.ledger import Ledger, Reservation
 from wispgate.access.prices import needs_published_prices
 from wispgate.config import Limits, ModelConfig
@@ -18,11 +17,13 @@ from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.items import Answerer, Prompt, Turn
 from wispgate.core.profile import Api
 from wispgate.core.secrets import Secrets
-from wispgate.core.usage import Usage
 from wispgate.net.clients import Clients
-from wispgate.providers import bounds, http, reading, targets
+from wispgate.net.exchange import BROKEN
+from wispgate.providers import bounds, http, targets
+from wispgate.providers.hidden_output import HiddenOutput
 from wispgate.providers.mock import MockAnswer
 from wispgate.providers.model_lists import ModelLists
+from wispgate.providers.open_call import OpenCall
 from wispgate.providers.refusals import Refused
 from wispgate.providers.routes import Route
 from wispgate.providers.valve import Listener, Valve
@@ -36,13 +37,6 @@ from wispgate.wire.outgoing import Outgoing, encode_prompt
 if TYPE_CHECKING:
     from wispgate.oauth.connections import Connections
 
-# After these the provider may well have done the work, and will bill it.
-_MAY_BE_BILLED = (
-    "provider_timeout",
-    "provider_connection_lost",
-    "provider_stream_cut",
-    "provider_event_too_large",
-)
 # An older server lacks the field, or OpenRouter has no host at the price that was listed.
 _NO_STANDARD_RATE = re.compile(r"service_tier|max.price|no endpoints", re.IGNORECASE)
 
@@ -55,14 +49,13 @@ class Means:
     limits: Limits
     connections: "Connections | None"
     model_lists: ModelLists = field(default_factory=ModelLists)
+    hidden_output: HiddenOutput = field(default_factory=HiddenOutput)
 
-    def post(
-        self, model: ModelConfig, path: str, body: bytes, headers: dict[str, str]
-    ) -> AbstractAsyncContextManager[http.Answer]:
-        if model.provider == "mock":
-            return nullcontext(MockAnswer(model, body))
-        silence = model.timeout or self.limits.provider_silence
-        return http.Post(self.clients.providers, model, path, body, headers, silence)
+    def post(self, model: ModelConfig, path: str, body: bytes, headers: dict[str, str]) -> http.Post:
+        return http.Post(self.clients.providers, model, path, body, headers, self.silence(model))
+
+    def silence(self, model: ModelConfig) -> float:
+        return model.timeout or self.limits.provider_silence
 
 
 @dataclass(slots=True)
@@ -74,6 +67,8 @@ class Attempt:
     listener: Listener
     is_first: bool
     is_last: bool
+    has_slot: bool = False
+    """Whether a call of this request that timed out is still being read, and so counts as under way."""
     _valve: Valve | None = None
     _sent: tuple[Api, bytes] | None = None
     _asked_standard_rate: bool = False
@@ -124,46 +119,60 @@ class Attempt:
             outgoing = replace(outgoing, body=billing.with_fields(outgoing.body, claim.added_fields))
 
         reader, valve = self._prepare(outgoing, target, reservation)
-        began, was_refused = time.monotonic(), False
-        error: str | None = "The call was cancelled."
-        watch = telemetry.ModelCallWatch(
-            self.route.entry, model, self.prompt, reservation.cap, listener.run_id
-        )
+        headers = self.prompt.headers if self.prompt.api == target.api else {}
+        model = with_headers(model, headers, outgoing.headers)
+        try:
+            call = self._open_call(model, target, outgoing, headers, reader, reservation)
+        except Exception:
+            await self.means.ledger.release(reservation)
+            raise
         try:
             if self.is_first and listener.on_admitted:
                 listener.on_admitted(reservation.headers)
-            headers = self.prompt.headers if self.prompt.api == target.api else {}
-            self._sent = target.api, outgoing.with_cap(reservation.cap)
-            model = with_headers(model, headers, outgoing.headers)
-            async with self.means.post(model, outgoing.path, self._sent[1], headers) as answer:
-                self._sent = None  # A stream may stay open for long.
-                await self._read(answer, reader, valve, reservation)
-            error = None
-            return self._signed(reader.turn(_usage(reader, reservation)), valve)
-        except GatewayError as failure:
+            await self._read(call, reader, valve)
+            call.error = None
+            return self._signed(reader.turn(call.usage()), valve)
+        except (GatewayError, *BROKEN) as error:
+            silence = self.means.silence(model)
+            failure = error if isinstance(error, GatewayError) else http.connection_failure(error, silence)
             problem = _about_own_key(failure.problem, model) if model.auth else failure.problem
-            problem = watch.problem = self.means.secrets.scrub_problem(problem)
-            error, was_refused = problem.message, not (reader.output_size or problem.code in _MAY_BE_BILLED)
+            call.fail(problem := self.means.secrets.scrub_problem(problem))
             if model.auth and self.means.connections and isinstance(failure, UnknownKeyError):
                 # Raises, with a new link.
                 await self.means.connections.model_key(caller, refused=model.api_key)
             raise GatewayError.of(problem) from None
         finally:
             del valve.emit  # A cycle would leave the whole answer to the collector.
-            usage = (reader.usage or Usage()) if was_refused else _usage(reader, reservation)
-            charge = claim.charge(usage)
-            watch.end(reader, usage, charge.amount if charge else None, is_whole=not error)
-            facts = {"run_id": listener.run_id, "model": claim.model, "events": reader.malformed}
-            await self.means.ledger.settle(
-                reservation,
-                usage,
-                charge,
-                *[audit.record("stream_malformed", caller, **facts)] if reader.malformed else [],
-                duration_ms=round((time.monotonic() - began) * 1000),
-                error=error,
-                dropped=outgoing.dropped or None,
-                parent_call_id=listener.call_id,
-            )
+            self.has_slot |= await call.end()
+
+    def _open_call(
+        self,
+        model: ModelConfig,
+        target: Target,
+        outgoing: Outgoing,
+        headers: dict[str, str],
+        reader: Reader,
+        reservation: Reservation,
+    ) -> OpenCall:
+        means, body = self.means, outgoing.with_cap(reservation.cap)
+        self._sent = target.api, body
+        is_mock = model.provider == "mock"
+        return OpenCall(
+            request=MockAnswer(model, body) if is_mock else means.post(model, outgoing.path, body, headers),
+            reader=reader,
+            reservation=reservation,
+            prompt=self.prompt,
+            model=model,
+            target=target,
+            outgoing=outgoing,
+            ledger=means.ledger,
+            limits=means.limits,
+            hidden_output=means.hidden_output,
+            watch=telemetry.ModelCallWatch(
+                self.route.entry, model, self.prompt, reservation.cap, self.listener.run_id
+            ),
+            parent_call_id=self.listener.call_id,
+        )
 
     async def _reserve(self, target: Target, body: bytes) -> Reservation:
         caller, model, ledger = self.caller, self.route.model, self.means.ledger
@@ -172,14 +181,18 @@ class Attempt:
         if bounds.has_budget(caller) and needs_published_prices(model):
             published = await self.means.model_lists.prices(model, self.means)
         estimate = bounds.Estimate.of(caller, self.prompt, self.route, target, body, published)
-        may_ask = self._may_ask_standard_rate
-        claim = estimate.claim(run_id, is_request=self.is_first and not run_id, may_ask_standard_rate=may_ask)
+        claim_for = partial(
+            estimate.claim,
+            run_id,
+            takes_slot=not self.has_slot,
+            may_ask_standard_rate=self._may_ask_standard_rate,
+        )
+        claim = claim_for(is_request=self.is_first and not run_id)
         if not estimate.needs_measuring:
             return await ledger.reserve(caller, claim, patience=patience)
         headers = await ledger.admit(caller, claim, patience=patience)
         await estimate.measure()
-        claim = estimate.claim(run_id, is_request=False, may_ask_standard_rate=may_ask)
-        reservation = await ledger.reserve(caller, claim, patience=patience)
+        reservation = await ledger.reserve(caller, claim_for(is_request=False), patience=patience)
         return replace(reservation, headers=headers | reservation.headers)
 
     def _encode(self, target: Target) -> Outgoing:
@@ -213,20 +226,16 @@ class Attempt:
         )
         return reader, self._valve
 
-    async def _read(
-        self, answer: http.Answer, reader: Reader, valve: Valve, reservation: Reservation
-    ) -> None:
-        stream, limits = self.prompt.stream, self.means.limits
-        if stream and not answer.is_json:
-            await reading.read_events(answer, reader, valve, limits.provider_event)
-        else:
-            if stream and self.prompt.api != "chat":
-                valve.answerer = replace(valve.answerer, is_verbatim=False)  # It has no events to relay.
-            limit = "embeddings" if self.prompt.api == "embeddings" else "provider_event"
-            await valve.emit(reader.read_whole(await reading.read_all(answer, getattr(limits, limit), limit)))
-        if stream:
-            await valve.emit(reader.end_stream(_usage(reader, reservation)))
+    async def _read(self, call: OpenCall, reader: Reader, valve: Valve) -> None:
+        await call.request.open()
+        self._sent = None  # A stream may stay open for long.
+        if self.prompt.stream and call.request.is_json and self.prompt.api != "chat":
+            valve.answerer = replace(valve.answerer, is_verbatim=False)  # It has no events to relay.
+        await call.read(valve)
+        if self.prompt.stream:
+            await valve.emit(reader.end_stream(call.usage()))
         await valve.open()
+        await call.request.finish()
 
     def _signed(self, turn: Turn, valve: Valve) -> Turn:
         """With what its provider may want back."""
@@ -258,16 +267,6 @@ def _about_own_key(problem: Problem, model: ModelConfig) -> Problem:
         message = "Your own OpenRouter key has too little credit for this request. Check its limit there."
         return replace(problem, message=message)
     return Secrets([model.api_key or ""]).scrub_problem(problem)
-
-
-def _usage(reader: Reader, reservation: Reservation) -> Usage:
-    """The provider's count if it gave one, else an estimate from the sizes, within what was reserved."""
-    claim, output = reservation.claim, -(-reader.output_size // bounds.BYTES_A_TOKEN)
-    # A running count may be far behind when a stream stops short.
-    if reader.usage and (reader.finished or reader.usage.output >= output):
-        return reader.usage
-    most_output = output if reservation.cap is None else reservation.cap * claim.choices
-    return replace(reader.usage or claim.uncounted_input, output=min(output, most_output), estimated=True)
 
 
 def _cut_notice(prompt: Prompt, reservation: Reservation) -> str:

@@ -2,19 +2,19 @@
 
 import asyncio
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 
 from wispgate.access.claims import MIN_CAP, Ceiling, Claim, StandardRate
-from wispgate.access.prices import tariff_of
-from wispgate.access.rates import AT_LIST_PRICE, PublishedPrices, Rates, Tariff
+from wispgate.access.prices import is_free, tariff_of
+from wispgate.access.rates import AT_LIST_PRICE, SEARCH_MODELS, PublishedPrices, Rates, Tariff
 from wispgate.config import ModelConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.items import Prompt
-from wispgate.core.usage import Usage
 from wispgate.providers import attachments
 from wispgate.providers.routes import Route
 from wispgate.wire import billing, json
@@ -27,7 +27,7 @@ BYTES_A_TOKEN = 4
 # What a provider's template adds to a prompt, and to one with tools. xAI adds a system prompt too.
 _TEMPLATE = 50
 _TOOLS_TEMPLATE = 750
-_SYSTEM_PROMPTS = {"xai": 1250}
+SYSTEM_PROMPTS = {"xai": 1250}
 # Gemini's rate, the highest that is known.
 _AUDIO_TOKENS_A_SECOND = 32
 # Other models scale an image down, to fewer tokens than `image_tokens`.
@@ -42,9 +42,14 @@ _UNBOUNDED = frozenset({
     "context_management", "inference_geo", "speed", "agent_count",
 })  # fmt: skip
 _HARMLESS = (b"null", b'"auto"', b'"default"', b'"flex"', b'"standard"', b'"standard_only"', b'"global"')
+# A reservation allows for these, at their listed rates, if the operator has set them.
+_PRICED_PARAMS = ("service_tier", "speed", "inference_geo", "max_output_tokens")
+_HOSTED_PARAMS = ("compound_custom", "container", "mcp_servers")
+_VENICE_SEARCHES = ("enable_web_search", "enable_web_scraping", "enable_x_search")
 # Names that have a model search the web, on OpenRouter and Venice, or run several agents, on xAI.
 _UNBOUNDED_MODELS = re.compile(
-    r":online\b|\benable_(web_search|web_scraping|x_search)=(?!off|false)|(?<=\d)-multi-agent\b",
+    r":online\b|\benable_(web_search|web_scraping|x_search)=(?!off|false)|(?<=\d)-multi-agent\b"
+    f"|{SEARCH_MODELS.pattern}",
     re.IGNORECASE,
 )
 
@@ -88,7 +93,6 @@ class Estimate:
     tariff: Tariff | None
     most: _Input
     likely_input: int
-    uncounted_input: Usage
 
     @classmethod
     def of(
@@ -109,9 +113,11 @@ class Estimate:
             _refuse_unbounded(prompt)
         if has_budget(caller):
             _require_bound(prompt, route, tariff)
+            if target.defaults and not is_free(model):
+                _refuse_unbounded_params(prompt, route, target.defaults)
         likely = likely_input(model, body, media)
         most = _text_and_images(prompt, model, body, media)
-        return cls(caller, prompt, route, target, body, media, tariff, most, likely, Usage(likely))
+        return cls(caller, prompt, route, target, body, media, tariff, most, likely)
 
     @property
     def needs_measuring(self) -> bool:
@@ -124,11 +130,11 @@ class Estimate:
             sizes = await asyncio.to_thread(attachments.patch_tokens, self.media.full_size_images)
             self.most.image += sum(max(0, tokens - model.image_tokens) for tokens in sizes)
         if self.media.attachments and self.tariff:
-            self.uncounted_input = await _add_attachments(
-                self.most, self.likely_input, self.media, model, self.tariff, self.caller.payer
-            )
+            await _add_attachments(self.most, self.media, model, self.tariff, self.caller.payer)
 
-    def claim(self, run_id: str | None, *, is_request: bool, may_ask_standard_rate: bool) -> Claim:
+    def claim(
+        self, run_id: str | None, *, is_request: bool, takes_slot: bool, may_ask_standard_rate: bool
+    ) -> Claim:
         """What the call must reserve."""
         prompt, model, tariff, most = self.prompt, self.route.model, self.tariff, self.most
         choices = (
@@ -140,10 +146,11 @@ class Estimate:
             "model": self.route.name,
             "run_id": run_id,
             "is_request": is_request,
+            "takes_slot": takes_slot,
             "tariff": tariff,
             "likely_input": self.likely_input,
             "most_input": most.total,
-            "uncounted_input": self.uncounted_input,
+            "has_media": bool(self.media.images or self.media.attachments),
             "choices": choices,
             "cap_is_asked": prompt.max_output is not None,
         }
@@ -175,6 +182,7 @@ class Estimate:
             **shared,
             ceiling=ceiling(rates) if rates else None,
             cap=self.target.cap,
+            uncapped=uncapped,
             min_cap=_MIN_THINKING_CAP if thinks_hard and not uncapped else MIN_CAP,
             thinking_room=_THINKING_ROOM if reasons or uncapped else 0,
             advice=advice,
@@ -222,16 +230,16 @@ def _saving(
 def _text_and_images(prompt: Prompt, model: ModelConfig, body: bytes, media: Media) -> _Input:
     """No token is shorter than a byte, so the body's size bounds its text."""
     template = _TOOLS_TEMPLATE if prompt.server_tools or prompt.client_tools else _TEMPLATE
-    template += _SYSTEM_PROMPTS.get(model.provider, 0)
+    template += SYSTEM_PROMPTS.get(model.provider, 0)
     return _Input(len(body) - media.size + template, media.images * model.image_tokens)
 
 
 async def _add_attachments(
-    most: _Input, likely: int, media: Media, model: ModelConfig, tariff: Tariff, payer: str
-) -> Usage:
-    """Adds files and audio to `most`. Returns the input to charge if the provider gives no count."""
+    most: _Input, media: Media, model: ModelConfig, tariff: Tariff, payer: str
+) -> None:
+    """Adds files and audio to `most`."""
     if (rates := tariff.highest_rates(most.total, {})) and not (rates.input or rates.stored_long):
-        return Usage(likely)
+        return
     window = model.max_input_tokens or tariff.context_window
     if extent := await attachments.measure(media.attachments, payer):
         # A provider shows its model each page of a PDF twice: as text, and as an image.
@@ -241,8 +249,7 @@ async def _add_attachments(
             most.text += extent.text_bytes
             most.image += pages
             most.audio = audio
-            tokens = likely + (extent.text_bytes + pages) // BYTES_A_TOKEN + audio
-            return Usage(tokens, units={"input_audio_tokens": audio} if audio else {})
+            return
     if not window:
         message = (
             "Under a budget, a file or audio must be sent inline as a readable PDF, text, WAV or MP3. "
@@ -250,7 +257,6 @@ async def _add_attachments(
         )
         raise bad_request(message, "messages")
     most.unknown = max(0, window - most.total)
-    return Usage(most.total)
 
 
 def _input_rate(rates: Rates, model: ModelConfig, body: bytes) -> int:
@@ -290,6 +296,31 @@ def _refuse_unbounded(prompt: Prompt) -> None:
         if path := _unbounded_part(name, value):
             message = f"`{path}` can't be used under a budget or an output cap, since its cost has no bound."
             raise bad_request(message, path)
+
+
+def _refuse_unbounded_params(prompt: Prompt, route: Route, params: Mapping[str, Any]) -> None:
+    """Refuses a call to which its model's or agent's `params` add something that no budget can hold."""
+    for name, value in params.items():
+        if name not in prompt.fields and name not in _PRICED_PARAMS and _is_unbounded_param(name, value):
+            message = (
+                f"Under a budget, {route.name!r} can't be used: the config gives it `{name}` in `params`, "
+                "whose cost has no bound."
+            )
+            raise bad_request(message, "model")
+
+
+def _is_unbounded_param(name: str, value: Any) -> bool:
+    match name, value:
+        case _, None | []:
+            return False
+        case "context_management", _:
+            return not only_clears(value)
+        case "venice_parameters", dict(options):
+            return any(options.get(each) not in (None, False, "off") for each in _VENICE_SEARCHES)
+        case "tools", list(tools):
+            kinds = (tool.get("type") for tool in tools if isinstance(tool, dict))
+            return any(kind not in (None, "function", "custom") for kind in kinds)
+    return name in _HOSTED_PARAMS or bool(_unbounded_part(name, value))
 
 
 def _unbounded_part(name: str, value: Any) -> str | None:

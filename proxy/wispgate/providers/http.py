@@ -26,24 +26,51 @@ class Answer(Protocol):
         """The next bytes to arrive; none at the end. Raises one of `BROKEN`."""
 
 
+class Request(Answer, Protocol):
+    """A model call's request, whose answer one task can begin to read and another finish."""
+
+    is_sent: bool
+    status: int
+    """0 until the answer's headers have come."""
+
+    async def open(self) -> None:
+        """Sends the request, unless that is done, and waits for its answer to begin."""
+
+    async def finish(self) -> None:
+        """Waits briefly for the answer's last bytes, so that the connection can be used again."""
+
+    def close(self) -> None: ...
+
+
 class _Request(Exchange):
     """Entering gives the answer, and a connection that breaks meanwhile becomes a `GatewayError`."""
 
-    __slots__ = ("_request", "is_json")
+    __slots__ = ("_request", "is_json", "status")
 
     _request: tuple[Destination, dict[str, str], bytes]
 
+    def __init__(self, silence: float) -> None:
+        super().__init__(silence)
+        self.status = 0
+        self.is_json = False
+
+    async def open(self) -> None:
+        if self.status:
+            return
+        head = await (self.read_head() if self.is_sent else self.send(*self._request))
+        self.status = head.code
+        if head.code != 200:
+            retry_after = head.headers.get("retry-after")
+            raise read_error_body(head.code, await self._error_body(), retry_after, self._request[2])
+        del self._request  # A stream may stay open for long.
+        self.is_json = head.headers.get("content-type", "").startswith("application/json")
+
     async def __aenter__(self) -> Answer:
         try:
-            head = await self.send(*self._request)
-            if head.code != 200:
-                retry_after = head.headers.get("retry-after")
-                raise read_error_body(head.code, await self._error_body(), retry_after, self._request[2])
+            await self.open()
         except BaseException as error:
             await self.__aexit__(type(error), error, None)
             raise
-        del self._request  # A stream may stay open for long.
-        self.is_json = head.headers.get("content-type", "").startswith("application/json")
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -53,7 +80,7 @@ class _Request(Exchange):
         finally:
             self.close()
         if isinstance(error, BROKEN):
-            raise _failure(error, self._silence) from None
+            raise connection_failure(error, self._silence) from None
 
     async def _error_body(self) -> bytes:
         text = b""
@@ -96,8 +123,8 @@ def request_headers(model: ModelConfig, of_client: dict[str, str]) -> dict[str, 
     return headers | {name.lower(): value for name, value in model.headers.items()}
 
 
-def _failure(error: Exception, silence: float) -> GatewayError:
-    """In our own words, since aiohttp's quote the URL."""
+def connection_failure(error: Exception, silence: float) -> GatewayError:
+    """Describes one of `BROKEN` in our own words, since aiohttp's quote the URL."""
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
         cause = (
             "its certificate is not trusted" if isinstance(error, aiohttp.ClientSSLError) else "no connection"

@@ -19,6 +19,9 @@ from wispgate.wire.fields import plain
 class MockAnswer:
     """Speaks a provider's wire format, so that everything after it runs as it would for a real one."""
 
+    is_sent = True
+    status = 200
+
     def __init__(self, model: ModelConfig, body: bytes) -> None:
         request = plain(msgspec.Raw(body))
         text, calls = _play(model, request)
@@ -32,6 +35,15 @@ class MockAnswer:
 
     async def read(self) -> bytes:
         return next(self._pieces, b"")
+
+    async def open(self) -> None:
+        """There is no connection to open, finish or close."""
+
+    async def finish(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
     def _write(self, writer: ReplyWriter, text: str, turn: Turn) -> Iterator[bytes]:
         if self.is_json:

@@ -18,35 +18,75 @@ class Outlet(Protocol):
     """It may change between two parts."""
 
 
-async def read_events(answer: http.Answer, reader: Reader, outlet: Outlet, most: int) -> None:
-    events = sse.EventReader(most)
-    while not reader.done:
-        try:
-            piece = await answer.read()
-        except BROKEN:
-            if reader.finished:
-                return
-            raise
-        if events.is_between_events and (plain := reader.read_plain_frame(piece, most)):
-            await outlet.emit([plain])
-            continue
-        if not piece:
+class Feed:
+    """Reads one answer. If `pump` is cancelled or times out, calling it again goes on from there."""
+
+    __slots__ = ("_answer", "_body", "_events", "_limit", "_max_size", "_reader", "text", "text_length")
+
+    def __init__(
+        self, answer: http.Answer, reader: Reader, max_size: int, limit: str, *, keeps_text: bool
+    ) -> None:
+        """`max_size` bounds an event or a whole answer, and `limit` names that setting."""
+        self._answer = answer
+        self._reader = reader
+        self._max_size = max_size
+        self._limit = limit
+        self._events = sse.EventReader(max_size)
+        self._body = bytearray()
+        self.text = bytearray() if keeps_text else None
+        """The text and reasoning so far, from which to bound the output if no count comes."""
+        self.text_length = 0
+        """The same in characters, as `Reader.output_size` counts."""
+
+    async def pump(self, outlet: Outlet, *, is_stream: bool) -> None:
+        if is_stream:
+            await self._pump_events(outlet)
             return
-        deltas: list[Delta] = []
-        try:
-            for event in events.feed(piece):
-                if delta := reader.read_event(event):
-                    deltas.append(delta)
-        finally:
-            # What came before an error is delivered, however the stream was split.
-            if deltas:
-                await outlet.emit(deltas)
+        while piece := await self._answer.read():
+            self._body += piece
+            if len(self._body) > self._max_size:
+                raise sse.event_too_large(self._max_size, self._limit)
+        body = bytes(self._body)
+        self._body.clear()
+        await outlet.emit(self._kept(self._reader.read_whole(body)))
+
+    async def _pump_events(self, outlet: Outlet) -> None:
+        answer, reader, events = self._answer, self._reader, self._events
+        while not reader.done:
+            try:
+                piece = await answer.read()
+            except BROKEN:
+                if reader.finished:
+                    return
+                raise
+            if events.is_between_events and (plain := reader.read_plain_frame(piece, self._max_size)):
+                await outlet.emit([plain] if self.text is None else self._kept([plain]))
+                continue
+            if not piece:
+                return
+            deltas: list[Delta] = []
+            try:
+                for event in events.feed(piece):
+                    if delta := reader.read_event(event):
+                        deltas.append(delta)
+            finally:
+                # What came before an error is delivered, however the stream was split.
+                if deltas:
+                    await outlet.emit(self._kept(deltas))
+
+    def _kept(self, deltas: list[Delta]) -> list[Delta]:
+        if self.text is not None:
+            for delta in deltas:
+                said = delta.reasoning + delta.text
+                self.text += said.encode(errors="replace")
+                self.text_length += len(said)
+        return deltas
 
 
-async def read_all(answer: http.Answer, most: int, limit: str = "provider_event") -> bytes:
+async def read_all(answer: http.Answer, most: int) -> bytes:
     pieces, size = [], 0
     while piece := await answer.read():
         pieces.append(piece)
         if (size := size + len(piece)) > most:
-            raise sse.event_too_large(most, limit)
+            raise sse.event_too_large(most, "provider_event")
     return b"".join(pieces)
