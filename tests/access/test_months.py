@@ -1,12 +1,17 @@
 """A month's usage, from its running sums."""
 
 import time
+from collections import Counter
 
 import pytest
 
 from tests.support.clients import chat
 from tests.support.fixtures import on_both_stores
 from tests.support.provider import turn
+from wispgate.access import usage
+from wispgate.access.usage_rows import Row, Totals
+from wispgate.audit.retention import USAGE_CURSOR
+from wispgate.store import Put, open_store
 
 
 def of_month(gateway, group_by, **query):
@@ -47,6 +52,51 @@ def test_an_erased_user_leaves_the_sums_and_their_spend_stays(spent):
     spent.post("/admin/erase", user="bob").raise_for_status()
     assert calls_by_user(spent) == [(None, 3), ("ada", 2), ("cy", 1)]
     assert of_month(spent, "user")["total"] == total
+
+
+def users_in(answer):
+    return [(row["user"], row["user_key_alias"], row["calls"]) for row in answer["data"]]
+
+
+@on_both_stores
+def test_two_apps_users_with_one_id_are_told_apart(own_gateway, provider):
+    gateway, provider.otherwise = own_gateway(), turn("Hello.")
+    shop, blog = (gateway.key(can_mint=True, key_alias=alias) for alias in ("shop", "blog"))
+    # Keys that share a `user_id` are one user.
+    own = [gateway.key(user_id="1") for _ in range(3)]
+    for key in (*[gateway.token(shop, user="1")] * 2, gateway.token(blog, user="1"), *own):
+        assert chat(gateway, key, "Hi").done
+    expected = [("1", None, 3), ("1", "shop", 2), ("1", "blog", 1)]
+    assert users_in(of_month(gateway, "user")) == expected
+    assert set(users_in(gateway.get("/admin/usage", group_by="user").json())) == set(expected)
+    printed = gateway.cli("usage", "--by", "user", "--user", "1", "--key-id", "shop").stdout
+    assert [line.split()[:3] for line in printed.splitlines()[1:-1]] == [["1", "shop", "2"]]
+
+    gateway.post("/admin/erase", user="1", key_id=gateway.info(shop)["token_id"]).raise_for_status()
+    assert users_in(of_month(gateway, "user")) == [("1", None, 3), (None, None, 2), ("1", "blog", 1)]
+
+
+@pytest.mark.anyio
+async def test_sums_that_were_stored_by_a_users_id_alone_are_split(tmp_path):
+    store = await open_store("", tmp_path)
+    today, count = time.strftime("%Y-%m-%d", time.gmtime()), 300
+    old = [
+        Row(today, f"issuer:{app}", str(user), "chat", Totals(calls=calls))
+        for user in range(count)
+        for app, calls in (("shop", 2), ("blog", 1))
+    ]
+    await store.commit(Put(USAGE_CURSOR, b"0"), *await usage._adding(store, old))
+    for _ in range(2):
+        sums = await usage.of_month(store, today[:7], "user", None, 1000)
+        found = Counter((each.user_key_id, each.totals.calls) for each in sums)
+        assert found == {("issuer:shop", 2): count, ("issuer:blog", 1): count}
+        [day] = await usage.of_month(store, today[:7], "day", None, 31)
+        assert (
+            day.totals.calls
+            == sum([row.totals.calls async for row in usage.rows(store, today, today)])
+            == 900
+        )
+    await store.close()
 
 
 @pytest.mark.parametrize(

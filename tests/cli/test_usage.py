@@ -26,12 +26,13 @@ def test_spend_adds_up_by_key_user_model_and_day(own_gateway, provider):
     assert answer["total"]["cost"] == info["spend"]
 
     printed = gateway.cli("usage", "--by", "user", "--start", today, "--end", today)
-    assert [line.split()[:2] for line in printed.stdout.splitlines()] == [
-        ["USER", "CALLS"],
-        ["ada", "3"],
-        [r"bob\u001b[2J", "1"],
-        ["total", "4"],
+    *lines, total = (line.split() for line in printed.stdout.splitlines())
+    assert [line[:3] for line in lines] == [
+        ["USER", "USER_OF", "CALLS"],
+        ["ada", info["token_id"], "3"],
+        [r"bob\u001b[2J", info["token_id"], "1"],
     ]
+    assert total[:2] == ["total", "4"]
     assert ("estimated" in printed.stderr, "no price" in printed.stderr) == (True, True)
     assert gateway.get("/admin/usage", user="ada", model="chat").json()["total"]["calls"] == 2
     assert gateway.get("/admin/usage", end="2020-01-01").json()["data"] == []

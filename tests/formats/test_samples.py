@@ -44,6 +44,14 @@ def test_it_reads_as_it_did(old):
     assert old.gateway.post("/admin/audit/verify").json()["ok"]
 
 
+def test_a_months_users_are_those_of_its_days(old):
+    days = old.gateway.get("/admin/usage", group_by="day,user").json()["data"]
+    month = old.gateway.get("/admin/usage", group_by="user", month=days[0]["day"][:7]).json()["data"]
+    assert {(row["user"], row["user_key_id"], row["calls"]) for row in month} == {
+        (row["user"], row["user_key_id"], row["calls"]) for row in days
+    }
+
+
 def test_credentials_are_worth_what_they_were(old):
     assert old.gateway.get("/v1/models", old.blocked).json()["error"]["code"] == "blocked_api_key"
     assert [each["id"] for each in old.gateway.get("/v1/models", old.token).json()["data"]] == ["chat"]

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from wispgate.access import personal
+from wispgate.access.keys import key_in
 from wispgate.access.usage_rows import KEPT, Field, Row, Sum, dearest, summing
 from wispgate.audit.records import LOG
 from wispgate.audit.retention import USAGE_CURSOR
@@ -19,6 +20,9 @@ from wispgate.store import Change, ConflictError, Delete, Entry, Put, Record, St
 
 _INDEX = "usage"
 _PAGE = 500
+# The rank up to which each row says whose user it has, or `_ALL`.
+_CLASSIFIED = "usage-classified"
+_ALL = b"~"
 
 
 class _CacheCounts(Struct, frozen=True, gc=False):
@@ -50,6 +54,7 @@ _decode_row = msgspec.json.Decoder(Row).decode
 
 async def rows(store: Store, first_day: str, last_day: str) -> AsyncIterator[Row]:
     await catch_up(store)
+    await _classify_stored_rows(store)
     after = first_day
     while page := await store.scan(_INDEX, after=after, before=f"{last_day}~", limit=_PAGE):
         after = page[-1].key.removeprefix("usage/")
@@ -60,6 +65,7 @@ async def rows(store: Store, first_day: str, last_day: str) -> AsyncIterator[Row
 async def of_month(store: Store, month: str, field: Field, after: str | None, limit: int) -> list[Sum]:
     """The dearest first. `after` is a sum's rank."""
     await catch_up(store)
+    await _classify_stored_rows(store)
     return await dearest(store, month, field, after, limit)
 
 
@@ -79,7 +85,7 @@ async def catch_up(store: Store) -> None:
             return
         with suppress(ConflictError):
             moved = Put(USAGE_CURSOR, b"%d" % entries[-1].position, cursor.version if cursor else 0)
-            await store.commit(moved, *await _adding(store, _fold(entries)))
+            await store.commit(moved, *await _adding(store, await _classified(store, _fold(entries))))
             if len(entries) < _PAGE:
                 return
 
@@ -92,9 +98,37 @@ async def make_anonymous(store: Store, key: str) -> None:
             return
         with suppress(ConflictError):
             row = _decode_row(record.value)
-            adding = await _adding(store, [replace(row, user=None)], [row])
+            adding = await _adding(store, [replace(row, user=None, is_app_user=False)], [row])
             await store.commit(_fence(cursor), Delete(key), *adding)
             return
+
+
+async def _classified(store: Store, found: list[Row]) -> list[Row]:
+    """Marks the rows of tokens' and issuers' users: those whose user is not their key's own."""
+    key_ids = list({row.key_id for row in found if row.user is not None})
+    records = await store.get_many([f"key/{each}" for each in key_ids]) if key_ids else []
+    own_users = {key.id: key.user_id for key in map(key_in, filter(None, records))}
+    return [replace(row, is_app_user=row.user not in (None, own_users.get(row.key_id))) for row in found]
+
+
+async def _classify_stored_rows(store: Store) -> None:
+    """Moves app users out of the sums that were kept by a user's id alone. It is done once for a store."""
+    while True:
+        cursor, progress = await store.get_many([USAGE_CURSOR, _CLASSIFIED])
+        if not cursor or (progress and progress.value == _ALL):
+            return
+        page = await store.scan(_INDEX, after=progress.value.decode() if progress else None, limit=_PAGE)
+        old = [row for record in page if (row := _decode_row(record.value)).is_app_user is None]
+        new = [row for row in await _classified(store, old) if row.is_app_user]
+        gone = [replace(row, is_app_user=None) for row in new]
+        reached = page[-1].key.removeprefix("usage/").encode() if len(page) == _PAGE else _ALL
+        with suppress(ConflictError):
+            await store.commit(
+                _fence(cursor),
+                Put(_CLASSIFIED, reached),
+                *(Delete(f"usage/{row.rank}") for row in gone),
+                *await _adding(store, new, gone),
+            )
 
 
 def _fence(cursor: Record) -> Put:

@@ -40,25 +40,37 @@ class Row(Struct):
     user: str | None
     model: str
     totals: Totals = msgspec.field(default_factory=Totals)
+    is_app_user: bool | None = None
+    """Whether the user is a token's or an issuer's, and not a key's own. None in a row stored without it."""
+
+    @property
+    def user_key_id(self) -> str | None:
+        """The key or issuer within which the user's id means something. None if it is the gateway's own."""
+        return self.key_id if self.is_app_user else None
 
     @property
     def rank(self) -> str:
-        return f"{self.day} {digest(self.key_id, self.user, self.model)}"
+        return f"{self.day} {digest(self.key_id, self.user, self.model, *_given(self.user_key_id))}"
 
 
 class Sum(Struct):
     month: str
     field: Field
     value: str | None
+    user_key_id: str | None = None
     totals: Totals = msgspec.field(default_factory=Totals)
 
     @property
     def key(self) -> str:
-        return f"usage-sum/{self.month}/{self.field}/{digest(self.value)}"
+        return f"usage-sum/{self.month}/{self.field}/{self._digest}"
 
     @property
     def rank(self) -> str:
-        return f"{self.totals.cost:024}-{self.totals.calls:016}-{digest(self.value)}"
+        return f"{self.totals.cost:024}-{self.totals.calls:016}-{self._digest}"
+
+    @property
+    def _digest(self) -> str:
+        return digest(self.value, *_given(self.user_key_id))
 
     def saving(self) -> Change:
         if self.totals.calls <= 0:
@@ -78,16 +90,25 @@ async def dearest(store: Store, month: str, field: Field, after: str | None, lim
 
 
 async def summing(store: Store, added: list[Row], removed: Sequence[Row]) -> list[Change]:
-    by_place: dict[tuple[str, Field, str | None], Sum] = {}
+    by_place: dict[tuple[str, Field, str | None, str | None], Sum] = {}
     for rows, times in ((added, 1), (removed, -1)):
         for row in rows:
             for field in get_args(Field):
-                place = (row.day[:7], field, getattr(row, field))
+                place = (
+                    row.day[:7],
+                    field,
+                    getattr(row, field),
+                    row.user_key_id if field == "user" else None,
+                )
                 (by_place.get(place) or by_place.setdefault(place, Sum(*place))).totals.add(row.totals, times)
     sums = {each.key: each for each in by_place.values()}
     for record in filter(None, await store.get_many(list(sums))):
         sums[record.key].totals.add(_decode_sum(record.value).totals)
     return [each.saving() for each in sums.values()]
+
+
+def _given(key_id: str | None) -> tuple[str, ...]:
+    return (key_id,) if key_id else ()
 
 
 def _index(month: str, field: Field) -> str:

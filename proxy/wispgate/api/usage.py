@@ -1,6 +1,5 @@
 """Spend by key, user, model and day."""
 
-import asyncio
 from collections import defaultdict
 from datetime import date
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from litestar.params import FromQuery, QueryParameter
 from msgspec.structs import asdict
 
 from wispgate.access import usage
+from wispgate.access.keys import key_in
 from wispgate.access.usage_rows import Field, Totals
 from wispgate.api.access import OPERATOR
 from wispgate.api.gateway import TheVisit, Visit
@@ -17,6 +17,7 @@ from wispgate.core.allowance import NANO
 from wispgate.core.errors import bad_request
 
 _GROUPS: dict[str, Field] = {"day": "day", "key": "key_id", "user": "user", "model": "model"}
+_ALIASES = {"key_id": "key_alias", "user_key_id": "user_key_alias"}
 
 
 @get("/admin/usage", opt=OPERATOR)
@@ -41,15 +42,19 @@ async def show_usage(
         if len(fields) != 1 or (start, end, key_id, user, model) != (date.min, date.max, None, None, None):
             raise bad_request("`month` takes one name in `group_by`, and no other filter.", "month")
         return await _of_month(visit, month, fields[0], after, limit)
+    if key_id:
+        key_id = await _full_key_id(visit, key_id)
+    # Two apps may each have a user `1`.
+    columns = [*fields, "user_key_id"] if "user" in fields else [*fields]
     groups: dict[tuple[str | None, ...], Totals] = defaultdict(Totals)
     total = Totals()
     async for row in usage.rows(visit.gateway.store, start.isoformat(), end.isoformat()):
         if key_id in (None, row.key_id) and user in (None, row.user) and model in (None, row.model):
-            groups[tuple(getattr(row, field) for field in fields)].add(row.totals)
+            groups[tuple(getattr(row, column) for column in columns)].add(row.totals)
             total.add(row.totals)
     ordered = sorted(groups, key=lambda group: [value or "" for value in group])
-    data = [dict(zip(fields, group, strict=True)) | _shown(groups[group]) for group in ordered]
-    return {"data": data, "total": _shown(total)}
+    data = [dict(zip(columns, group, strict=True)) | _shown(groups[group]) for group in ordered]
+    return {"data": await _with_aliases(visit, data), "total": _shown(total)}
 
 
 async def _of_month(visit: Visit, month: str, field: Field, after: str | None, limit: int) -> dict[str, Any]:
@@ -57,11 +62,34 @@ async def _of_month(visit: Visit, month: str, field: Field, after: str | None, l
     for day in await usage.of_month(store, month, "day", None, 31):
         total.add(day.totals)
     found = await usage.of_month(store, month, field, after, limit + 1)
-    data = [{field: each.value, **_shown(each.totals)} for each in found[:limit]]
-    if field == "key_id":
-        keys = await asyncio.gather(*(visit.gateway.keys.by_id(row["key_id"]) for row in data))
-        data = [row | {"key_alias": key and key.alias} for row, key in zip(data, keys, strict=True)]
-    return {"data": data, "total": _shown(total), "next": found[limit - 1].rank if found[limit:] else None}
+    data = [
+        {
+            field: each.value,
+            **({"user_key_id": each.user_key_id} if field == "user" else {}),
+            **_shown(each.totals),
+        }
+        for each in found[:limit]
+    ]
+    following = found[limit - 1].rank if found[limit:] else None
+    return {"data": await _with_aliases(visit, data), "total": _shown(total), "next": following}
+
+
+async def _full_key_id(visit: Visit, name: str) -> str:
+    """The id of the key with this alias, unless the name is itself an id."""
+    keys = visit.gateway.keys
+    is_id = name == "master" or name.startswith(("issuer:", "operator:")) or await keys.by_id(name)
+    return key.id if not is_id and (key := await keys.with_alias(name)) else name
+
+
+async def _with_aliases(visit: Visit, data: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Gives each row the alias of each key that it names."""
+    key_ids = list({row.get(name) for row in data for name in _ALIASES} - {None})
+    records = await visit.gateway.store.get_many([f"key/{each}" for each in key_ids])
+    aliases = {key.id: key.alias for key in map(key_in, filter(None, records))}
+    return [
+        row | {alias: aliases.get(row[name]) for name, alias in _ALIASES.items() if name in row}
+        for row in data
+    ]
 
 
 def _shown(totals: Totals) -> dict[str, Any]:

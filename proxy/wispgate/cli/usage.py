@@ -13,6 +13,7 @@ from wispgate.cli.terminal import dollars, note, print_json, print_table
 if TYPE_CHECKING:
     from wispgate.cli.client import Client
 
+_GROUPS = ("day", "key_id", "user", "model")
 _COUNTS = {
     "calls": "CALLS",
     "prompt_tokens": "INPUT",
@@ -27,8 +28,8 @@ _COUNTS = {
 )
 @click.option("--start", metavar="YYYY-MM-DD", help="The first day, in UTC.")
 @click.option("--end", metavar="YYYY-MM-DD", help="The last day.")
-@click.option("--key-id", help="Only this key's, with its tokens'.")
-@click.option("--user", help="Only this user's.")
+@click.option("--key-id", help="Only this key's, with its tokens'. An alias will do.")
+@click.option("--user", help="Only users with this id. Add --key-id for one app's.")
 @click.option("--model", help="Only this model's.")
 @json_option
 @connected
@@ -42,7 +43,10 @@ async def usage(client: Client, as_json: bool, **query: Any) -> None:
     if not rows:
         note("There are no such model calls.")
         return
-    groups = [name for name in rows[0] if name not in total]
+    groups = [name for name in rows[0] if name in _GROUPS]
+    if "key_id" not in groups and any(row.get("user_key_id") for row in rows):
+        groups.insert(groups.index("user") + 1, "user_of")
+        rows = [row | {"user_of": row["user_key_alias"] or row["user_key_id"]} for row in rows]
     rows = [*rows, total | dict.fromkeys(groups, "") | {groups[0]: "total"}] if groups else rows
     print_table(
         [*map(str.upper, groups), *_COUNTS.values(), "COST"],

@@ -49,6 +49,27 @@ def test_a_month_is_charted_by_utc_day_and_ranked(new_page, own_gateway, tmp_pat
     expect(page.get_by_role("table", name="Keys")).to_contain_text("storefront")
 
 
+def test_two_apps_users_are_told_apart_and_can_be_filtered(page, own_gateway, tmp_path):
+    gateway, usage = own_gateway(), {"prompt_tokens": 1000, "completion_tokens": 200}
+    shop = gateway.info(gateway.key(can_mint=True, key_alias="shop"))["token_id"]
+    call = {"timestamp": "2026-01-31T23:30:00.000Z", "type": "model_call", "model": "chat", "usage": usage}
+    spent = [(shop, "1", 3), ("issuer:blog", "1", 2), (shop, "2", 1)]
+    records = [json.encode(call | {"key_id": key, "user": user, "cost": cost}) for key, user, cost in spent]
+    in_store(tmp_path / "data", lambda store: store.commit(*(Append("audit", each) for each in records)))
+    page = Console(page, gateway).open("usage?month=2026-01")
+    users = page.get_by_role("table", name="Spend by user").locator("tbody tr td:first-child")
+    expect(users).to_have_text(["1 of shop", "1 of issuer:blog", "2 of shop"])
+    for label, value, left in [
+        ("User", "1 ", ["1 of shop", "1 of issuer:blog"]),
+        ("Key id or alias", "shop", ["1 of shop"]),
+    ]:
+        page.get_by_role("textbox", name=label).fill(value)
+        page.get_by_role("button", name="Filter").click()
+        expect(users).to_have_text(left)
+    page.reload()
+    expect(page.locator(".tiles strong").first).to_have_text("$3.00")
+
+
 def test_a_scale_of_half_cents_is_not_rounded(page, own_gateway, tmp_path):
     gateway, usage = own_gateway(), {"prompt_tokens": 1000, "completion_tokens": 200}
     call = {"type": "model_call", "key_id": "master", "model": "chat", "usage": usage, "cost": 0.019}
