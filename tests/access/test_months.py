@@ -72,6 +72,7 @@ def test_two_apps_users_with_one_id_are_told_apart(own_gateway, provider):
     printed = gateway.cli("usage", "--by", "user", "--user", "1", "--key-id", "shop").stdout
     assert [line.split()[:3] for line in printed.splitlines()[1:-1]] == [["1", "shop", "2"]]
 
+    gateway.post("/key/delete", keys=[blog]).raise_for_status()  # Its name outlasts it.
     gateway.post("/admin/erase", user="1", key_id=gateway.info(shop)["token_id"]).raise_for_status()
     assert users_in(of_month(gateway, "user")) == [("1", None, 3), (None, None, 2), ("1", "blog", 1)]
 

@@ -87,7 +87,7 @@ def test_a_stream_that_fails_is_cut(host, provider):
 
 
 def test_behind_middleware_a_client_that_leaves_early_is_no_crash(starlette, provider):
-    left, body = threading.Event(), json.dumps(HI)
+    left, body = threading.Event(), json.dumps(HI | {"stream": True})
     provider.will(lambda exchange: exchange.peer_leaves(100) and left.set())
     with closing(HTTPConnection(starlette.origin.removeprefix("http://"))) as connection:
         connection.request("POST", "/behind/v1/chat/completions", body, AS_MASTER)

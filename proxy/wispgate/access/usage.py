@@ -23,6 +23,7 @@ _PAGE = 500
 # The rank up to which each row says whose user it has, or `_ALL`.
 _CLASSIFIED = "usage-classified"
 _ALL = b"~"
+_ALIAS = "usage-alias/"
 
 
 class _CacheCounts(Struct, frozen=True, gc=False):
@@ -48,6 +49,13 @@ class _Call(Struct, gc=False):
     price_source: str = ""
 
 
+class _KeyDeleted(Struct, gc=False):
+    type: Literal["key_deleted"]
+    key: str
+    alias: str
+    for_user: str | None = None
+
+
 _decode_call = msgspec.json.Decoder(_Call).decode
 _decode_row = msgspec.json.Decoder(Row).decode
 
@@ -69,6 +77,14 @@ async def of_month(store: Store, month: str, field: Field, after: str | None, li
     return await dearest(store, month, field, after, limit)
 
 
+async def key_aliases(store: Store, key_ids: list[str]) -> dict[str, str | None]:
+    """The aliases of these keys, by id. A deleted key keeps its last."""
+    live = await store.get_many([f"key/{each}" for each in key_ids])
+    deleted = await store.get_many([f"{_ALIAS}{each}" for each in key_ids])
+    last = {record.key.removeprefix(_ALIAS): record.value.decode() for record in deleted if record}
+    return last | {key.id: key.alias for key in map(key_in, filter(None, live))}
+
+
 async def keep_up(store: Store) -> None:
     while True:
         await asyncio.sleep(1)
@@ -85,7 +101,8 @@ async def catch_up(store: Store) -> None:
             return
         with suppress(ConflictError):
             moved = Put(USAGE_CURSOR, b"%d" % entries[-1].position, cursor.version if cursor else 0)
-            await store.commit(moved, *await _adding(store, await _classified(store, _fold(entries))))
+            found = await _classified(store, _fold(entries))
+            await store.commit(moved, *await _adding(store, found), *_keeping_aliases(entries))
             if len(entries) < _PAGE:
                 return
 
@@ -147,6 +164,19 @@ async def _adding(store: Store, new: list[Row], gone: Sequence[Row] = ()) -> lis
         places = {_INDEX: row.rank} | personal.listing(row.user, row.key_id, key)
         changes.append(Put(key, msgspec.json.encode(row), None, expires_at, places))
     return changes
+
+
+def _keeping_aliases(entries: list[Entry]) -> list[Put]:
+    """Keeps the alias of each key that these records delete, for as long as its usage is kept."""
+    kept = {}
+    for entry in entries:
+        if b'"key_deleted"' in entry.value:
+            with suppress(ValueError):  # It had no alias.
+                deleted = msgspec.json.decode(entry.value, type=_KeyDeleted)
+                key = _ALIAS + deleted.key
+                erasable = personal.listing(deleted.for_user, deleted.key, key)
+                kept[key] = Put(key, deleted.alias.encode(), None, time.time() + KEPT, erasable)
+    return list(kept.values())
 
 
 def _call_in(record: bytes) -> _Call | None:

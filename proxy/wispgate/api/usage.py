@@ -9,7 +9,6 @@ from litestar.params import FromQuery, QueryParameter
 from msgspec.structs import asdict
 
 from wispgate.access import usage
-from wispgate.access.keys import key_in
 from wispgate.access.usage_rows import Field, Totals
 from wispgate.api.access import OPERATOR
 from wispgate.api.gateway import TheVisit, Visit
@@ -83,9 +82,8 @@ async def _full_key_id(visit: Visit, name: str) -> str:
 
 async def _with_aliases(visit: Visit, data: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Gives each row the alias of each key that it names."""
-    key_ids = list({row.get(name) for row in data for name in _ALIASES} - {None})
-    records = await visit.gateway.store.get_many([f"key/{each}" for each in key_ids])
-    aliases = {key.id: key.alias for key in map(key_in, filter(None, records))}
+    key_ids = list({row[name] for row in data for name in _ALIASES if row.get(name)})
+    aliases = await usage.key_aliases(visit.gateway.store, key_ids)
     return [
         row | {alias: aliases.get(row[name]) for name, alias in _ALIASES.items() if name in row}
         for row in data
