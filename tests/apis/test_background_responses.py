@@ -84,7 +84,8 @@ def test_a_finished_stream_is_replayed_from_any_event(responses, provider):
 def test_cancelling_stops_the_model_call(responses, provider):
     left = []
     provider.will(stream(text("One"), lambda exchange: left.append(exchange.peer_leaves())))
-    begun = responses.create(**BACKGROUND)
+    with responses.create(**BACKGROUND, stream=True) as events:
+        begun = next(events).response
     eventually(lambda: provider.requests)
     assert [responses.cancel(begun.id).status for _ in range(2)] == ["cancelled"] * 2
     assert (eventually(lambda: left), responses.retrieve(begun.id).status) == ([True], "cancelled")

@@ -45,7 +45,7 @@ def test_a_month_is_charted_by_utc_day_and_ranked(new_page, own_gateway, tmp_pat
     users = page.get_by_role("table", name="Spend by user").locator("tbody tr")
     expect(users).to_contain_text(["$4.00", "$2.00"])
     assert_shown_as_text(users.first)
-    page.get_by_role("link", name="storefront").click()
+    users.first.get_by_role("link", name="storefront").click()
     expect(page.get_by_role("table", name="Keys")).to_contain_text("storefront")
 
 
