@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from wispgate.access import personal
+from wispgate.access.keys import key_in
 from wispgate.access.usage_rows import KEPT, Field, Row, Sum, dearest, summing
 from wispgate.audit.records import LOG
 from wispgate.audit.retention import USAGE_CURSOR
@@ -19,6 +20,10 @@ from wispgate.store import Change, ConflictError, Delete, Entry, Put, Record, St
 
 _INDEX = "usage"
 _PAGE = 500
+# The rank up to which each row says whose user it has, or `_ALL`.
+_CLASSIFIED = "usage-classified"
+_ALL = b"~"
+_ALIAS = "usage-alias/"
 
 
 class _CacheCounts(Struct, frozen=True, gc=False):
@@ -44,12 +49,20 @@ class _Call(Struct, gc=False):
     price_source: str = ""
 
 
+class _KeyDeleted(Struct, gc=False):
+    type: Literal["key_deleted"]
+    key: str
+    alias: str
+    for_user: str | None = None
+
+
 _decode_call = msgspec.json.Decoder(_Call).decode
 _decode_row = msgspec.json.Decoder(Row).decode
 
 
 async def rows(store: Store, first_day: str, last_day: str) -> AsyncIterator[Row]:
     await catch_up(store)
+    await _classify_stored_rows(store)
     after = first_day
     while page := await store.scan(_INDEX, after=after, before=f"{last_day}~", limit=_PAGE):
         after = page[-1].key.removeprefix("usage/")
@@ -60,7 +73,16 @@ async def rows(store: Store, first_day: str, last_day: str) -> AsyncIterator[Row
 async def of_month(store: Store, month: str, field: Field, after: str | None, limit: int) -> list[Sum]:
     """The dearest first. `after` is a sum's rank."""
     await catch_up(store)
+    await _classify_stored_rows(store)
     return await dearest(store, month, field, after, limit)
+
+
+async def key_aliases(store: Store, key_ids: list[str]) -> dict[str, str | None]:
+    """The aliases of these keys, by id. A deleted key keeps its last."""
+    live = await store.get_many([f"key/{each}" for each in key_ids])
+    deleted = await store.get_many([f"{_ALIAS}{each}" for each in key_ids])
+    last = {record.key.removeprefix(_ALIAS): record.value.decode() for record in deleted if record}
+    return last | {key.id: key.alias for key in map(key_in, filter(None, live))}
 
 
 async def keep_up(store: Store) -> None:
@@ -79,7 +101,8 @@ async def catch_up(store: Store) -> None:
             return
         with suppress(ConflictError):
             moved = Put(USAGE_CURSOR, b"%d" % entries[-1].position, cursor.version if cursor else 0)
-            await store.commit(moved, *await _adding(store, _fold(entries)))
+            found = await _classified(store, _fold(entries))
+            await store.commit(moved, *await _adding(store, found), *_keeping_aliases(entries))
             if len(entries) < _PAGE:
                 return
 
@@ -92,9 +115,37 @@ async def make_anonymous(store: Store, key: str) -> None:
             return
         with suppress(ConflictError):
             row = _decode_row(record.value)
-            adding = await _adding(store, [replace(row, user=None)], [row])
+            adding = await _adding(store, [replace(row, user=None, is_app_user=False)], [row])
             await store.commit(_fence(cursor), Delete(key), *adding)
             return
+
+
+async def _classified(store: Store, found: list[Row]) -> list[Row]:
+    """Marks the rows of tokens' and issuers' users: those whose user is not their key's own."""
+    key_ids = list({row.key_id for row in found if row.user is not None})
+    records = await store.get_many([f"key/{each}" for each in key_ids]) if key_ids else []
+    own_users = {key.id: key.user_id for key in map(key_in, filter(None, records))}
+    return [replace(row, is_app_user=row.user not in (None, own_users.get(row.key_id))) for row in found]
+
+
+async def _classify_stored_rows(store: Store) -> None:
+    """Moves app users out of the sums that were kept by a user's id alone. It is done once for a store."""
+    while True:
+        cursor, progress = await store.get_many([USAGE_CURSOR, _CLASSIFIED])
+        if not cursor or (progress and progress.value == _ALL):
+            return
+        page = await store.scan(_INDEX, after=progress.value.decode() if progress else None, limit=_PAGE)
+        old = [row for record in page if (row := _decode_row(record.value)).is_app_user is None]
+        new = [row for row in await _classified(store, old) if row.is_app_user]
+        gone = [replace(row, is_app_user=None) for row in new]
+        reached = page[-1].key.removeprefix("usage/").encode() if len(page) == _PAGE else _ALL
+        with suppress(ConflictError):
+            await store.commit(
+                _fence(cursor),
+                Put(_CLASSIFIED, reached),
+                *(Delete(f"usage/{row.rank}") for row in gone),
+                *await _adding(store, new, gone),
+            )
 
 
 def _fence(cursor: Record) -> Put:
@@ -113,6 +164,19 @@ async def _adding(store: Store, new: list[Row], gone: Sequence[Row] = ()) -> lis
         places = {_INDEX: row.rank} | personal.listing(row.user, row.key_id, key)
         changes.append(Put(key, msgspec.json.encode(row), None, expires_at, places))
     return changes
+
+
+def _keeping_aliases(entries: list[Entry]) -> list[Put]:
+    """Keeps the alias of each key that these records delete, for as long as its usage is kept."""
+    kept = {}
+    for entry in entries:
+        if b'"key_deleted"' in entry.value:
+            with suppress(ValueError):  # It had no alias.
+                deleted = msgspec.json.decode(entry.value, type=_KeyDeleted)
+                key = _ALIAS + deleted.key
+                erasable = personal.listing(deleted.for_user, deleted.key, key)
+                kept[key] = Put(key, deleted.alias.encode(), None, time.time() + KEPT, erasable)
+    return list(kept.values())
 
 
 def _call_in(record: bytes) -> _Call | None:
