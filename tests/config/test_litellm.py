@@ -207,6 +207,14 @@ def test_a_bare_wildcards_headers_do_not_go_to_every_provider(load, key):
     assert f"{key}: these are ignored" in warning
 
 
+def test_a_bare_wildcards_extra_body_does_not_go_to_every_provider(load):
+    params = '{model: "*", temperature: 0, extra_body: {user_token: secret}}'
+    config = load(f'model_list: [{{model_name: "*", litellm_params: {params}}}]', GROQ_API_KEY="g")
+    assert config.settings.models["groq/*"].params == {"temperature": 0}
+    [warning] = config.warnings
+    assert "extra_body: this is ignored" in warning
+
+
 def test_a_mistake_in_a_providers_variable_names_the_variable(mistake):
     message = mistake(ANY_PROVIDER, OLLAMA_API_BASE="localhost:11434")
     assert "model_list[0] (from $OLLAMA_API_BASE): " in message

@@ -60,6 +60,11 @@ class Limits(Section, frozen=True):
     """A provider's answer with embeddings."""
     provider_silence: Duration = Duration(600)
     """How long a provider may send nothing. An unstreamed answer is silent until it is whole."""
+    abandoned_call: Duration = Duration(600)
+    """How long an answer that nobody waits for is [read on](budgets.md#calls-without-a-count), for its
+    token count."""
+    abandoned_calls: int = 512
+    """Such answers that each process reads at once. One user gets an eighth of them."""
     stream_headers: Duration = Duration(50)
     """How long a stream's headers wait for the model, before [heartbeats begin](api.md#slow-answers)."""
     model_list: Duration = Duration(5)

@@ -53,4 +53,5 @@ class Lifetime:
             await self._stopping.wait()
             app.edge.draining = True
             app.runner.stop_taking_up()
-            await app.runner.drain(config.settings.shutdown.grace)
+            grace = config.settings.shutdown.grace
+            await asyncio.gather(app.runner.drain(grace), app.holder.drain(grace))

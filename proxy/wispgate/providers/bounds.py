@@ -234,9 +234,7 @@ def _text_and_images(prompt: Prompt, model: ModelConfig, body: bytes, media: Med
     return _Input(len(body) - media.size + template, media.images * model.image_tokens)
 
 
-async def _add_attachments(
-    most: _Input, media: Media, model: ModelConfig, tariff: Tariff
-) -> None:
+async def _add_attachments(most: _Input, media: Media, model: ModelConfig, tariff: Tariff) -> None:
     """Adds files and audio to `most`."""
     if (rates := tariff.highest_rates(most.total, {})) and not (rates.input or rates.stored_long):
         return

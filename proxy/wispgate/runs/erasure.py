@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from wispgate.access import personal, usage
+from wispgate.access import holds, personal, usage
 from wispgate.core.caller import Caller, Grant
 from wispgate.core.errors import GatewayError
 from wispgate.runs import events as ev
@@ -42,9 +42,11 @@ async def _erase_records(runner: Runner, user_id: str, key_id: str | None, erase
     async for page in personal.pages(store, user_id, key_id):
         spend = [record.key for record in page if record.key.startswith("usage/")]
         others = [record.key for record in page if not record.key.startswith("usage/")]
-        for key in others:
-            if key.startswith("run/"):
-                await erase_run(runner, key.removeprefix("run/"))
+        for record in page:
+            if record.key.startswith("run/"):
+                await erase_run(runner, record.key.removeprefix("run/"))
+            elif record.key.startswith("hold/"):
+                await holds.settle_anonymously(store, record)
         await store.commit(*map(Delete, others), durable=True)
         erased.update(key.partition("/")[0] for key in others)
         for key in spend:

@@ -40,6 +40,8 @@ class Reader(ABC):
         """Whether the stream has said that it is over."""
         self.malformed = self.output_size = 0
         self.usage: Usage | None = None
+        self.itemizes_reasoning = False
+        """Whether a chat answer's usage has a count of reasoning tokens, even if that is zero."""
         self.id = self.model = ""
         self.first_at = 0.0
         """When the answer began, by the monotonic clock."""

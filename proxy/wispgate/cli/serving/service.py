@@ -76,6 +76,7 @@ class Service:
         # Requests first, because one may still start a run.
         await self._server.finish_requests()
         await self._app.runner.drain(seconds)
+        await self._app.holder.drain(seconds)
 
     def _import_tools(self, config: Config) -> None:
         """A new module may take seconds to import, so this is done off the loop and ahead of the swap."""

@@ -21,6 +21,7 @@ _WITHHELD = {
         ("headers", "extra_headers"),
         "these are ignored, since every provider would get them; put them on an entry such as openai/*",
     ),
+    "extra_body": "this is ignored, since every provider would get it; put it on an entry such as openai/*",
 }
 
 

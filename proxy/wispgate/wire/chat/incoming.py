@@ -237,6 +237,9 @@ class AnswerReader(Reader):
             if chunk.cost and isinstance(counted, dict):  # Venice's may be beside the usage.
                 counted = {"cost": chunk.cost} | counted
             usage = read_usage(counted, self._service_tier)
+            match counted:
+                case {"completion_tokens_details": {"reasoning_tokens": int()}}:
+                    self.itemizes_reasoning = True
             self._choice_usage.clear()
         elif any(choice.usage for choice in chunk.choices or ()):
             usage = read_choices_usage(self._choice_usage.values())
