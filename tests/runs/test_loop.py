@@ -135,11 +135,12 @@ def test_the_bytes_of_a_run_and_of_a_user_are_capped(own_gateway, provider):
     gateway = own_gateway(limits={"run_bytes": 5000, "user_bytes_per_day": 6000})
     key = gateway.key(tools=["*"], user_id="ada")
     provider.otherwise = turn("Hi.")
-    too_long, one_more = chat(gateway, key, "x" * 7000), chat(gateway, key, "Hi")
-    assert (too_long.status, one_more.status) == (413, 429)
+    too_long = chat(gateway, key, "x" * 7000)
+    assert (too_long.status, provider.requests) == (413, [])
+    *_, one_more = replies = [chat(gateway, key, letter * 2500) for letter in "abc"]
+    assert (replies[0].status, one_more.status) == (200, 429)
     assert "limits.run_bytes" in too_long.error["message"]
     assert "limits.user_bytes_per_day" in one_more.error["message"]
-    assert provider.requests == []
     assert chat(gateway, gateway.key(tools=["*"], user_id="bob"), "Hi").text == "Hi."
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from wispgate.access import meters, tokens
 from wispgate.access.keys import hash_of
+from wispgate.access.shares import Shares
 from wispgate.api.access import MINTERS
 from wispgate.api.addresses import address_of
 from wispgate.api.bodies import Body, post_json
@@ -64,7 +65,7 @@ async def mint_token(visit: TheVisit, scope: Scope, wanted: Body[NewToken]) -> d
         token, minter.key_id, visit.identity.hash, min(now + ttl, visit.identity.expires_at)
     )
     try:
-        secret = await tokens.mint(gateway.store, minter, minted, *counting)
+        secret = await tokens.mint(Shares(gateway.store, limits), minter, minted, *counting)
     except OverLimitError:
         message = "This address has asked for too many tokens (limits.anonymous_tokens_per_minute)."
         wait = {"retry-after": str(meters.until_next_minute(now))}

@@ -41,7 +41,9 @@ class Asking:
         body, code = await read_body(visit, receive, limits.request_body), None
         if visit.gateway.connections:
             body, code = codes.take_from(body)
-        request = kind(body, max_depth=limits.json_depth, headers=visit.headers)
+        request = kind(
+            body, max_depth=limits.json_depth, headers=visit.headers, max_items=limits.request_items
+        )
         visit.use_model(request.prompt.model)
         if visit.caller.agent and request.prompt.api == "embeddings":
             raise bad_request(f"{visit.model!r} is an agent, which makes no embeddings.", "model")

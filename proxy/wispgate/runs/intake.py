@@ -5,28 +5,30 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate import telemetry
 from wispgate.agents.agent import Agent
+from wispgate.agents.hooks import Hooks
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, bad_request, not_found
 from wispgate.core.ids import new_id
 from wispgate.core.items import Message
-from wispgate.core.units import DAY
 from wispgate.oauth import codes
+from wispgate.providers.call import Models
+from wispgate.providers.valve import Listener
 from wispgate.runs import events as ev
-from wispgate.runs import history, messages, notices, signals, stubs
+from wispgate.runs import history, messages, notices, signals, storage, stubs
 from wispgate.runs.approvals import Approvals
 from wispgate.runs.flow import Flow, labels_of, last_words
-from wispgate.runs.journal import Journal, bytes_meter
+from wispgate.runs.journal import Journal
 from wispgate.runs.repeats import Precedent, Request, precedent_of
 from wispgate.runs.runner import Runner
 from wispgate.runs.state import Run, run_of
-from wispgate.store import Put
+from wispgate.store import Change
 
 # The request that decides takes the run up itself; the timer is only for if it dies first.
 WAKE_IN = 2
@@ -46,6 +48,8 @@ class Intake:
     approvals: Approvals
     flow: Flow
     agents: Mapping[str, Agent]
+    models: Models
+    hooks: Hooks
 
     async def admit(self, request: Request) -> Place:
         results, after = _answers(request.messages)
@@ -69,7 +73,8 @@ class Intake:
         run_id, retry_key = new_id("run"), precedent.retry_key
         asked, writes, restored = await self._asked(request, retry_key=retry_key)
         journal = Journal(self.runner.store, self.runner.settings, Run(run_id, asked, asked))
-        is_ours = await self.runner.claim(journal, asked, writes + precedent.setting(run_id, 0), restored)
+        writes += precedent.setting(run_id, 0)
+        is_ours = await self.runner.propose(journal, asked, writes, restored)
         return Place(run_id) if is_ours else None
 
     async def _run_that_asked(self, request: Request) -> Journal | None:
@@ -99,11 +104,12 @@ class Intake:
         asked, writes, restored = await self._asked(
             request, run, results={}, retry_key=precedent.retry_key, after=tuple(more)
         )
+        await self._require_affordable(request, run, [*restored, *(asked.after or [answer])])
         if not request.brings_code:
-            writes.append(
-                signals.sending(run, signals.ANSWER, answer.text, request.caller, self.runner.settings)
-            )
-        is_ours = await self.runner.claim(journal, asked, writes + precedent.setting(run.id, start), restored)
+            store, settings = self.runner.store, self.runner.settings
+            writes += await signals.sending(store, settings, run, signals.ANSWER, answer.text, request.caller)
+        writes += precedent.setting(run.id, start)
+        is_ours = await self.runner.claim(journal, asked, writes, restored)
         return Place(run.id, start, run.wrote) if is_ours else None
 
     async def _continue(
@@ -139,16 +145,20 @@ class Intake:
                 )
             answers = {each: results[each] for each in handed}
         else:
-            answers, approve = {}, stubs.approves(results[call_id])
+            answers = {}
+        asked, writes, restored = await self._asked(request, run, results=answers, after=tuple(after))
+        writes += precedent.setting(run.id, start) if precedent.is_named else []
+        if call.for_client:
+            is_ours = await self.runner.propose(journal, asked, writes, restored)
+        else:
+            await self._require_affordable(request, run, [*restored, *after])
+            approve = stubs.approves(results[call_id])
             reason = None if approve else results[call_id].text[:500]
             await self.approvals.decide(
                 request.caller, call.approval_id or "", approve=approve, reason=reason, wake_in=WAKE_IN
             )
-        asked, writes, restored = await self._asked(request, run, results=answers, after=tuple(after))
-        writes += precedent.setting(run.id, start) if precedent.is_named else []
-        if await self.runner.claim(journal, asked, writes, restored):
-            return Place(run.id, start, run.wrote)
-        return None
+            is_ours = await self.runner.claim(journal, asked, writes, restored)
+        return Place(run.id, start, run.wrote) if is_ours else None
 
     async def _repeat(self, request: Request, run: Run, start: int) -> Place:
         if not any(isinstance(event, ev.Parked) and event.handed for event in run.events[start:]):
@@ -157,7 +167,7 @@ class Intake:
 
     async def _asked(
         self, request: Request, run: Run | None = None, **more: Any
-    ) -> tuple[ev.Asked, list[Put], list[Message]]:
+    ) -> tuple[ev.Asked, list[Change], list[Message]]:
         store, caller = self.runner.store, request.caller
         unmatched = self.flow.of_unmatched(caller, request.prompt.client_tools, request.messages)
         restored, transcript = await history.restore(
@@ -191,17 +201,37 @@ class Intake:
         return asked, writes, restored
 
     async def require_room(self, caller: Caller) -> None:
-        store, most = self.runner.store, self.runner.settings.limits.user_bytes_per_day
-        if not await store.has_room():
-            message = (
-                "The gateway's store is nearly full, so no new run can start. Its operator should free space."
-            )
-            raise GatewayError(503, "store_full", message)
-        [stored] = await store.readings([bytes_meter(caller)])
-        if stored.used >= most:
-            message = f"This user's runs have stored {most} bytes today (limits.user_bytes_per_day)."
-            wait = {"retry-after": str(int(DAY - time.time() % DAY) + 1)}
-            raise GatewayError(429, "storage_limit", message, headers=wait)
+        await storage.require_room(self.runner.store, self.runner.settings.limits, caller)
+
+    async def _require_affordable(self, request: Request, run: Run, conversation: list[Message]) -> None:
+        """Refuse an answer whose conversation the caller's budget or rate limits would refuse now.
+
+        Tools run before an answer's next model call, so that call can't be what admits it, as for other
+        requests. This makes the call as far as its reservation instead, without the run's own rounds.
+        """
+        caller = request.caller
+        if all(each.budget is each.tokens is each.parallel is None for each in caller.accounts):
+            return
+        if self.hooks.has(caller.agent, "before_request"):
+            conversation = conversation[-1:]  # A hook may shorten the history.
+        prompt = replace(request.prompt, messages=conversation)
+        if agent := self.agents.get(caller.agent or ""):
+            prompt = replace(prompt, model=agent.config.model, defaults=agent.config.params)
+        try:
+            await self.models.call(caller, prompt, Listener(begin=_stop, before_sending=_stop, run_id=run.id))
+        except _AdmittedError:
+            pass
+        except GatewayError as error:
+            if error.problem.status != 400:  # That may be only for what this prompt lacks.
+                raise
+
+
+class _AdmittedError(Exception):
+    """Ends a trial model call before anything is sent."""
+
+
+def _stop(*_: object) -> NoReturn:
+    raise _AdmittedError
 
 
 async def _in_a_moment() -> Place | None:

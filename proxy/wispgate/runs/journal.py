@@ -2,19 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
 
 from wispgate.config import Settings
-from wispgate.core.caller import Caller
-from wispgate.core.errors import GatewayError
-from wispgate.core.units import DAY
+from wispgate.core.errors import GatewayError, Problem
 from wispgate.runs import due, listing, stops
 from wispgate.runs import events as ev
 from wispgate.runs.log import Batch, find_run, journal_key, record_key
 from wispgate.runs.state import Run, Status
+from wispgate.runs.storage import RunAccount, counting_today, require_run_fits
 from wispgate.store import (
     Append,
     Change,
@@ -23,7 +23,6 @@ from wispgate.store import (
     Delete,
     Put,
     Record,
-    Settle,
     Store,
     StoreDownError,
     Trim,
@@ -37,6 +36,8 @@ class _Lease(Struct, frozen=True):
     until: float = 0
     size: int = 0
     """The bytes that the run had stored by then."""
+    charged: int = 0
+    """The size on the run's receipt."""
 
 
 class LeaseLostError(GatewayError):
@@ -44,12 +45,22 @@ class LeaseLostError(GatewayError):
         super().__init__(503, "run_interrupted", "The run was interrupted. Send the same request again.")
 
 
-def bytes_meter(caller: Caller) -> str:
-    return f"bytes/{int(time.time() // DAY)}/{caller.payer}"
+@dataclass(slots=True)
+class _Proposal:
+    """A request that its run has taken in, but that is not stored yet."""
 
+    event: ev.Asked | ev.Resumed
+    also: list[Change]
+    on_stored: Callable[[], None]
+    outcome: asyncio.Future[bool]
 
-def counting_bytes(caller: Caller, size: int) -> Settle:
-    return Settle(bytes_meter(caller), 0, size, time.time() + DAY)
+    def resolve(self, outcome: bool | GatewayError) -> None:
+        if self.outcome.done():
+            return
+        if isinstance(outcome, GatewayError):
+            self.outcome.set_exception(outcome)
+        else:
+            self.outcome.set_result(outcome)
 
 
 class Journal:
@@ -63,6 +74,8 @@ class Journal:
         self._stored = len(run.events)
         self._lock = asyncio.Lock()
         self._broken: GatewayError | None = None
+        self._proposal: _Proposal | None = None
+        self._account = RunAccount(store, settings, lease.charged)
 
     @classmethod
     async def open(cls, store: Store, settings: Settings, run_id: str) -> "Journal | None":
@@ -78,19 +91,42 @@ class Journal:
     def say(self, said: ev.Said) -> None:
         if self._broken:
             raise self._broken
+        self._account.require_room()
         self.run.apply(said)
         self.on_change()
 
     async def commit(self, *events: ev.Event, also: Sequence[Change] = (), durable: bool = False) -> None:
         """Raises `ConflictError` if a guard in `also` fails, and `LeaseLostError` if the fence does."""
-        # Shielded: a commit that landed unnoticed would leave us behind our own fence.
-        commit = asyncio.create_task(self._commit(events, also, durable))
-        try:
-            await asyncio.shield(commit)
-        except asyncio.CancelledError:
-            # Nobody is left to hear how it ends. If it breaks the journal, the next commit says so.
-            commit.add_done_callback(lambda _: commit.cancelled() or commit.exception())
-            raise
+        await _shielded(self._commit(events, also, durable))
+
+    def propose(
+        self, event: ev.Asked | ev.Resumed, also: Sequence[Change], on_stored: Callable[[], None]
+    ) -> asyncio.Future[bool]:
+        """Apply a request in memory only. It is stored once its first model call is admitted, or never.
+
+        The result says whether it was stored, or another writer came first. It raises a refusal.
+        """
+        outcome = asyncio.get_running_loop().create_future()
+        self._proposal = _Proposal(event, list(also), on_stored, outcome)
+        self.run.apply(event)
+        return outcome
+
+    @property
+    def is_proposed(self) -> bool:
+        """True from `propose` until the request is stored."""
+        return self._proposal is not None
+
+    async def admit(self) -> None:
+        """Call when a model call has passed its limits, before it is sent. Stores a proposed request."""
+        if self._proposal:
+            await _shielded(self._admit())
+        else:
+            self._account.require_room()
+
+    def withdraw(self, cause: GatewayError | None) -> None:
+        """Refuse a proposed request that still has no outcome."""
+        if self._proposal:
+            self._proposal.resolve(cause or LeaseLostError())
 
     def erasing(self) -> list[Change]:
         run_id = self.run.id
@@ -111,68 +147,121 @@ class Journal:
         async with self._lock:
             if self._broken:
                 raise self._broken
-            if not events and self.run.status != "running":
-                return
-            batch = Batch(self._stored, [*self.run.events[self._stored :], *events])
-            leased_until, expires_at, (fence, *timer) = self._standing_after(events[-1] if events else None)
-            changes = [fence, *timer, *also]
-            if any(isinstance(event, _STARTS_SOMETHING) for event in events):
-                changes.append(stops.unrequested(self.run.id))
-            # Even an empty batch, when the lease is renewed: the log must last as long as the record.
-            if batch.events or isinstance(fence, Put):
-                entry = msgspec.json.encode(batch)
-                size = len(entry) + sum(len(change.value) for change in also if isinstance(change, Put))
-                changes.append(Append(journal_key(self.run.id), entry, expires_at))
-                changes.append(counting_bytes(self.run.first.caller, size))
-                self.size += size
-            try:
-                version, *_ = await self.store.commit(*changes, durable=durable)
-            except ConflictError as conflict:
-                if conflict.key == stops.key(self.run.id):
-                    raise stops.StoppedError from None
-                if conflict.key != record_key(self.run.id):
-                    raise
-                self._broken = LeaseLostError()
-                raise self._broken from None
-            except StoreDownError as error:
-                # The commit may have landed, so only a fresh read of the journal can be trusted.
-                self._broken = error
-                raise
-            self._version, self.leased_until = version or self._version, leased_until
-            self._stored += len(batch.events)
-            for event in events:
-                self.run.apply(event)
-            self.on_change()
+            if proposal := self._proposal:
+                match events:
+                    case [ev.Ended(status="failed", problem=Problem() as problem)] if problem.status < 500:
+                        self.withdraw(GatewayError.of(problem))
+                        return
+                    case [] | [ev.Tainted()]:  # These can come before the first model call.
+                        proposal.also += also
+                        self._apply(events)
+                        return
+                await self._store_proposal(proposal)
+            if events or self.run.status == "running":
+                await self._write(events, also, events[-1] if events else None, durable)
 
-    def _standing_after(self, last: ev.Event | None) -> tuple[float, float, list[Change]]:
-        """The lease's end, the run's expiry, and the changes that say so, the fence first."""
-        run_id, now, runs = self.run.id, time.time(), self.settings.runs
-        leased_until, needed_until = now + runs.lease, now + 2 * runs.lease
-        timer: list[Change] = []
-        status: Status = "running"
+    async def _admit(self) -> None:
+        async with self._lock:
+            if self._broken:
+                raise self._broken
+            if self._proposal:
+                await self._store_proposal(self._proposal)
+
+    async def _store_proposal(self, proposal: _Proposal) -> None:
+        try:
+            await self._write((), proposal.also, proposal.event, durable=False)
+        except (LeaseLostError, ConflictError):
+            proposal.resolve(False)
+        except GatewayError as error:
+            proposal.resolve(error)
+        else:
+            self._proposal = None
+            proposal.on_stored()
+            proposal.resolve(True)
+            return
+        # The request has been told why. All that is left is to stop the loop.
+        self._broken = LeaseLostError()
+        raise self._broken
+
+    async def _write(
+        self, events: Sequence[ev.Event], also: Sequence[Change], last: ev.Event | None, durable: bool
+    ) -> None:
+        """Store what is still in memory, then `events`. `last` is the event that sets the run's status."""
+        run, store = self.run, self.store
+        batch = Batch(self._stored, [*run.events[self._stored :], *events])
+        entry = msgspec.json.encode(batch) if batch.events or self._lease_is_old() else b""
+        size = self.size + (len(entry) + _bytes_in(also) if entry else 0)
+        if isinstance(last, ev.Asked):
+            require_run_fits(size, self.settings.limits)
+        bill = await self._account.bill(run, entry, also, last)
+        leased_until, needed_until, status, timer = self._standing_after(last)
+        expires_at = needed_until + self.settings.runs.retention
+        changes: list[Change] = [Check(record_key(run.id), self._version)]
+        if timer or self._lease_is_old() or bill.charged != self._account.charged:
+            lease = msgspec.json.encode(_Lease(leased_until, size, bill.charged))
+            changes = [Put(record_key(run.id), lease, self._version, expires_at, listing.places(run, status))]
+            changes += [*timer, *self._account.charging(run, bill, needed_until)]
+            # Even an empty batch: the log must last as long as the record.
+            entry = entry or msgspec.json.encode(batch)
+        else:
+            leased_until = self.leased_until
+        changes += also
+        if any(isinstance(event, _STARTS_SOMETHING) for event in events):
+            changes.append(stops.unrequested(run.id))
+        if entry:
+            changes.append(Append(journal_key(run.id), entry, expires_at))
+            changes += counting_today(store, self.settings.limits, run.first.caller, [changes[-1], *also])
+        try:
+            version = await self._account.commit(bill, changes, durable=durable)
+        except ConflictError as conflict:
+            if conflict.key == stops.key(run.id):
+                raise stops.StoppedError from None
+            if conflict.key != record_key(run.id):
+                raise
+            self._broken = LeaseLostError()
+            raise self._broken from None
+        except StoreDownError as error:
+            # The commit may have landed, so only a fresh read of the journal can be trusted.
+            self._broken = error
+            raise
+        self._version = version or self._version
+        self.leased_until = leased_until
+        self.size = size
+        self._stored += len(batch.events)
+        self._apply(events)
+
+    def _apply(self, events: Sequence[ev.Event]) -> None:
+        for event in events:
+            self.run.apply(event)
+        self.on_change()
+
+    def _standing_after(self, last: ev.Event | None) -> tuple[float, float, Status, list[Change]]:
+        """Return the lease's end, the start of the run's retention, its status, and its timer's change."""
+        run_id, now, lease = self.run.id, time.time(), self.settings.runs.lease
         match last:
             case ev.Ended():
-                status, leased_until, needed_until, timer = last.status, 0, now, [due.never(run_id)]
+                return 0, now, last.status, [due.never(run_id)]
             case ev.Parked():
-                status, leased_until, needed_until = "waiting", 0, min(wait.until for wait in last.waits)
-                timer = [due.at(run_id, needed_until)]
+                until = min(wait.until for wait in last.waits)
+                return 0, until, "waiting", [due.at(run_id, until)]
             case ev.Asked() | ev.Resumed():
-                timer = [due.at(run_id, leased_until)]
-            case _ if not self._lease_is_old():
-                return (
-                    self.leased_until,
-                    needed_until + runs.retention,
-                    [Check(record_key(run_id), self._version)],
-                )
-        expires_at = needed_until + runs.retention
-        lease = Put(
-            record_key(run_id),
-            msgspec.json.encode(_Lease(leased_until, self.size)),
-            self._version,
-            expires_at,
-            listing.places(self.run, status),
-        )
-        return leased_until, expires_at, [lease, *timer]
+                return now + lease, now + 2 * lease, "running", [due.at(run_id, now + lease)]
+        return now + lease, now + 2 * lease, "running", []
 
     def _lease_is_old(self) -> bool:
         return self.leased_until - time.time() < self.settings.runs.lease * 2 / 3
+
+
+async def _shielded(work: Coroutine[None, None, None]) -> None:
+    """Finish a commit even if its caller is cancelled: one that landed unnoticed would fence us out."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        # Nobody is left to hear how it ends. If it breaks the journal, the next commit says so.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        raise
+
+
+def _bytes_in(changes: Sequence[Change]) -> int:
+    return sum(len(change.value) for change in changes if type(change) is Put)

@@ -9,6 +9,8 @@ from wispgate.runs.log import find_run, record_key
 from wispgate.runs.state import Run, Status
 from wispgate.store import Store
 
+_PAGE = 100
+
 
 def rank(run: Run) -> str:
     return f"{iso_time(run.first.at)}_{run.id}"
@@ -33,6 +35,23 @@ async def newest_first(
         for record in await store.scan(_index(status, scope), before=before, limit=limit, reverse=True):
             if run := await find_run(store, record.key.removeprefix("run/")):
                 yield run
+
+
+async def ended_and_begun_before(store: Store, moment: float) -> AsyncIterator[Run]:
+    """Yield the runs that began before the moment and have ended, of all owners."""
+    ends: tuple[Status, ...] = ("completed", "failed", "cancelled")
+    for status in ends:
+        index, before = _index(status, "all"), iso_time(max(0, moment))
+        after: str | None = None
+        while page := await store.scan(index, after=after, before=before, limit=_PAGE):
+            last = after
+            for record in page:
+                if run := await find_run(store, record.key.removeprefix("run/")):
+                    after = rank(run)
+                    if run.ended:
+                        yield run
+            if after == last:  # The whole page has gone since it was read.
+                break
 
 
 async def count_waiting(store: Store, owner: str, most: int) -> int:

@@ -5,15 +5,18 @@ from typing import Any
 
 import msgspec
 
-from wispgate.access import personal
+from wispgate.access import personal, receipts
+from wispgate.access.shares import Fill, Shares
 from wispgate.config import Settings
 from wispgate.core.caller import Caller
 from wispgate.core.tool import Question, Signal, Timer
 from wispgate.runs import events as ev
+from wispgate.runs import storage
 from wispgate.runs.state import Run
 from wispgate.runs.trail import Trail
-from wispgate.store import Check, Delete, Put
+from wispgate.store import Change, Check, Delete, Put, Store
 
+KIND = "signal"
 ANSWER = "answer"
 """The signal that a question waits for."""
 
@@ -22,10 +25,28 @@ def key(run_id: str, name: str) -> str:
     return f"signal/{run_id}/{name}"
 
 
-def sending(run: Run, name: str, data: Any, sender: Caller, settings: Settings) -> Put:
-    """Conflicts while an earlier one of this name has not been taken."""
+def lifetime(settings: Settings) -> float:
+    return settings.approvals.expires + settings.runs.retention
+
+
+async def send(
+    store: Store, settings: Settings, run: Run, name: str, data: Any, sender: Caller, *also: Change
+) -> None:
+    """Store a signal within its run's user's share. Raises `ConflictError` as `sending` says."""
+    owner = run.first.caller
+    changes = await sending(store, settings, run, name, data, sender)
+    changes += storage.counting_today(store, settings.limits, owner, changes)
+    fill = Fill.UNDER_WAY if any(wait.signal == name for wait in run.waits) else Fill.NEW
+    await Shares(store, settings.limits).commit(owner, fill, *changes, *also, durable=True)
+
+
+async def sending(
+    store: Store, settings: Settings, run: Run, name: str, data: Any, sender: Caller
+) -> list[Change]:
+    """Return the changes that store a signal. They conflict while an earlier one of this name is there."""
     value = {"from": "operator" if sender.kind == "master" else "user", "data": data}
-    return _putting(key(run.id, name), value, 0, run.first.caller, settings)
+    put = _putting(key(run.id, name), value, 0, run.first.caller, settings)
+    return await Shares(store, settings.limits).charging(run.first.caller, put, kind=KIND)
 
 
 def from_gateway(run_id: str, owner: Caller, name: str, settings: Settings) -> Put:
@@ -33,7 +54,7 @@ def from_gateway(run_id: str, owner: Caller, name: str, settings: Settings) -> P
 
 
 def _putting(record: str, value: object, if_version: int | None, owner: Caller, settings: Settings) -> Put:
-    expires_at = time.time() + settings.approvals.expires + settings.runs.retention
+    expires_at = time.time() + lifetime(settings)
     listed = personal.listing(owner.user_id, owner.key_id, record)
     return Put(record, msgspec.json.encode(value), if_version, expires_at, listed)
 
@@ -60,5 +81,7 @@ async def deliver(trail: Trail, wait: ev.Wait) -> bool:
     record = wait.signal and await trail.journal.store.get(key(trail.journal.run.id, wait.signal))
     if record:
         answered = ev.CallAnswered(wait.call_id, msgspec.json.decode(record.value))
-        await trail.commit(answered, Delete(record.key, record.version), durable=True)
+        [receipt] = await receipts.find(trail.journal.store, [record.key])
+        refund = receipt.releasing() if receipt else []
+        await trail.commit(answered, Delete(record.key, record.version), *refund, durable=True)
     return bool(record)

@@ -1,5 +1,6 @@
 """What reading a client's request is, in any API. Fields that the gateway has no use for stay as bytes."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
@@ -24,6 +25,12 @@ _HOSTED = frozenset({
     "web_search_options",
 })  # fmt: skip
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
+_ENTRIES = msgspec.json.Decoder(list[Raw])
+# The fields that hold a list of items in some API, in the request itself or in one of its items.
+_ITEM_LISTS = ("messages", "input", "system", "functions", "tools", "content", "output", "tool_calls")
+_ITEM_DEPTH = 3
+"""A message, a tool's result in it, and that result's parts."""
+_TOKEN_NUMBERS = re.compile(rb"\[[\d,\s]*\]")
 
 
 class Function(Struct):
@@ -56,9 +63,13 @@ class Request(ABC):
     optional_tools: tuple[str, ...] = ()
     """The types of hosted tool that the client offers by default, and works without."""
 
-    def __init__(self, body: bytes, *, max_depth: int, headers: Mapping[bytes, bytes]) -> None:
+    def __init__(
+        self, body: bytes, *, max_depth: int, headers: Mapping[bytes, bytes], max_items: int | None = None
+    ) -> None:
         try:
             fields = json.decode(body, _FIELDS, max_depth=max_depth)
+            if max_items is not None and _may_exceed(body, max_items):
+                _require_few_items(fields, max_items)
         except ValueError as error:
             raise bad_request(f"The request body is not a usable JSON object: {error}.") from None
         for name in _REFUSED.intersection(fields):
@@ -105,6 +116,31 @@ class Request(ABC):
             cause, _, place = str(error).partition(" - at `$")
             path = name + place.rstrip("`")
             raise bad_request(f"`{path}` is not valid: {cause[:200]}.", path) from None
+
+
+def _may_exceed(body: bytes, max_items: int) -> bool:
+    """Rule out an ordinary request without parsing it: each item follows a comma or a bracket."""
+    return len(body) > max_items and body.count(b",") + body.count(b"[") > max_items
+
+
+def _require_few_items(fields: Mapping[str, Raw], max_items: int) -> None:
+    """Count the messages, parts, calls and tools a level at a time, and stop at the first too many."""
+    count, level = 0, [fields]
+    for depth in range(1, _ITEM_DEPTH + 1):
+        items: list[Raw] = []
+        for raw in (each[name] for each in level for name in _ITEM_LISTS if name in each):
+            if _begins_with(raw, b"[") and not _TOKEN_NUMBERS.fullmatch(memoryview(raw)):
+                items += _ENTRIES.decode(raw)
+            if count + len(items) > max_items:
+                message = f"The request has more than {max_items} messages, parts, tool calls and tools"
+                raise GatewayError(413, "request_too_large", f"{message} (limits.request_items).")
+        count += len(items)
+        if depth < _ITEM_DEPTH:
+            level = [_FIELDS.decode(item) for item in items if _begins_with(item, b"{")]
+
+
+def _begins_with(raw: Raw, byte: bytes) -> bool:
+    return memoryview(raw)[:1] == byte
 
 
 def hosted_fields(fields: Mapping[str, Raw]) -> list[str]:

@@ -12,7 +12,7 @@ _NOT_IN_A_PATH = re.compile(r"[\\\x00-\x1f\x7f]")
 
 def tools(kit: Kit) -> list[BuiltIn]:
     most_chars = kit.settings.limits.tool_result_chars
-    shelf = Shelf(kit.store, "files", "file", kit.settings.built_in.files, most_chars)
+    shelf = Shelf(kit.store, "files", "file", kit.settings.built_in.files, kit.settings.limits)
 
     async def list_files(args: Args, context: InnerContext) -> Labelled:
         return await shelf.listing(context, lambda card: {"path": card.name, "bytes": card.size}, **args)

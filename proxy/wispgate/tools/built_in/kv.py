@@ -8,7 +8,7 @@ from wispgate.tools.built_in.shelf import Item, Shelf
 
 def tools(kit: Kit) -> list[BuiltIn]:
     most_chars = kit.settings.limits.tool_result_chars
-    shelf = Shelf(kit.store, "kv", "key", kit.settings.built_in.kv, most_chars)
+    shelf = Shelf(kit.store, "kv", "key", kit.settings.built_in.kv, kit.settings.limits)
 
     async def kv_list(args: Args, context: InnerContext) -> Labelled:
         return await shelf.listing(context, lambda card: card.name, **args)

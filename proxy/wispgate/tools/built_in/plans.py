@@ -102,9 +102,7 @@ class _Plans:
 
 def tools(kit: Kit) -> list[BuiltIn]:
     settings = kit.settings
-    plans = _Plans(
-        Shelf(kit.store, "plans", "plan", settings.built_in.plans, settings.limits.tool_result_chars)
-    )
+    plans = _Plans(Shelf(kit.store, "plans", "plan", settings.built_in.plans, settings.limits))
     plan, title, offset = {"plan_id": text(64)}, {"title": text(200)}, {"offset": OFFSET}
     item, notes = plan | {"item_id": whole(1, 2**31)}, {"notes": text(2000, shortest=0)}
     titles = {"items": {"type": "array", "items": text(200), "maxItems": _MOST_ITEMS}}

@@ -6,12 +6,14 @@ in a counter that an erasure would leave wrong. Writes take turns by the version
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import msgspec
 
-from wispgate.access import personal
+from wispgate.access import personal, receipts
+from wispgate.access.shares import Fill, ShareFullError, Shares
+from wispgate.config import Limits
 from wispgate.config.built_in_schema import Quota
 from wispgate.core.ids import digest
 from wispgate.core.tool import InnerContext, Labelled, OutcomeUnknownError, ToolError
@@ -42,7 +44,11 @@ class Shelf:
     """Its key under `built_in`."""
     noun: str
     quota: Quota
-    most_chars: int
+    limits: Limits
+
+    @property
+    def most_chars(self) -> int:
+        return self.limits.tool_result_chars
 
     async def read(self, context: InnerContext, name: str) -> Item:
         return self.present(await self._item(self._place(context), name), name)
@@ -68,17 +74,22 @@ class Shelf:
             listed = indexes | personal.listing(caller.user_id, caller.key_id, key)
             return Put(key, msgspec.json.encode(value), version, until, listed)
 
+        shares = Shares(self.store, self.limits)
         while True:
             turn = await self.store.get(place)
             item = edit(await self._item(place, name))
             card = Card(name, len(item.content.encode()), item.labels, item.caption)
             await self._require_room(place, card)
+            changes = await shares.charging(
+                caller,
+                put(_item_key(place, name), item),
+                put(_card_key(place, name), card, None, **{place: digest(name)}),
+                put(place, None, turn.version if turn else 0),
+            )
             try:
-                await self._commit(
-                    put(place, None, turn.version if turn else 0),
-                    put(_item_key(place, name), item),
-                    put(_card_key(place, name), card, None, **{place: digest(name)}),
-                )
+                await _writing(shares.commit(caller, Fill.SAVED, *changes, durable=True))
+            except ShareFullError as error:
+                raise ToolError(error.problem.message) from None
             except ConflictError:
                 await asyncio.sleep(random.uniform(0, 0.02))
             else:
@@ -90,7 +101,8 @@ class Shelf:
         # Rewriting the turn makes an edit under way start over, so that it can't bring the item back.
         listed = personal.listing(context.caller.user_id, context.caller.key_id, place)
         turn = Put(place, b"null", None, personal.expiry(context.caller), listed)
-        await self._commit(turn, Delete(_item_key(place, name)), Delete(_card_key(place, name)))
+        changes: list[Change] = [turn, Delete(_item_key(place, name)), Delete(_card_key(place, name))]
+        await _writing(receipts.delete(self.store, *changes, durable=True))
 
     def present(self, item: Item | None, name: str) -> Item:
         if item is None:
@@ -135,11 +147,12 @@ class Shelf:
         if not await self.store.has_room():
             raise ToolError("The gateway's store is nearly full, so nothing was saved.")
 
-    async def _commit(self, *changes: Change) -> None:
-        try:
-            await self.store.commit(*changes, durable=True)
-        except StoreDownError:
-            raise OutcomeUnknownError("The store did not answer.") from None
+
+async def _writing(commit: Awaitable[object]) -> None:
+    try:
+        await commit
+    except StoreDownError:
+        raise OutcomeUnknownError("The store did not answer.") from None
 
 
 def _item_key(place: str, name: str) -> str:
