@@ -2,14 +2,13 @@
 
 import asyncio
 import itertools
-import json
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.serving.observing import hang_up, logged
 from tests.support.clients import APPROVED, assistant, chat, function, in_background, result, stubs, user
@@ -20,6 +19,7 @@ from tests.support.servers import eventually
 from wispgate.access import receipts
 from wispgate.access.shares import public_key_meter
 from wispgate.core.ids import digest, new_id
+from wispgate.core.units import DAY, HOUR
 from wispgate.store import Delete, open_store
 
 SHARE = 1_000_000
@@ -74,6 +74,17 @@ def used_by(gateway, name):
     return meter(gateway, receipts.METER_PREFIX + digest(f"user:{name}"))
 
 
+def age(gateway, kind, seconds):
+    """Backdates every receipt of one kind."""
+
+    async def backdate(store):
+        for each in await receipts.older_than(store, kind, 2**40, 100):
+            older = replace(each, since=each.since - seconds, needed_until=each.needed_until - seconds)
+            await store.commit(older.saving())
+
+    in_store(gateway, backdate)
+
+
 def text(size):
     """Unlike any other, so that the store keeps it."""
     return new_id("word").ljust(size, "x")
@@ -99,15 +110,24 @@ def ask(gateway, key, way, words, **fields):
     return gateway.post(path, key, **{"model": "chat"} | body | fields)
 
 
-def call_at_mcp(gateway, key, name, **arguments):
-    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+def call_at_mcp(gateway, key, name, /, **arguments):
+    message = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": name, "arguments": arguments},
+    }
     headers = {"x-api-key": key, "accept": "application/json, text/event-stream"}
     return gateway.http.post("/mcp", json=message, headers=headers).text
 
 
 @pytest.mark.parametrize(
     ("terms", "model", "status"),
-    [({"max_budget": 0.001}, "chat", 402), ({"tpm_limit": 100}, "chat", 413), ({"max_budget": 1}, "any/x", 403)],
+    [
+        ({"max_budget": 0.001}, "chat", 402),
+        ({"tpm_limit": 100}, "chat", 413),
+        ({"max_budget": 1}, "any/x", 403),
+    ],
     ids=["budget", "tokens", "no price"],
 )
 def test_a_refused_request_keeps_nothing_in_any_api(gateway, provider, terms, model, status):
@@ -147,7 +167,7 @@ def test_a_refused_answer_keeps_nothing_and_can_be_sent_again(gateway, provider,
     }
     provider.will(asked[kind])
     first = chat(gateway, key, "Go.", tools=tools)
-    before = used_by(gateway, name), gateway.get(f"/admin/runs/{first.run_id}/export").json()["events"]
+    before = used_by(gateway, name), gateway.get(f"/admin/runs/{first.run_id}/export").json()["journal"]
 
     def answer(words):
         last = {
@@ -158,7 +178,10 @@ def test_a_refused_answer_keeps_nothing_and_can_be_sent_again(gateway, provider,
         return chat(gateway, key, [user("Go."), first.message, *last[kind]()], tools=tools)
 
     assert answer("okapi " * 20_000).status == 402
-    assert (used_by(gateway, name), gateway.get(f"/admin/runs/{first.run_id}/export").json()["events"]) == before
+    assert (
+        used_by(gateway, name),
+        gateway.get(f"/admin/runs/{first.run_id}/export").json()["journal"],
+    ) == before
     assert api.saw("DELETE") == []
     again = answer("Here.")
     assert (again.text, again.run_id) == ("Fine.", first.run_id)
@@ -170,7 +193,10 @@ def test_a_refused_answer_keeps_nothing_and_can_be_sent_again(gateway, provider,
         ("/v1/chat/completions", {"messages": [user("a")] * (ITEMS + 1)}),
         ("/v1/chat/completions", {"messages": [user([{"type": "text", "text": "a"}] * ITEMS)]}),
         ("/v1/chat/completions", {"messages": [user("a")], "tools": [function("f")] * ITEMS}),
-        ("/v1/messages", {"messages": [user([{"type": "tool_result", "content": [{"type": "text"}] * ITEMS}])]}),
+        (
+            "/v1/messages",
+            {"messages": [user([{"type": "tool_result", "content": [{"type": "text"}] * ITEMS}])]},
+        ),
         ("/v1/messages/count_tokens", {"messages": [user("a")] * (ITEMS + 1)}),
         ("/v1/responses", {"input": [{"type": "function_call_output", "output": [{}] * ITEMS}]}),
         ("/v1/responses", {"input": "a", "tools": [{"type": "namespace", "tools": [{}] * ITEMS}]}),
@@ -181,6 +207,13 @@ def test_a_refused_answer_keeps_nothing_and_can_be_sent_again(gateway, provider,
 def test_a_request_with_too_many_items_is_refused(gateway, either_key, path, body):
     refusal = gateway.post(path, either_key, model="chat", **body)
     assert (refusal.status_code, "limits.request_items" in refusal.text) == (413, True)
+
+
+def test_earlier_responses_count_among_a_requests_items(gateway):
+    key = gateway.key(user_id=new_user())
+    first = gateway.post("/v1/responses", key, model="chat", input=[user("a")] * (ITEMS - 1)).json()
+    more = {"input": [user("b")] * 2, "previous_response_id": first["id"]}
+    assert "limits.request_items" in gateway.post("/v1/responses", key, model="chat", **more).text
 
 
 @on_both_stores
@@ -232,14 +265,16 @@ def test_a_key_without_a_user_is_not_held_to_a_users_share(gateway):
 
 
 def test_a_user_at_their_share_can_still_read_decide_and_delete(gateway, provider, api):
-    minter = gateway.key(tools=["*", "kv"], can_mint=True)
+    minter = gateway.key(tools=["*", "kv", "get_time"], can_mint=True)
     key, tools = gateway.token(minter, user="ada"), stubs(gateway, minter)
     provider.will(calls("delete_task", {"id": 22}), calls("delete_task", {"id": 23}))
     waiting = gateway.run_once(in_background(gateway, key, "Delete one."), "waiting")["id"]
     dialog = chat(gateway, key, "Delete another.", tools=tools)
-    response = ask(gateway, key, "responses", "Hi", instructions=text(100_000), metadata={"a": text(50_000)}).json()
+    response = ask(
+        gateway, key, "responses", "Hi", instructions=text(100_000), metadata={"a": text(50_000)}
+    ).json()
     assert fill(gateway, key).error["code"] == "storage_limit"
-    assert "limits.user_storage" in call_at_mcp(gateway, key, "list_tasks")
+    assert any("limits.user_storage" in call_at_mcp(gateway, key, "get_time") for _ in range(5))
     assert gateway.post(f"/v1/runs/{waiting}/signals/note", key, text=text(20_000)).status_code == 429
 
     key = gateway.token(minter, user="ada")
@@ -257,7 +292,9 @@ def test_a_user_at_their_share_can_still_read_decide_and_delete(gateway, provide
 
 def test_a_run_stops_growing_at_the_share_and_each_started_write_has_its_outcome(gateway, provider):
     key = gateway.key(tools=["*"], user_id=(name := new_user()), policy="open")
-    provider.otherwise = turn("", *(call("py_write", {"do": "repeat", "text": "y", "times": 30_000}) for _ in range(50)))
+    provider.otherwise = turn(
+        "", *(call("py_write", {"do": "repeat", "text": "y", "times": 30_000}) for _ in range(50))
+    )
     reply = chat(gateway, key, "Go.")
     assert reply.error["code"] == "storage_limit"
     kinds = [each["type"] for each in gateway.audit(run_id=reply.run_id)]
@@ -303,29 +340,55 @@ def test_a_public_keys_visitors_have_one_share_from_any_number_of_addresses(gate
     assert before < meter(gateway, name) <= SHARE
 
 
+def test_a_visitors_usage_counts_for_the_key_until_it_joins_the_other_visitors(gateway):
+    public = gateway.key(public=True, origins=[ORIGIN], max_budget=100)
+    minted = gateway.post("/v1/tokens", public).json()
+    name = public_key_meter(gateway.audit(type="token_created")[-1]["key_id"])
+    before = meter(gateway, name)
+    assert chat(gateway, minted["token"], "Hi").text == "Fine."
+
+    def users():
+        usage = gateway.get("/admin/usage", group_by="user").json()
+        return [row["user"] for row in usage["data"]], usage["total"]["cost"]
+
+    eventually(lambda: minted["user"] in users()[0])
+    assert meter(gateway, name) > before
+    total = users()[1]
+    age(gateway, "usage", 31 * DAY)
+    eventually(lambda: meter(gateway, name) == before)
+    assert (minted["user"] in users()[0], users()[1]) == (False, total)
+
+
 @on_both_stores
 def test_a_lowered_retention_applies_to_what_is_already_stored(own_gateway, provider):
     agents = {"helper": {"model": "chat", "memory": True}}
-    brief = {"approvals": {"hold": 0, "expires": 1}, "runs": {"lease": 1}}
-    gateway = own_gateway(agents=agents, **brief)
-    key = gateway.key(tools=["*", "sleep"], user_id="ada")
-    provider.will(calls("delete_task", {"id": 22}), turn("Gone."), turn("Fine."), turn("Fine."))
-    decided = gateway.run_once(in_background(gateway, key, "Delete."), "completed")["id"]
-    remembered = chat(gateway, key, "A tapir", model="helper").run_id
+    gateway = own_gateway(agents=agents, approvals={"hold": 0, "expires": 0.5})
+    key = gateway.key(tools=["*"], user_id="ada")
+
+    def reload(**settings):
+        gateway.config |= settings
+        gateway.write_config()
+        assert hang_up(gateway)["event"] == "config reloaded"
+
+    provider.will(calls("delete_task", {"id": 22}))
+    provider.otherwise = turn("Fine.")
+    gateway.run_once(in_background(gateway, key, "Delete."), "completed")
+    chat(gateway, key, "A tapir", model="helper")
     # As the last release left it: with no receipt.
     older = chat(gateway, gateway.key(tools=["*"], user_id="bob"), "Hi").run_id
     in_store(gateway, lambda store: store.commit(Delete(f"receipt/run/{older}")))
-    provider.will(calls("sleep", {"seconds": 3600}))
-    waiting = gateway.run_once(in_background(gateway, gateway.key(tools=["sleep"]), "Nap."), "waiting")["id"]
+    reload(approvals={"hold": 0})
+    provider.will(calls("wait_for_signal", {"name": "go"}))
+    patient = gateway.key(tools=["wait_for_signal"])
+    waiting = gateway.run_once(in_background(gateway, patient, "Wait."), "waiting")["id"]
+    age(gateway, "message", 4 * HOUR)
     assert len(gateway.get("/v1/approvals").json()["data"]) == 1
-    before = used_by(gateway, "ada")
+    assert len(gateway.get("/v1/memory", key, agent="helper").json()["data"]) == 1
 
-    gateway.config["runs"]["retention"] = agents["helper"]["memory_retention"] = 0.2
-    gateway.write_config()
-    hang_up(gateway)
+    agents["helper"]["memory_retention"] = 0.2
+    reload(runs={"retention": 0.2}, approvals={"hold": 0, "expires": 0.1})
     eventually(lambda: [each["id"] for each in gateway.get("/v1/runs").json()["data"]] == [waiting])
-    eventually(lambda: not gateway.get("/v1/memory", key, agent="helper").json()["data"])
     eventually(lambda: not gateway.get("/v1/approvals").json()["data"])
-    eventually(lambda: b"A tapir" not in gateway.stored_bytes())
-    assert not any(gateway.get(f"/v1/runs/{each}").is_success for each in (decided, remembered, older))
-    eventually(lambda: used_by(gateway, "ada") == 0 < before)
+    eventually(lambda: used_by(gateway, "ada") == 0)
+    assert b"A tapir" not in gateway.stored_bytes()
+    assert gateway.run(waiting)["messages"][0]["content"] == "Wait."

@@ -1,5 +1,6 @@
 """Limits how much of the store one user, or one key, can take at any time."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,9 +16,14 @@ from wispgate.access.receipts import METER_PREFIX, Receipt
 from wispgate.config import Limits
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
-from wispgate.core.units import GIB, HOUR
+from wispgate.core.units import DAY, GIB, HOUR
 from wispgate.store import Change, OverLimitError, Put, Reserve, Store
 
+USAGE_KIND = "usage"
+VISITORS_USAGE_SECONDS = 30 * DAY
+"""How long an anonymous visitor's usage stays apart from that of the key's other visitors."""
+
+_VISITOR = re.compile(r"anon_[0-9a-f]{24}")
 _ASSUMED_CAPACITY = GIB
 _USERS_IN_A_STORE = 10
 _KEYS_IN_A_STORE = 2
@@ -109,6 +115,15 @@ def meters_of(caller: Caller) -> tuple[str, ...]:
 
 def public_key_meter(key_id: str) -> str:
     return f"{METER_PREFIX}public/{key_id}"
+
+
+def charging_usage(store: Store, key_id: str, user_id: str | None, row: Put) -> list[Change]:
+    """Charge a public key for a visitor's new row of usage, since anyone can be any number of visitors."""
+    if not _VISITOR.fullmatch(user_id or ""):
+        return []
+    receipt = Receipt(row.key, (public_key_meter(key_id),), kind=USAGE_KIND, since=time.time(), version=None)
+    # The row twice, to stand for the visitor's monthly sum and budget meter too.
+    return replace(receipt, size=store.footprint([row, row, receipt.saving()])).charging(None)
 
 
 def priced(store: Store, receipt: Receipt, caller: Caller, *puts: Put) -> Receipt:

@@ -52,6 +52,10 @@ class Intake:
     hooks: Hooks
 
     async def admit(self, request: Request) -> Place:
+        most = self.runner.settings.limits.request_items
+        if request.before and len(request.before) + len(request.messages) > most:
+            message = f"With its earlier responses, the request has more than {most} messages"
+            raise GatewayError(413, "request_too_large", f"{message} (limits.request_items).")
         results, after = _answers(request.messages)
         # An attempt gives None if another request won a race, and the next then finds that one's work.
         while True:

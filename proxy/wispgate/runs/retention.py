@@ -13,7 +13,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from wispgate.access import receipts
+from wispgate.access import receipts, shares, usage
 from wispgate.access.receipts import Receipt
 from wispgate.config import Settings
 from wispgate.core.units import MIB, MINUTE, iso_time
@@ -67,6 +67,7 @@ def _lifetimes(settings: Settings) -> dict[str, float]:
         storage.KIND: settings.runs.retention,
         messages.KIND: messages.lifetime(settings),
         signals.KIND: signals.lifetime(settings),
+        shares.USAGE_KIND: shares.VISITORS_USAGE_SECONDS,
         **memories,
     }
 
@@ -97,6 +98,8 @@ async def _release(store: Store, page: list[Receipt], lifetime: float) -> bool:
         elif receipt.needed_until > now:
             changes.append(replace(receipt, since=receipt.needed_until - lifetime).saving())
         else:
+            if receipt.kind == shares.USAGE_KIND:
+                await usage.make_anonymous(store, receipt.key)
             changes += [Delete(receipt.key), *receipt.releasing()]
             if run_id := run_ids.get(receipt.key):
                 changes += [Trim(journal_key(run_id)), stops.done(run_id), Check(due.key(run_id), 0)]
