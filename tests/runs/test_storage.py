@@ -333,7 +333,7 @@ def test_a_public_keys_visitors_have_one_share_from_any_number_of_addresses(gate
     with ThreadPoolExecutor(10) as pool:
         replies = list(pool.map(lambda token: chat(gateway, token, text(110_000)), tokens))
     refusals = [each.error["message"] for each in replies if each.error]
-    assert len(refusals) in (3, 4) and all("public key's share" in each for each in refusals)
+    assert 3 <= len(refusals) <= 6 and all("public key's share" in each for each in refusals)
     name = public_key_meter(gateway.run(one.run_id)["key_id"])
     before = meter(gateway, name)
     mint(next(_addresses))

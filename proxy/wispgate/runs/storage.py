@@ -25,8 +25,8 @@ from wispgate.store import Append, Change, Put, Reserve, Settle, Store
 KIND = "run"
 
 _AHEAD = 64 * KIB
-_FIXED_COST = KIB
-"""For the run's log itself, its receipt and its timer."""
+_FIXED_COST = 3500
+"""Measured on Redis: the run's log itself, its receipt, and its own index of audit records."""
 _RESULT_RECORDS = 8 * KIB
 """For the audit record and the framing of one call's result."""
 _SMALL_DECISION = 128 * KIB
