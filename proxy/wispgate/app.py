@@ -34,7 +34,7 @@ from wispgate.net.clients import Clients
 from wispgate.providers.attempt import Means
 from wispgate.providers.call import Models
 from wispgate.providers.routes import Routes
-from wispgate.runs import due, webhooks
+from wispgate.runs import due, retention, webhooks
 from wispgate.runs.approvals import Approvals
 from wispgate.runs.flow import Flow
 from wispgate.runs.gate import Gate
@@ -155,7 +155,7 @@ class App:
             hooks=hooks,
             approvals=approvals,
             runner=self.runner,
-            intake=Intake(self.runner, approvals, Flow(catalogue, config.policies), agents),
+            intake=Intake(self.runner, approvals, Flow(catalogue, config.policies), agents, models, hooks),
         )
 
 
@@ -189,6 +189,7 @@ async def open_app(config: Config, *, with_chores: bool = True, only_own: bool =
             app.drop_lapsed_sessions()
             sending = webhooks.keep_sending(store, app.clients, lambda: app.runner.settings.webhook)
             telling = hooks_on_audit.keep_telling(store, lambda: app.edge.gateway.hooks)
-            for chore in (usage.keep_up(store), sending, telling):
+            expiring = retention.keep_applying(store, lambda: app.runner.settings)
+            for chore in (usage.keep_up(store), sending, telling, expiring):
                 stack.callback(asyncio.create_task(chore).cancel)
         yield app

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from wispgate import audit
 from wispgate.access import personal
 from wispgate.access.keys import Key, hash_of
+from wispgate.access.shares import Fill, Shares
 from wispgate.core.allowance import Allowance
 from wispgate.core.caller import Caller, Grant, Token
 from wispgate.core.units import DAY, iso_time
@@ -26,14 +27,16 @@ class Minted(Struct, frozen=True):
     expires_at: float
 
 
-async def mint(store: Store, minter: Caller, minted: Minted, *also: Change) -> str:
+async def mint(shares: Shares, minter: Caller, minted: Minted, *also: Change) -> str:
     secret, token = PREFIX + secrets.token_urlsafe(32), minted.token
     # Kept past its end, so that its holder is told that it expired, and a visitor can renew it.
     record, kept_until = f"token/{hash_of(secret)}", minted.expires_at + DAY
     listed = personal.listing(token.user_id, minter.key_id, record)
     put = Put(record, msgspec.json.encode(minted), None, kept_until, listed)
     facts = {"user": token.user_id, "token_id": token.id, "expires": iso_time(minted.expires_at)}
-    await store.commit(put, *also, audit.record("token_created", minter, **facts))
+    holder = Caller("token", minter.key_id, Grant(), token.user_id, token=token)
+    changes = await shares.charging(holder, put)
+    await shares.commit(holder, Fill.TOKEN, *changes, *also, audit.record("token_created", minter, **facts))
     return secret
 
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from wispgate.access import personal
+from wispgate.access import personal, receipts, shares
 from wispgate.access.keys import key_in
 from wispgate.access.usage_rows import KEPT, Field, Row, Sum, dearest, summing
 from wispgate.audit.records import LOG
@@ -162,8 +162,10 @@ async def _adding(store: Store, new: list[Row], gone: Sequence[Row] = ()) -> lis
         if key in stored:
             row.totals.add(stored[key].totals)
         places = {_INDEX: row.rank} | personal.listing(row.user, row.key_id, key)
-        changes.append(Put(key, msgspec.json.encode(row), None, expires_at, places))
-    return changes
+        changes.append(put := Put(key, msgspec.json.encode(row), None, expires_at, places))
+        if key not in stored:
+            changes += shares.charging_usage(store, row.key_id, row.user, put)
+    return receipts.netted(changes)
 
 
 def _keeping_aliases(entries: list[Entry]) -> list[Put]:

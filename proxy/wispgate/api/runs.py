@@ -18,7 +18,6 @@ from wispgate.core.items import Message
 from wispgate.core.tool import SIGNAL_NAME
 from wispgate.core.units import KIB
 from wispgate.runs import due, listing, messages, repeats, signals, stops, timeline, views
-from wispgate.runs.journal import counting_bytes
 from wispgate.runs.log import run_for
 from wispgate.runs.replay import Export
 from wispgate.runs.state import Run, Status
@@ -110,17 +109,19 @@ async def cancel(visit: Visit, run: Run) -> Run:
 
 async def send_signal(visit: Visit, run: Run, name: str, data: Any, wake_in: float = 0) -> None:
     gateway = visit.gateway
-    signal = signals.sending(run, name, data, visit.caller, gateway.config.settings)
     if run.ended:
         raise GatewayError(409, "run_ended", f"This run is already {run.status}.")
     await gateway.intake.require_room(run.first.caller)
     try:
-        await gateway.store.commit(
-            signal,
-            counting_bytes(run.first.caller, len(signal.value) + KIB),
+        await signals.send(
+            gateway.store,
+            gateway.config.settings,
+            run,
+            name,
+            data,
+            visit.caller,
             due.at(run.id, time.time() + wake_in),
             audit.record("signal_sent", visit.caller, run_id=run.id, signal=name),
-            durable=True,
         )
     except ConflictError:
         raise GatewayError(

@@ -27,6 +27,7 @@ USAGE_CURSOR = "usage-cursor"
 """How far the log has been rolled up into usage. What lies beyond has to stay."""
 
 _FILE_BYTES = 32 * MIB
+_DEFAULT_MAX_SIZE = 128 * MIB
 _SLACK = 0.1
 """The part of a limit that is archived at once, so that files are few."""
 _BLOCKS_AT_ONCE = 100
@@ -38,7 +39,7 @@ class Retention:
     chain: Chain
     directory: Path
     seconds: float
-    max_size: int
+    max_size: int | None
 
     async def apply(self) -> None:
         """Raises `OSError` if the directory can't be written, and then no record has been dropped."""
@@ -57,10 +58,14 @@ class Retention:
         oldest = await blocks_after(self.store, archived.point.id, 1)
         too_old = time.time() - self.seconds
         is_overdue = oldest and oldest[0].sealed_at < too_old - min(self.seconds * _SLACK, DAY)
-        too_large = head.total - archived.total > self.max_size
+        max_size = self.max_size
+        if max_size is None:
+            capacity = await self.store.capacity()
+            max_size = min(_DEFAULT_MAX_SIZE, capacity // 8) if capacity else _DEFAULT_MAX_SIZE
+        too_large = head.total - archived.total > max_size
         if not (is_overdue or too_large):
             return False
-        enough = head.total - self.max_size * (1 - _SLACK) if too_large else 0
+        enough = head.total - max_size * (1 - _SLACK) if too_large else 0
         through, total = archived.point.id, archived.total
         while blocks := await blocks_after(self.store, through, _BLOCKS_AT_ONCE):
             for block in blocks:

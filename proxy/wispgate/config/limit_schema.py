@@ -3,7 +3,7 @@
 import re
 
 from wispgate.config.section import Duration, DurationOrZero, Section, Size
-from wispgate.core.units import DAY, GIB, MIB
+from wispgate.core.units import DAY, MIB
 
 
 class Approvals(Section, frozen=True):
@@ -48,6 +48,8 @@ class Limits(Section, frozen=True):
     """How long a request may expect to wait in a busy process, before it is [refused](api.md#overload)."""
     idle_connections: int = 10_000
     """Connections without a request, in each process. Past that, the oldest are closed."""
+    request_items: int = 20_000
+    """The messages, parts, tool calls and tools in one request, together."""
     json_depth: int = 128
     """Nesting in JSON."""
     work_time: Duration = Duration(10)
@@ -97,8 +99,15 @@ class Limits(Section, frozen=True):
     """One user's links to [connect an account](connections.md#connecting)."""
     run_bytes: Size = Size(64 * MIB)
     """What one run stores."""
-    user_bytes_per_day: Size = Size(GIB)
-    """What one user's runs store in a day."""
+    user_storage: Size | None = None
+    """One user's [share of the store](keys.md#shares-of-the-store). Default: a tenth of the store."""
+    public_key_storage: Size | None = None
+    """The share of all of one public key's visitors; one address gets a fifth of it.
+    Default: a tenth of the store."""
+    key_storage: Size | None = None
+    """The share of a key that has no user, or of the master key. Default: half of the store."""
+    user_bytes_per_day: Size | None = None
+    """What one user's runs store in a day. Default: no limit but their share."""
     open_waits: int = 100
     """One user's open waits, such as pending approvals."""
     token_ttl: Duration = Duration(DAY)

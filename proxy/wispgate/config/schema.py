@@ -19,7 +19,7 @@ from wispgate.config.model_schema import ModelConfig, Routing
 from wispgate.config.section import Duration, Section, Size, Verbatim
 from wispgate.config.tool_schema import McpServerConfig, ToolConfig
 from wispgate.core.profile import Profile
-from wispgate.core.units import DAY, MIB
+from wispgate.core.units import DAY
 from wispgate.policy import Policy
 
 OPENROUTER = "openrouter"
@@ -53,8 +53,9 @@ class Redact(Section, frozen=True):
 class Audit(Section, frozen=True):
     retention: Duration = Duration(30 * DAY)
     """How long records stay in the store before they are [archived](audit.md#retention)."""
-    max_size: Size = Size(128 * MIB)
-    """Past this many bytes of records, the oldest are archived sooner."""
+    max_size: Size | None = None
+    """Past this many bytes of records, the oldest are archived sooner.
+    Default: 128MiB, or an eighth of the store if that is less."""
     archive_dir: str = ""
     """Where archives go. It must outlive the container. Default: `audit` in `data_dir`.
     Once loaded: absolute, or empty for the default."""

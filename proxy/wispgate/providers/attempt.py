@@ -111,6 +111,12 @@ class Attempt:
             model, target = moved, replace(target, model=moved.model)
         outgoing = self._encode(target)
         reservation = await self._reserve(target, outgoing.body)
+        if listener.before_sending:
+            try:
+                await listener.before_sending()
+            except BaseException:
+                await self.means.ledger.release(reservation)
+                raise
         claim = reservation.claim
         if target.api == "messages" and reservation.cap and reservation.cap < target.cap:
             outgoing = self._encode(replace(target, cap=reservation.cap))  # Thinking must fit under it.

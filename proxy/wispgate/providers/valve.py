@@ -19,6 +19,8 @@ class Listener(Struct, frozen=True, kw_only=True):
     """Called once, with the model whose answer counts."""
     on_admitted: Callable[[dict[str, str]], None] | None = None
     """Gets the rate limit headers."""
+    before_sending: Callable[[], Awaitable[None]] | None = None
+    """Awaited once a call has its reservation. If it raises, nothing is sent or charged."""
     run_id: str | None = None
     call_id: str | None = None
     """Of the call that spawned the subagent which is asking."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from wispgate.access import holds, personal, usage
+from wispgate.access import holds, personal, receipts, usage
 from wispgate.core.caller import Caller, Grant
 from wispgate.core.errors import GatewayError
 from wispgate.runs import events as ev
@@ -47,12 +47,12 @@ async def _erase_records(runner: Runner, user_id: str, key_id: str | None, erase
                 await erase_run(runner, record.key.removeprefix("run/"))
             elif record.key.startswith("hold/"):
                 await holds.settle_anonymously(store, record)
-        await store.commit(*map(Delete, others), durable=True)
+        await receipts.delete(store, *map(Delete, others), durable=True)
         erased.update(key.partition("/")[0] for key in others)
         for key in spend:
             await usage.make_anonymous(store, key)
         if spend:
-            await store.commit(*map(Delete, spend), durable=True)
+            await receipts.delete(store, *map(Delete, spend), durable=True)
 
 
 async def erase_run(runner: Runner, run_id: str) -> None:
@@ -62,7 +62,7 @@ async def erase_run(runner: Runner, run_id: str) -> None:
     while journal := await runner.open(run_id):
         if not journal.is_leased:
             with suppress(ConflictError):
-                await runner.store.commit(*journal.erasing(), *_dropping_held_answers(journal.run))
+                await receipts.delete(runner.store, *journal.erasing(), *_dropping_held_answers(journal.run))
                 return
         elif not is_stopping:
             await runner.store.commit(*stops.requesting(run_id))

@@ -63,21 +63,39 @@ class Runner:
             await journal.commit(event, also=also)
         except (LeaseLostError, ConflictError):
             return False
-        if self._own is not None:
-            self._own.add(journal.run.id)
         audience = self.audience(journal.run.id)
         audience.attach(journal)
+        self._start(journal, audience, history)
+        return True
+
+    async def propose(
+        self,
+        journal: Journal,
+        event: ev.Asked | ev.Resumed,
+        also: Sequence[Change] = (),
+        history: list[Message] | None = None,
+    ) -> bool:
+        """Like `claim`, but if the run's next model call is refused, raise that and store nothing."""
+        audience = self.audience(journal.run.id)
+        audience.deserted = audience.is_stopped = False
+        is_stored = journal.propose(event, also, on_stored=lambda: audience.attach(journal))
+        self._start(journal, audience, history)
+        return await is_stored
+
+    def _start(self, journal: Journal, audience: Audience, history: list[Message] | None) -> None:
+        if self._own is not None:
+            self._own.add(journal.run.id)
         loop = Loop(self._models, self._gate, journal, audience, history)
         task = asyncio.create_task(self._drive(loop))
         self._tasks[task] = loop
         task.add_done_callback(self._tasks.pop)
-        return True
 
     async def revive(self, run_id: str, hold_until: float, caller: Caller | None = None) -> None:
         """For a repeated request: go on with a run that stopped short, or attend one that waits."""
         journal = await self.open(run_id)
         if journal and not (journal.run.is_over or journal.is_leased or journal.run.with_client):
-            await self.claim(journal, ev.Resumed(time.time(), hold_until, caller))
+            take = self.propose if caller and not journal.run.open_calls else self.claim
+            await take(journal, ev.Resumed(time.time(), hold_until, caller))
 
     def unattend(self, run_id: str) -> None:
         """Record that the client left a held reply, so that the run hands it no calls."""
@@ -124,10 +142,12 @@ class Runner:
         try:
             await loop.drive()
         except GatewayError as error:
-            log.warning("run interrupted", run_id=loop.journal.run.id, cause=error.problem.code)
+            if not loop.journal.is_proposed:
+                log.warning("run interrupted", run_id=loop.journal.run.id, cause=error.problem.code)
             failure = error
         finally:
             keeper.cancel()
+            loop.journal.withdraw(failure)
             loop.audience.detach(loop.journal, failure)
 
     async def _sweep_forever(self) -> None:

@@ -77,7 +77,8 @@ class Speaker:
         listener = Listener(
             begin=heard.begin if is_checked else markup.before(self._begin),
             run_id=run.id,
-            patience=_PATIENCE * can_wait,
+            before_sending=self.journal.admit,
+            patience=0 if self.journal.is_proposed else _PATIENCE * can_wait,
             prefers=run.answerer,
         )
         turn, correction = await self.audience.while_present(
@@ -104,6 +105,7 @@ class Speaker:
             messages=[_BRIEFING, task, *(message for each in call.rounds for message in each.messages())],
         )
         listener = Listener(begin=heard.begin, run_id=run.id, call_id=call.id, patience=_PATIENCE)
+        listener = replace(listener, before_sending=self.journal.admit)
         try:
             turn, correction = await self._turn(prompt, listener, len(call.rounds), call)
         except (LeaseLostError, StoreDownError):

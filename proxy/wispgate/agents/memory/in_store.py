@@ -8,12 +8,14 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from wispgate.access import personal
+from wispgate.access import personal, receipts
 from wispgate.access.personal import expiry
+from wispgate.access.shares import Shares
 from wispgate.agents.memory.base import Exchange, Found
 from wispgate.agents.memory.index import Index
 from wispgate.agents.memory.recent import Recent
 from wispgate.agents.scope import scope_of
+from wispgate.config import Limits
 from wispgate.config.agent_schema import AgentConfig
 from wispgate.core.caller import Caller
 from wispgate.core.ids import digest
@@ -44,7 +46,8 @@ class _Mirror:
 
 
 class InStore:
-    def __init__(self, store: Store, agent: str, config: AgentConfig) -> None:
+    def __init__(self, store: Store, agent: str, config: AgentConfig, limits: Limits) -> None:
+        self._shares = Shares(store, limits)
         self._store, self._agent, self._config = store, agent, config
         self._mirrors = Recent[_Mirror]()
 
@@ -60,7 +63,9 @@ class InStore:
             indexes = {_index(scope): rank} | personal.listing(caller.user_id, caller.key_id, key)
             put = Put(key, value, 0, expiry(caller, self._config.memory_retention), indexes)
             with suppress(ConflictError):
-                await self._store.commit(mark, put)
+                # Never refused: its run was admitted, and the share stops the user's next one.
+                changes = await self._shares.charging(caller, put, kind=f"memory/{self._agent}")
+                await self._shares.commit(caller, None, mark, *changes)
                 if number > self._config.max_memories:
                     await self._remove(scope, before=_rank(number - self._config.max_memories + 1))
                 return
@@ -91,7 +96,7 @@ class InStore:
         if not record or _DECODER.decode(record.value).id != exchange_id:
             return False
         with suppress(ConflictError):
-            await self._store.commit(Delete(record.key, record.version), durable=True)
+            await receipts.delete(self._store, Delete(record.key, record.version), durable=True)
         return True
 
     async def clear(self, caller: Caller) -> None:
@@ -104,7 +109,7 @@ class InStore:
 
     async def _remove(self, scope: str, *, before: str | None = None, durable: bool = False) -> None:
         while page := await self._store.scan(_index(scope), before=before, limit=_PAGE):
-            await self._store.commit(*(Delete(record.key) for record in page), durable=durable)
+            await receipts.delete(self._store, *(Delete(record.key) for record in page), durable=durable)
 
     async def _catch_up(self, scope: str, mirror: _Mirror) -> None:
         if mirror.numbers:

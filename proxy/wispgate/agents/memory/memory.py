@@ -153,7 +153,7 @@ def _keeper(config: Config, store: Store, name: str) -> Keeper:
         return InFiles(name, agent, store if config.settings.store else None)
     from wispgate.agents.memory.in_store import InStore
 
-    return InStore(store, name, agent)
+    return InStore(store, name, agent, config.settings.limits)
 
 
 def _exchanges_in(conversation: Sequence[Message]) -> Iterator[tuple[str, str]]:

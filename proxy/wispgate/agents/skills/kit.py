@@ -66,7 +66,7 @@ class Skills:
         self._library = Library(config, agent, tools)
         self._library.take(self._library.read())
         self._restrictions = StoredRestrictions(store, agent)
-        self.written = WrittenSkills(store, agent, self._config.max_user_skills)
+        self.written = WrittenSkills(store, agent, self._config.max_user_skills, limits)
 
     async def refresh(self) -> None:
         await self._library.refresh(self._restrictions)

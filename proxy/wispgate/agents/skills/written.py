@@ -6,10 +6,12 @@ from itertools import count
 
 import msgspec
 
-from wispgate.access import personal
+from wispgate.access import personal, receipts
 from wispgate.access.personal import expiry
+from wispgate.access.shares import Fill, ShareFullError, Shares
 from wispgate.agents.scope import scope_of
 from wispgate.agents.skills.skill import Skill, key_of
+from wispgate.config import Limits
 from wispgate.core.caller import Caller
 from wispgate.core.tool import ToolError
 from wispgate.store import ConflictError, Delete, Put, Record, Store
@@ -35,7 +37,8 @@ _DECODER = msgspec.json.Decoder(Written)
 class WrittenSkills:
     """Each has a numbered slot. Writers that race pick the same free one, so the quota holds."""
 
-    def __init__(self, store: Store, agent: str, most: int) -> None:
+    def __init__(self, store: Store, agent: str, most: int, limits: Limits) -> None:
+        self._shares = Shares(store, limits)
         self._store, self._agent, self._most = store, agent, most
 
     async def of(self, caller: Caller) -> list[Written]:
@@ -59,14 +62,19 @@ class WrittenSkills:
                 key, version = next(slot for slot in slots if slot not in taken), 0
             indexes = {self._index(caller): key} | personal.listing(caller.user_id, caller.key_id, key)
             put = Put(key, msgspec.json.encode(skill), version, expiry(caller), indexes)
-            with suppress(ConflictError):
-                await self._store.commit(put, durable=True)
-                return
+            changes = await self._shares.charging(caller, put)
+            try:
+                await self._shares.commit(caller, Fill.SAVED, *changes, durable=True)
+            except ConflictError:
+                continue
+            except ShareFullError as error:
+                raise ToolError(error.problem.message) from None
+            return
 
     async def remove(self, caller: Caller, name: str) -> bool:
         while caller.user_id is not None and (record := _named(await self._records(caller), name)):
             with suppress(ConflictError):
-                await self._store.commit(Delete(record.key, record.version), durable=True)
+                await receipts.delete(self._store, Delete(record.key, record.version), durable=True)
                 return True
         return False
 

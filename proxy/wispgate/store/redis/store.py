@@ -17,6 +17,7 @@ from wispgate.store.base import (
     Entry,
     Reading,
     Record,
+    Settle,
     StoreDownError,
     StoreFullError,
     Trim,
@@ -218,4 +219,8 @@ class RedisStore(Engine):
 
 
 def _only_removes(commit: Commit) -> bool:
-    return all(isinstance(change, Delete | Trim | Check) for change in commit.changes)
+    """A removal may come with a refund to the meter of its user's share."""
+    return all(
+        isinstance(change, Delete | Trim | Check) or (type(change) is Settle and not change.used)
+        for change in commit.changes
+    )
