@@ -84,7 +84,7 @@ def test_a_mistake_is_named(tmp_path, monkeypatch, agent, message):
         ({"memory_tokens": 5}, "add `memory: true`"),
         (
             {"memory_dir": "m", "others": {"store": "redis://localhost", "secret_key": "k" * 32}},
-            "don't share",
+            "must share this folder",
         ),
     ],
 )

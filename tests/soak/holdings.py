@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from tests.soak.errands import READS, Errand
+from tests.soak.errands import Errand
+from tests.soak.rig import SESSION_IDLE
 from tests.support.servers import eventually
 
 
@@ -26,9 +27,9 @@ class Holdings:
 
 def measure(traffic):
     rig = traffic.rig
-    # Each tool's pool drops its idle connections when it is next used.
-    time.sleep(1.6)
-    errand = traffic.run(Errand(f"vitals{len(rig.errands)}", "allow", steps=(*READS, "vitals")))
+    # Users' MCP sessions close when idle, and the HTTP tools' pool drops idle connections when next used.
+    time.sleep(SESSION_IDLE + 2)
+    errand = traffic.run(Errand(f"vitals{len(rig.errands)}", "allow", steps=("http_read", "vitals")))
     [run_id] = errand.run_ids
     vitals = json.loads(rig.replicas[0].run(run_id)["tool_calls"][-1]["result"])
     process = psutil.Process(rig.replicas[0].process.pid)

@@ -17,6 +17,7 @@ from tests.support.redis_server import RedisServer
 PRICE = {"input": 2, "output": 10}
 TIGHT_BUDGET = 0.01
 LEASE = 4
+SESSION_IDLE = 1
 
 
 class Door:
@@ -106,7 +107,11 @@ class Rig(ExitStack):
             return {"tier": tier, "parameters": peers.TICKET, "http": request}
 
         model = {"base_url": f"{self.model.url}/v1", "model": "*", "price": PRICE, "max_output_tokens": 200}
-        server = {"tiers": {"read": "read", "write": "write"}, "labels": {"*": []}}
+        server = {
+            "tiers": {"read": "read", "write": "write"},
+            "labels": {"*": []},
+            "session_idle": SESSION_IDLE,
+        }
         return {
             "policies": "policies",
             "models": {

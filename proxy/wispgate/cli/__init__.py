@@ -1,5 +1,7 @@
 """The `wispgate` command. Commands import the gateway only when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Any
@@ -42,6 +44,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="wispgate")
 def main() -> None:
     """An OpenAI-compatible gateway that runs tools on the server."""
+    # Collecting every object just before exiting would take a quarter of a short command's time.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Users write in any script, whatever the operator's terminal can show.
         sys.stdout.reconfigure(errors="backslashreplace")
