@@ -53,8 +53,9 @@ def read(tmp_path, skill):
         RAISED.replace("}}", "}").encode(),
         RAISED[:40].encode(),
         RAISED.encode("utf-16"),
+        b"---\ntools:\n  - name: look\ntier: destructive\n---\n",
     ],
-    ids=["a wrong key", "a blank tier", "not YAML", "half written", "not UTF-8"],
+    ids=["a wrong key", "a blank tier", "not YAML", "half written", "not UTF-8", "a lost indent"],
 )
 def test_a_tool_that_a_broken_file_names_is_refused_even_at_first_sight(skill, read, content):
     skill.write_bytes(content)

@@ -18,6 +18,7 @@ from wispgate.tools.definition import Faults, Tool
 from wispgate.tools.python import python_handler
 
 _CODE_KEYS = ("python", "http", "handler", "command", "script", "code", "run")
+_RESTRICTING_KEYS = ("tier", "labels", "parameters")
 _SCHEMA_KEYS = {"type", "properties", "$ref", "$schema", "allOf", "anyOf", "oneOf", "additionalProperties"}
 
 
@@ -49,6 +50,18 @@ def load_handlers(config: Config, agent: str) -> dict[str, Tool]:
     return tools
 
 
+def require_indented(front: Node) -> None:
+    """Raises `SetupError` if a tool's key has lost its indentation, which would lift its restriction."""
+    keys = list(front.entries())
+    if "tools" not in keys or not any(isinstance(each.value, dict) for each in front["tools"].items()):
+        return
+    for key in keys[keys.index("tools") :]:
+        if key in _RESTRICTING_KEYS:
+            raise front[key].mistake(
+                "indent this under its tool or, if it is the skill's own, put it before `tools`"
+            )
+
+
 def declaration(node: Node) -> Declared:
     """An item of a skill's `tools`: an entry, or just a name. Raises `SetupError`."""
     if not isinstance(node.value, dict):
@@ -56,7 +69,7 @@ def declaration(node: Node) -> Declared:
     for key in _CODE_KEYS:
         if node[key].given:
             raise node[key].mistake("a skill can't bring code; name it under the agent's `handlers`")
-    for key in ("tier", "labels", "parameters"):
+    for key in _RESTRICTING_KEYS:
         if key in node.entries() and not node[key].given:
             raise node[key].mistake("this is blank; fill it in, or remove the key")
     declared = convert(node, Declared)

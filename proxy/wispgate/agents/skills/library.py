@@ -166,6 +166,7 @@ class Library:
 
     def _parse(self, text: str, path: Path) -> _Parsed:
         skill, front = parse_skill(text, path)
+        binding.require_indented(front)
         parsed = _Parsed(skill, front, [], [], [])
         for node in front["tools"].items():
             declared = binding.declaration(node)
