@@ -179,8 +179,11 @@ def answering_calls_with(server, *responses):
         Response(": nothing follows\n\n", media_type="text/event-stream"),
         Response("{", media_type="application/json"),
         Response(" " * (17 << 20), media_type="application/json"),
+        JSONResponse(
+            {"jsonrpc": "2.0", "id": 1, "error": {"code": -32000, "message": "Connection closed"}}, 400
+        ),
     ],
-    ids=["202", "500", "504", "524", "page", "cut", "garbled", "huge"],
+    ids=["202", "500", "504", "524", "page", "cut", "garbled", "huge", "stopped"],
 )
 def test_a_write_without_an_answer_is_not_sent_again(gateway, provider, servers, open_key, kind, response):
     seen = answering_calls_with(servers[kind], response)
@@ -216,9 +219,16 @@ def test_a_write_whose_stream_cannot_be_resumed_is_not_sent_again(
             JSONResponse({"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "Too long"}}, 400),
             "Too long",
         ),
+        # The SDK has the same code for a closed connection.
+        (
+            JSONResponse(
+                {"jsonrpc": "2.0", "id": 1, "error": {"code": -32000, "message": "No such row"}}, 400
+            ),
+            "No such row",
+        ),
         (Response(status_code=429), "it answered with status 429"),
     ],
-    ids=["400", "429"],
+    ids=["400", "-32000", "429"],
 )
 def test_a_refused_call_says_why(gateway, provider, servers, open_key, kind, response, why):
     seen = answering_calls_with(servers[kind], response)

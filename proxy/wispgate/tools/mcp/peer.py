@@ -1,5 +1,6 @@
 """A server as one credential reaches it: requests are sent again only if it did nothing with them."""
 
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -8,6 +9,7 @@ from typing import TypeVar
 import httpx2
 from mcp import ClientSession, MCPError, types
 from mcp.shared._per_request_error import PerRequestError
+from mcp.shared.exceptions import ConnectionClosedError
 
 from wispgate.config import McpServerConfig
 from wispgate.core.errors import GatewayError
@@ -25,6 +27,8 @@ Tokens = Callable[[str | None], Awaitable[str]]
 """Gives a token, other than the one that it is told was refused."""
 
 _SHORTEST_SECRET = 8
+# What the SDK says of an unreadable event, and what a server says that stopped, or lost its own upstream.
+_CUT_OFF = re.compile(r"^SSE stream failed|Connection closed$")
 
 
 class ServerError(ToolError):
@@ -120,7 +124,7 @@ class Peer:
         match cause:
             case ToolError():
                 return cause
-            case MCPError(code=types.CONNECTION_CLOSED):
+            case MCPError(code=types.CONNECTION_CLOSED) if _was_cut_off(cause):
                 why = "its program exited" if self.config.command else "its answer was cut off or too large"
             case MCPError(code=code) if code != types.PARSE_ERROR:
                 said = self.scrub(cause.message)[:2000].rstrip(".")
@@ -138,6 +142,11 @@ class Peer:
             case _:
                 why = f"its answer is not valid MCP ({type(cause).__name__})"
         return (OutcomeUnknownError if was_sent else ToolError)(f"The MCP server {self.name} failed: {why}.")
+
+
+def _was_cut_off(error: MCPError) -> bool:
+    """Tells a lost answer from a server's refusal, since -32000 is the usual code for both."""
+    return isinstance(error, ConnectionClosedError) or bool(_CUT_OFF.search(error.message))
 
 
 def _was_never_taken(cause: BaseException) -> bool:
