@@ -85,6 +85,7 @@ def test_random_replies_load_nothing_and_stream_as_they_read_whole():
     "text",
     [
         "If a < b and c > d, or x <= 3 <3, stop!",
+        'Open http://[::1]:8080, `[::1]:80`, "[::]:80" or ada@[fe80::1]:22. **[Note]:** {[key: string]: T}',
         "List<String>, Map<K, List<int[]>>, Box<dyn Fn(i32) -> u8>, #include <stdio.h>",
         "See [the docs](https://a.example/?q=1), <https://a.example/b> or <ada@example.com>.",
         '<div class="a b"><a href="https://a.example/?q=1">Docs</a><br/></div>',

@@ -20,8 +20,8 @@ MAX_HELD = 2048
 """The most characters that are held back. A longer image or tag is broken."""
 
 _SPECIAL = re.compile(r"\[|(?<=\]):|<(?=[A-Za-z]|\Z)")
-# No definition begins right after a word or a bracket: `list[int]:`, `in [1, 2]:`, `a[0][1]:`.
-_MID_SENTENCE = re.compile(r"(?:[\w\])]|\w )\Z")
+# A definition begins its line, so these are none: `list[int]:`, `in [1, 2]:`, `//[::1]:80`, `**[Note]:**`.
+_MID_SENTENCE = re.compile(r"""(?:[\w\])({/@="'`]|\w |\*\*)\Z""")
 
 # How far a tag or an image may reach. Both stop at further openers, which keeps the time linear.
 _TAG_EXTENT = re.compile(r"(?:<[^<>\n]*){1,5}(?P<end>>)?")
