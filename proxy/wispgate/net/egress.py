@@ -58,6 +58,8 @@ class Egress:
     seconds: float = 10
     headers_only: bool = False
     """Whether to leave the body unread, as one must where it may be an endless stream."""
+    stays_on_origin: bool = False
+    """Whether a redirect to another origin is returned, and not followed."""
 
     def trusting(self, *urls: str) -> "Egress":
         return replace(self, configured=tuple(filter(None, urls)))
@@ -103,7 +105,10 @@ class Egress:
                     answer = await self._send(url, body, headers or {})
                     if body is not None or answer.status // 100 != 3 or "location" not in answer.headers:
                         return answer
-                    url, headers = str(_parsed(url).join(answer.headers["location"])), None
+                    target = _parsed(url).join(answer.headers["location"])
+                    if self.stays_on_origin and _origin(target) != _origin(_parsed(url)):
+                        return answer
+                    url, headers = str(target), None
         except TimeoutError:
             raise EgressError(f"{host} did not answer within {self.seconds:g} s.") from None
         # httpx lets a broken TLS record, and a redirect's unreadable name, through as they are.
