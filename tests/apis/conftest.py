@@ -35,7 +35,7 @@ def _gateways(request, tmp_path_factory, _peers, _other_providers, _notes):
                 "url": _notes.url,
                 "allow": ["echo", "give"],
                 "tiers": {"echo": "write", "give": "read"},
-                "labels": {"*": ["private"]},
+                "labels": {"*": ["untrusted", "private"]},
             }
             config = standard_config(directory, *_peers) | {
                 "models": models(_peers[0], *_other_providers),

@@ -1,10 +1,14 @@
 """`web_search` against a fake of each provider."""
 
+from contextlib import closing
+
 import pytest
 
 from tests.built_in.search_providers import brave, query_of, searxng, tavily
+from tests.support.servers import ToolApi
 from wispgate.config import Settings
 from wispgate.config.built_in_schema import BuiltIns, WebSearch
+from wispgate.config.schema import Egress
 from wispgate.core.tool import ToolError
 from wispgate.net.clients import Clients
 from wispgate.tools.built_in.registry import built_in_tools
@@ -17,10 +21,11 @@ KEY = "search-key-1"
 
 @pytest.fixture
 async def search(api):
-    async def search(provider, api_key=KEY, **arguments):
+    async def search(provider, api_key=KEY, allow=(), **arguments):
         api_key = "" if provider == "searxng" else api_key
         config = BuiltIns(web_search=WebSearch(provider=provider, base_url=f"{api.url}/in/", api_key=api_key))
-        tool = built_in_tools(Settings(built_in=config), None, clients)["web_search"]()
+        settings = Settings(built_in=config, egress=Egress(list(allow)))
+        tool = built_in_tools(settings, None, clients)["web_search"]()
         return await tool.faults(arguments) or (await tool.handler(arguments, None))["results"]
 
     clients = Clients()
@@ -106,3 +111,25 @@ async def test_an_unusable_answer_from_searxng_is_a_failure(search, api, answer,
     api.handlers["GET"] = searxng(answer)
     with pytest.raises(ToolError, match=fault):
         await search("searxng", query="rye")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_a_query_cannot_redirect_the_search_to_another_server(search, api, host):
+    """SearXNG answers a query that begins with `!!` with a redirect to another site."""
+    with closing(ToolApi()) as other:
+        location = other.url.replace("127.0.0.1", host)
+        api.handlers["GET"] = lambda exchange: exchange.reply(b"", 302, {"location": location})
+        with pytest.raises(ToolError) as refusal:
+            await search("searxng", allow=["127.0.0.1/32", "localhost"], query="!!wiki salaries")
+        assert other.requests == []
+        assert "base_url" in str(refusal.value)
+
+
+async def test_a_redirect_within_the_provider_is_followed(search, api):
+    def move(exchange):
+        if exchange.path.startswith("/moved"):
+            return exchange.reply({"results": [HIT]})
+        return exchange.reply(b"", 308, {"location": "/moved"})
+
+    api.handlers["GET"] = move
+    assert await search("searxng", query="rye") == [HIT | {"snippet": ""}]

@@ -91,7 +91,8 @@ def tools(kit: Kit) -> list[BuiltIn]:
     assert config
     usual_url, asking = _PROVIDERS[config.provider]
     base = httpx.URL(config.base_url or usual_url)
-    guard = Egress(kit.clients, kit.settings.egress.allow, most_bytes=_MAX_ANSWER, seconds=config.timeout)
+    # The model can choose where SearXNG redirects, with a query such as `!!w secret`.
+    guard = Egress(kit.clients, most_bytes=_MAX_ANSWER, seconds=config.timeout, stays_on_origin=True)
     egress = guard.trusting(str(base))
 
     async def web_search(args: Args, context: CallContext) -> Args:
@@ -135,6 +136,8 @@ def _refusal(provider: str, answer: Fetched) -> str:
     """Without the provider's text, which may quote the key."""
     status = answer.status
     hint = _OWN_HINTS.get((provider, status)) or _HINTS.get(status, "")
+    if status // 100 == 3:
+        hint = "Its redirect is not followed. Remove any `!!` from the query, or correct `base_url`."
     if b"SUBSCRIPTION_TOKEN_INVALID" in answer.body:  # Brave's, under the same 422 as a bad query.
         hint = _WRONG_KEY
     return f"The search failed: {provider} answered with status {status}. {hint}".strip()
