@@ -1,8 +1,9 @@
 """After an erasure, nothing of the user's is in any file that the gateway keeps."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.clients import chat, in_background
+from tests.support.clients import assistant, chat, in_background, user
 from tests.support.folders import bytes_in
 from tests.support.provider import call, calls, turn
 from tests.support.servers import eventually
@@ -43,6 +44,14 @@ def test_a_planted_word_is_in_no_byte_of_the_data_folder(own_gateway, provider, 
         reason = f"{PLANTED}-reason"
         gateway.post(f"/v1/approvals/{approval['id']}", key, approve=False, reason=reason).raise_for_status()
         gateway.run_once(run_id, "completed")
+    # The next turn of someone who was refused stores the rounds before it again, with the reason.
+    provider.will(calls("delete_task", {"id": 2}))
+    with ThreadPoolExecutor() as pool:
+        refused = pool.submit(chat, gateway, bob, "rye")
+        [approval] = eventually(lambda: gateway.pending(bob))
+        gateway.post(f"/v1/approvals/{approval['id']}", key, approve=False, reason=reason).raise_for_status()
+    later = chat(gateway, bob, [user("rye"), assistant(refused.result().text), user("Why?")])
+    assert reason in provider.results()[0]
     eventually(lambda: (data / "audit").exists() and b"zqx-argument" in bytes_in(data / "audit"))
     for each in ("name", "city", "laptop", "file", "value", "prompt", "reply", "memory", "own", "reason"):
         assert f"{PLANTED}-{each}".encode() in bytes_in(data)
@@ -56,4 +65,5 @@ def test_a_planted_word_is_in_no_byte_of_the_data_folder(own_gateway, provider, 
     report = gateway.post("/admin/audit/verify", archives=True).json()
     assert (report["ok"], report["after"], report["erased"] > 10) == (True, 0, True)
     assert gateway.run(run_id)["messages"][0]["content"] == "barley"
+    assert "rejected" in gateway.run(later.run_id)["messages"][2]["content"]
     assert chat(gateway, gateway.token(minter, user="cy"), "Hello").status == 200

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from tests.serving.observing import hang_up, logged
 from tests.support.clients import APPROVED, assistant, chat, function, in_background, result, stubs, user
 from tests.support.fixtures import ORIGIN, new_user, on_both_stores, standard_config
 from tests.support.gateway import Gateway
-from tests.support.provider import call, calls, turn
+from tests.support.provider import call, calls, error, turn
 from tests.support.servers import eventually
 from wispgate.access import receipts
 from wispgate.access.shares import public_key_meter
@@ -209,6 +210,29 @@ def test_a_request_with_too_many_items_is_refused(gateway, either_key, path, bod
     assert (refusal.status_code, "limits.request_items" in refusal.text) == (413, True)
 
 
+def test_a_dialog_stays_undecided_if_the_rest_of_its_request_is_too_large_to_store(gateway, provider, api):
+    key = gateway.key(tools=["*"], user_id=new_user())
+    tools = stubs(gateway, key)
+    provider.will(calls("delete_task", {"id": 22}))
+    first = chat(gateway, key, "Go.", tools=tools)
+    answer = [user("Go."), first.message, result(first.calls[0], APPROVED)]
+    assert chat(gateway, key, [*answer, user(text(SHARE))], tools=tools).status == 413
+    assert len(gateway.pending(key)) == 1
+    assert (chat(gateway, key, answer, tools=tools).text, api.saw("DELETE")) == ("Fine.", ["/tasks/22"])
+
+
+def test_a_slow_hook_holds_up_neither_heartbeats_nor_a_background_request(own_gateway, provider):
+    limits = {"stream_headers": 0.1}
+    gateway = own_gateway(limits=limits, hooks={"before_request": ["hooks:before_request"]})
+    key = gateway.key(user_id=new_user(), max_budget=1)
+    body = {"model": "chat", "messages": [user("request:hang")], "stream": True}
+    with gateway.http.stream("POST", "/v1/chat/completions", json=body, headers={"x-api-key": key}) as reply:
+        assert (reply.status_code, next(reply.iter_raw())[:1]) == (200, b":")
+    run_id = ask(gateway, key, "background response", "request:hang").headers["x-wispgate-run-id"]
+    assert gateway.post(f"/v1/runs/{run_id}/cancel", key).is_success
+    assert provider.requests == []
+
+
 def test_earlier_responses_count_among_a_requests_items(gateway):
     key = gateway.key(user_id=new_user())
     first = gateway.post("/v1/responses", key, model="chat", input=[user("a")] * (ITEMS - 1)).json()
@@ -357,6 +381,33 @@ def test_a_visitors_usage_counts_for_the_key_until_it_joins_the_other_visitors(g
     age(gateway, "usage", 31 * DAY)
     eventually(lambda: meter(gateway, name) == before)
     assert (minted["user"] in users()[0], users()[1]) == (False, total)
+
+
+def test_made_up_model_names_share_one_row_of_usage(gateway, provider):
+    key = gateway.key(user_id=(name := new_user()))
+    provider.will(*[error(404)] * 14)
+    for number in range(14):
+        assert chat(gateway, key, "Hi", model=f"any/{number}").status >= 400
+    assert chat(gateway, key, "Hi", model="any/real").text == "Fine."
+    rows = gateway.get("/admin/usage", group_by="model", user=name).json()["data"]
+    named = {f"any/{each}": 1 for each in (*range(10), "real")}
+    assert {row["model"]: row["calls"] for row in rows} == named | {"(other models)": 4}
+
+
+def test_a_command_with_another_config_deletes_nothing(own_gateway, provider):
+    provider.otherwise = turn("Fine.")
+    gateway = own_gateway()
+    run_id = chat(gateway, gateway.key(tools=["*"], user_id="ada"), "Hi").run_id
+    # With no trace of the server's retention, as after it has been stopped for long.
+    gateway.stop()
+
+    async def forget(store):
+        await store.commit(*(Delete(each.key) for each in await store.scan("lifetimes")))
+
+    in_store(gateway, forget)
+    (gateway.directory / "other.yaml").write_text(json.dumps(gateway.config | {"runs": {"retention": 0.01}}))
+    assert gateway.cli("chat", "-c", "other.yaml", "--model", "chat", input="Hi\n").stdout == "Fine.\n"
+    assert in_store(gateway, lambda store: store.get(f"run/{run_id}"))
 
 
 @on_both_stores

@@ -90,6 +90,16 @@ async def test_writes_during_a_scrub_are_all_kept(connect, tmp_path, monkeypatch
         assert db.execute("SELECT * FROM places").fetchall() == []
 
 
+async def test_a_scrub_keeps_the_indexes_that_an_earlier_release_has_added_again(connect, tmp_path):
+    store = await connect()
+    schema = tables_in(tmp_path)
+    await store.scrub()
+    with connect_to(tmp_path) as db:
+        db.executescript(files("wispgate.store.sqlite").joinpath("schema.sql").read_text())
+    await store.scrub()
+    assert tables_in(tmp_path) == schema
+
+
 @pytest.mark.parametrize("step", ["copy_step", "swap"])
 async def test_an_interrupted_scrub_loses_nothing_and_is_cleared_away(
     quick_tidying, connect, tmp_path, monkeypatch, step

@@ -86,9 +86,10 @@ async def _forward(
     indexed = (await read_end(store, "head")).point.id if where.wanted else 0
     if where.listed_in and after < indexed:
         async for positions in index.positions(store, where.listed_in, after):
-            entries = await _entries_at(store, [position for position in positions if position <= indexed])
-            wait = 0 if entries else wait
-            yield entries, after
+            for group in _groups([position for position in positions if position <= indexed]):
+                entries = await _entries_at(store, group)
+                wait = 0 if entries else wait
+                yield entries, after
         yield [], (after := indexed)
     elif after < indexed:
         for page in range(sketches.page_of(max(after, await _start(store)) + 1), indexed // PAGE):
@@ -108,7 +109,13 @@ async def _backward(store: Store, where: Filter, end: int, indexed: int) -> Asyn
     if where.listed_in:
         listings = [each async for each in index.positions(store, where.listed_in, 0)]
         for positions in reversed(listings):
-            yield await _entries_at(store, [each for each in positions if each <= min(end, indexed)])
+            for group in reversed(_groups([each for each in positions if each <= min(end, indexed)])):
+                yield await _entries_at(store, group)
+
+
+def _groups(positions: list[int]) -> list[list[int]]:
+    """Split positions, so that a short listing doesn't load a whole page of large records."""
+    return [positions[at : at + _MOST_READ_SINGLY] for at in range(0, len(positions), _MOST_READ_SINGLY)]
 
 
 async def _start(store: Store) -> int:

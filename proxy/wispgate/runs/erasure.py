@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 import msgspec
@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from wispgate.access import holds, personal, receipts, usage
 from wispgate.core.caller import Caller, Grant
 from wispgate.core.errors import GatewayError
+from wispgate.core.items import Message
 from wispgate.runs import events as ev
-from wispgate.runs import stops
+from wispgate.runs import listing, messages, stops
 from wispgate.runs.approvals import Approval, Approvals
 from wispgate.runs.log import Batch, journal_key
 from wispgate.runs.runner import Runner
@@ -24,6 +25,8 @@ _STOP_SECONDS = 10
 _PAGE_BYTES = 4 * 2**20
 _ALL_APPROVALS = "approvals/any/all"
 _REJECTED = "This call was rejected, so it did not run."
+
+_decode_approval = msgspec.json.Decoder(Approval).decode
 
 
 async def erase(runner: Runner, user_id: str, key_id: str | None) -> Counter[str]:
@@ -76,19 +79,50 @@ async def erase_decisions(approvals: Approvals, user_id: str, key_id: str | None
     """Take the user's name, claims and reasons off the approvals that they decided for others."""
     store = approvals.store
     mark = b'"user_id":' + json.encode(user_id)
+    decided: list[str] = []
+    reasons: defaultdict[str, set[str]] = defaultdict(set)
     after = None
     while page := await store.scan(_ALL_APPROVALS, after=after, limit=200, max_bytes=_PAGE_BYTES):
-        for record in page:
-            if mark in record.value:
-                await _erase_decision(approvals, record.key.removeprefix("approval/"), user_id, key_id)
-        after = msgspec.json.decode(page[-1].value, type=Approval).rank
+        for approval in (_decode_approval(record.value) for record in page if mark in record.value):
+            if _is_decided_by(approval, user_id, key_id):
+                decided.append(approval.id)
+                if approval.status == "rejected" and approval.decision_reason:
+                    reasons[approval.caller.owner].add(approval.decision_reason)
+        after = _decode_approval(page[-1].value).rank
         await asyncio.sleep(0)  # SQLite's reads never give the loop away
+    # First, since only the approvals say what to look for if this has to be repeated.
+    for owner, given in reasons.items():
+        await _erase_from_later_turns(approvals, owner, given)
+    for approval_id in decided:
+        await _erase_decision(approvals, approval_id, user_id, key_id)
+
+
+def _is_decided_by(approval: Approval, user_id: str, key_id: str | None) -> bool:
+    approver = approval.approver
+    return approver is not None and approver.user_id == user_id and key_id in (None, approver.key_id)
+
+
+async def _erase_from_later_turns(approvals: Approvals, owner: str, reasons: set[str]) -> None:
+    """Reword the rejections in one owner's histories: each later turn stores the rounds before it again."""
+    quoted = [json.encode(f"Reason: {reason}").decode()[1:-1] for reason in reasons]
+
+    def reworded(message: Message) -> Message:
+        has_reason = message.origin == "tool" and any(each in message.text for each in quoted)
+        return replace(message, content=_REJECTED) if has_reason else message
+
+    seen: set[str] = set()
+    async for run in listing.of_owner(approvals.store, owner):
+        for asked in (event for event in run.events if isinstance(event, ev.Asked)):
+            new = set(asked.history) - seen
+            await messages.rewrite(approvals.store, approvals.settings, asked.caller, list(new), reworded)
+            seen |= new
+        await asyncio.sleep(0)
 
 
 async def _erase_decision(approvals: Approvals, approval_id: str, user_id: str, key_id: str | None) -> None:
     while approval := await approvals.get(approval_id):
         approver = approval.approver
-        if not approver or approver.user_id != user_id or key_id not in (None, approver.key_id):
+        if not (approver and _is_decided_by(approval, user_id, key_id)):
             return
         nameless = replace(
             approval, approver=Caller(approver.kind, approver.key_id, Grant()), decision_reason=None

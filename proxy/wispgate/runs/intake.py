@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NoReturn
@@ -32,6 +33,7 @@ from wispgate.store import Change
 
 # The request that decides takes the run up itself; the timer is only for if it dies first.
 WAKE_IN = 2
+_SLOW_START_SECONDS = 5
 
 
 class Place(Struct, frozen=True):
@@ -78,7 +80,7 @@ class Intake:
         asked, writes, restored = await self._asked(request, retry_key=retry_key)
         journal = Journal(self.runner.store, self.runner.settings, Run(run_id, asked, asked))
         writes += precedent.setting(run_id, 0)
-        is_ours = await self.runner.propose(journal, asked, writes, restored)
+        is_ours = await self._propose(request, journal, asked, writes, restored)
         return Place(run_id) if is_ours else None
 
     async def _run_that_asked(self, request: Request) -> Journal | None:
@@ -153,9 +155,10 @@ class Intake:
         asked, writes, restored = await self._asked(request, run, results=answers, after=tuple(after))
         writes += precedent.setting(run.id, start) if precedent.is_named else []
         if call.for_client:
-            is_ours = await self.runner.propose(journal, asked, writes, restored)
+            is_ours = await self._propose(request, journal, asked, writes, restored)
         else:
             await self._require_affordable(request, run, [*restored, *after])
+            await journal.require_room(asked, writes)  # Now, since the decision can't be taken back.
             approve = stubs.approves(results[call_id])
             reason = None if approve else results[call_id].text[:500]
             await self.approvals.decide(
@@ -163,6 +166,33 @@ class Intake:
             )
             is_ours = await self.runner.claim(journal, asked, writes, restored)
         return Place(run.id, start, run.wrote) if is_ours else None
+
+    async def _propose(
+        self,
+        request: Request,
+        journal: Journal,
+        asked: ev.Asked,
+        writes: list[Change],
+        restored: list[Message],
+    ) -> bool:
+        """Start the run, and wait until the request is stored or refused. False if a twin came first.
+
+        A slow MCP server or hook can hold up the first model call for a minute. A stream needs its
+        heartbeats before that, and a background request its answer, so a trial call admits those instead.
+        """
+        proposing = asyncio.ensure_future(self.runner.propose(journal, asked, writes, restored))
+        try:
+            if request.prompt.stream or request.background:
+                seconds = min(_SLOW_START_SECONDS, self.runner.settings.limits.stream_headers)
+                await asyncio.wait([proposing], timeout=seconds)
+                if not proposing.done():
+                    with suppress(GatewayError):  # The run's own call decides, and gives the refusal.
+                        conversation = [*restored, *asked.results.values(), *asked.after]
+                        await self._require_affordable(request, journal.run, conversation)
+                        await journal.store_early()
+            return await proposing
+        finally:
+            proposing.cancel()
 
     async def _repeat(self, request: Request, run: Run, start: int) -> Place:
         if not any(isinstance(event, ev.Parked) and event.handed for event in run.events[start:]):

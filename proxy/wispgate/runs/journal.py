@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -99,6 +100,12 @@ class Journal:
         """Raises `ConflictError` if a guard in `also` fails, and `LeaseLostError` if the fence does."""
         await _shielded(self._commit(events, also, durable))
 
+    async def require_room(self, asked: ev.Asked, also: Sequence[Change]) -> None:
+        """Raise what committing this request would raise for its size, without storing it."""
+        entry = msgspec.json.encode(Batch(self._stored, [asked]))
+        require_run_fits(self.size + len(entry) + _bytes_in(also), self.settings.limits)
+        await self._account.require_payable(await self._account.bill(self.run, entry, also, asked), also)
+
     def propose(
         self, event: ev.Asked | ev.Resumed, also: Sequence[Change], on_stored: Callable[[], None]
     ) -> asyncio.Future[bool]:
@@ -115,6 +122,11 @@ class Journal:
     def is_proposed(self) -> bool:
         """True from `propose` until the request is stored."""
         return self._proposal is not None
+
+    async def store_early(self) -> None:
+        """Store a proposed request now, unless it has been refused. Its outcome tells how that went."""
+        with suppress(GatewayError):
+            await _shielded(self._store_if_undecided())
 
     async def admit(self) -> None:
         """Call when a model call has passed its limits, before it is sent. Stores a proposed request."""
@@ -167,6 +179,11 @@ class Journal:
             if self._proposal:
                 await self._store_proposal(self._proposal)
 
+    async def _store_if_undecided(self) -> None:
+        async with self._lock:
+            if self._proposal and not self._proposal.outcome.done():
+                await self._store_proposal(self._proposal)
+
     async def _store_proposal(self, proposal: _Proposal) -> None:
         try:
             await self._write((), proposal.also, proposal.event, durable=False)
@@ -200,7 +217,7 @@ class Journal:
         if timer or self._lease_is_old() or bill.charged != self._account.charged:
             lease = msgspec.json.encode(_Lease(leased_until, size, bill.charged))
             changes = [Put(record_key(run.id), lease, self._version, expires_at, listing.places(run, status))]
-            changes += [*timer, *self._account.charging(run, bill, needed_until)]
+            changes += [*timer, *self._account.charging(run, bill, needed_until, expires_at)]
             # Even an empty batch: the log must last as long as the record.
             entry = entry or msgspec.json.encode(batch)
         else:

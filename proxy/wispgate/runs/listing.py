@@ -37,21 +37,31 @@ async def newest_first(
                 yield run
 
 
+async def of_owner(store: Store, owner: str) -> AsyncIterator[Run]:
+    """Yield all of one owner's runs, the oldest first."""
+    async for run in _oldest_first(store, _index(None, owner), None):
+        yield run
+
+
 async def ended_and_begun_before(store: Store, moment: float) -> AsyncIterator[Run]:
     """Yield the runs that began before the moment and have ended, of all owners."""
     ends: tuple[Status, ...] = ("completed", "failed", "cancelled")
     for status in ends:
-        index, before = _index(status, "all"), iso_time(max(0, moment))
-        after: str | None = None
-        while page := await store.scan(index, after=after, before=before, limit=_PAGE):
-            last = after
-            for record in page:
-                if run := await find_run(store, record.key.removeprefix("run/")):
-                    after = rank(run)
-                    if run.ended:
-                        yield run
-            if after == last:  # The whole page has gone since it was read.
-                break
+        async for run in _oldest_first(store, _index(status, "all"), iso_time(max(0, moment))):
+            if run.ended:
+                yield run
+
+
+async def _oldest_first(store: Store, index: str, before: str | None) -> AsyncIterator[Run]:
+    after: str | None = None
+    while page := await store.scan(index, after=after, before=before, limit=_PAGE):
+        last = after
+        for record in page:
+            if run := await find_run(store, record.key.removeprefix("run/")):
+                after = rank(run)
+                yield run
+        if after == last:  # The whole page has gone since it was read.
+            break
 
 
 async def count_waiting(store: Store, owner: str, most: int) -> int:

@@ -1,7 +1,8 @@
 """Stores each message of a conversation once, however many turns send it again."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -14,7 +15,7 @@ from wispgate.core.ids import digest
 from wispgate.core.items import Message
 from wispgate.core.units import DAY, KIB, MIB
 from wispgate.runs.events import Asked
-from wispgate.store import Change, Put, Record, Store
+from wispgate.store import Change, ConflictError, Put, Record, Store
 
 KIND = "message"
 
@@ -64,7 +65,9 @@ async def _storing(
             continue
         listed = personal.listing(caller.user_id, caller.key_id, key)
         put = Put(key, msgspec.json.encode(part), None, fresh_until + lifetime(settings), listed)
-        receipt = Receipt(key, kind=KIND, since=fresh_until, needed_until=needed_until)
+        receipt = Receipt(
+            key, expires_at=put.expires_at, kind=KIND, since=fresh_until, needed_until=needed_until
+        )
         changes += [put, *shares.priced(store, receipt, caller, put).charging(earlier)]
     return changes
 
@@ -73,6 +76,24 @@ async def renew(store: Store, settings: Settings, asked: Asked) -> list[Change]:
     """A message is kept for one wait. A run that waits again needs its history for longer."""
     records = await _records(store, asked.history, allow_gaps=False)
     return await _storing(store, settings, asked.caller, {each.key: _decode(each.value) for each in records})
+
+
+async def rewrite(
+    store: Store, settings: Settings, caller: Caller, ids: Sequence[str], edit: Callable[[Message], Message]
+) -> None:
+    """Edit stored messages in place. They keep their ids, their expiry and their charge."""
+    for key in map(key_of, ids):
+        while record := await store.get(key):
+            part = _decode(record.value)
+            edited = list(map(edit, part)) if isinstance(part, list) else edit(part)
+            if edited == part:
+                break
+            [receipt] = await receipts.find(store, [key])
+            expires_at = (receipt and receipt.expires_at) or time.time() + lifetime(settings)
+            listed = personal.listing(caller.user_id, caller.key_id, key)
+            put = Put(key, msgspec.json.encode(edited), record.version, expires_at, listed)
+            with suppress(ConflictError):
+                await store.commit(put, durable=True)
 
 
 async def load(store: Store, ids: Sequence[str], *, allow_gaps: bool = False) -> list[Message]:

@@ -6,7 +6,6 @@ retention apply to older records too. Every replica may take any step, since rec
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -17,8 +16,9 @@ from wispgate.access import receipts, shares, usage
 from wispgate.access.receipts import Receipt
 from wispgate.config import Settings
 from wispgate.core.units import MIB, MINUTE, iso_time
-from wispgate.runs import due, listing, messages, signals, stops, storage
+from wispgate.runs import due, listing, messages, stops, storage
 from wispgate.runs import events as ev
+from wispgate.runs.lifetimes import Agreement
 from wispgate.runs.log import journal_key, record_key
 from wispgate.store import Change, Check, ConflictError, Delete, Store, StoreDownError, Trim
 
@@ -37,50 +37,38 @@ class _Approval(msgspec.Struct):
     expires_at: float
 
 
-async def keep_applying(store: Store, configured: Callable[[], Settings]) -> None:
-    applied, search_at = None, 0.0
+async def keep_applying(store: Store, agreement: Agreement | None) -> None:
+    """Without `agreement`, as for a command, only what the store has expired anyway is released."""
+    searched_for = None
+    search_at = 0.0
     while True:
-        settings = configured()
         try:
-            await _release_due(store, configured)
-            if settings is not applied or time.monotonic() > search_at:
-                await _remove_approvals(store, settings)
-                await _adopt_runs(store, settings)
-                applied, search_at = settings, time.monotonic() + MINUTE
+            retention = (await release_due(store, agreement)).get(storage.KIND)
+            if agreement and retention and (retention != searched_for or time.monotonic() > search_at):
+                searched_for = retention
+                search_at = time.monotonic() + MINUTE
+                await _remove_approvals(store, agreement.configured(), retention)
+                await _adopt_runs(store, agreement.configured(), retention)
         except StoreDownError:
             pass
         except Exception:
             # Shares would only ever fill if this task ended.
             log.exception("retention not applied")
-            applied, search_at = settings, time.monotonic() + MINUTE
         await asyncio.sleep(_SECONDS)
 
 
-def _lifetimes(settings: Settings) -> dict[str, float]:
-    """Return how long each kind of receipt lasts."""
-    memories = {
-        f"memory/{name}": agent.memory_retention
-        for name, agent in settings.agents.items()
-        if agent.memory_retention
-    }
-    return {
-        storage.KIND: settings.runs.retention,
-        messages.KIND: messages.lifetime(settings),
-        signals.KIND: signals.lifetime(settings),
-        shares.USAGE_KIND: shares.VISITORS_USAGE_SECONDS,
-        **memories,
-    }
-
-
-async def _release_due(store: Store, configured: Callable[[], Settings]) -> None:
-    """Take a page of each kind in turn. The config is read anew, so that undoing a mistake stops the loss."""
-    has_more = True
-    while has_more:
+async def release_due(store: Store, agreement: Agreement | None) -> dict[str, float]:
+    """Remove all that is due, a page of each kind in turn, and return the lifetimes that were applied."""
+    while True:
+        # Asked each time, so that undoing a mistake in the config stops the loss.
+        lifetimes = await agreement.lifetimes() if agreement else {}
         now = time.time()
         has_more = await _release(store, await receipts.expired(store, now, _PAGE), 0)
-        for kind, lifetime in _lifetimes(configured()).items():
+        for kind, lifetime in lifetimes.items():
             page = await receipts.older_than(store, kind, now - lifetime, _PAGE)
             has_more |= await _release(store, page, lifetime)
+        if not has_more:
+            return lifetimes
         await asyncio.sleep(_PAUSE)
 
 
@@ -94,7 +82,8 @@ async def _release(store: Store, page: list[Receipt], lifetime: float) -> bool:
     for receipt in page:
         if timers.get(receipt.key):
             # The run hasn't ended, as after a long outage. It must first record how its calls did.
-            changes.append(replace(receipt, since=now).saving())
+            expires_at = receipt.expires_at and max(receipt.expires_at, now + MINUTE)
+            changes.append(replace(receipt, since=now, expires_at=expires_at).saving())
         elif receipt.needed_until > now:
             changes.append(replace(receipt, since=receipt.needed_until - lifetime).saving())
         else:
@@ -112,9 +101,9 @@ async def _release(store: Store, page: list[Receipt], lifetime: float) -> bool:
     return bool(page)
 
 
-async def _remove_approvals(store: Store, settings: Settings) -> None:
+async def _remove_approvals(store: Store, settings: Settings, retention: float) -> None:
     """Approvals are charged to their runs, so they have no receipts of their own."""
-    cutoff, after = time.time() - settings.runs.retention, None
+    cutoff, after = time.time() - retention, None
     before = iso_time(max(0, cutoff - settings.approvals.expires))
     while page := await store.scan(_ALL_APPROVALS, after=after, before=before, limit=_PAGE):
         found = {record.key: msgspec.json.decode(record.value, type=_Approval) for record in page}
@@ -124,9 +113,9 @@ async def _remove_approvals(store: Store, settings: Settings) -> None:
         await asyncio.sleep(_PAUSE)
 
 
-async def _adopt_runs(store: Store, settings: Settings) -> None:
+async def _adopt_runs(store: Store, settings: Settings, retention: float) -> None:
     """Give receipts to old runs that were stored without one, and to their messages, so that they go too."""
-    async for run in listing.ended_and_begun_before(store, time.time() - settings.runs.retention):
+    async for run in listing.ended_and_begun_before(store, time.time() - retention):
         assert run.ended
         key, now = record_key(run.id), time.time()
         wanted = {key: Receipt(key, kind=storage.KIND, since=run.ended.at)}

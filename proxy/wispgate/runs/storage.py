@@ -79,11 +79,25 @@ class RunAccount:
             charged = needed + min(_AHEAD, self._shares[0].size // 100)
         return Bill(used, charged, _fill(run, last, also, used - self._used))
 
-    def charging(self, run: Run, bill: Bill, since: float) -> list[Change]:
+    async def require_payable(self, bill: Bill, also: Sequence[Change]) -> None:
+        """Raise what `commit` would raise now for this bill and the charges in `also`, and change nothing."""
+        if not bill.fill:
+            return
+        meters = [share.meter for share in self._shares]
+        growth = [Reserve(meter, bill.charged - self.charged) for meter in meters]
+        needs = {
+            each.meter: each.amount for each in receipts.netted([*also, *growth]) if type(each) is Reserve
+        }
+        for share, reading in zip(self._shares, await self._store.readings(meters), strict=True):
+            needed = needs.get(share.meter, 0)
+            if needed and reading.reserved + needed > share.size * bill.fill:
+                raise ShareFullError(share, reading.reserved, needed, bill.fill)
+
+    def charging(self, run: Run, bill: Bill, since: float, expires_at: float) -> list[Change]:
         """Return the changes that update the run's receipt. The run's own fence guards them."""
         key, meters = record_key(run.id), tuple(share.meter for share in self._shares)
         earlier = Receipt(key, meters, self.charged, version=None)
-        return Receipt(key, meters, bill.charged, kind=KIND, since=since).charging(earlier)
+        return Receipt(key, meters, bill.charged, expires_at, kind=KIND, since=since).charging(earlier)
 
     async def commit(self, bill: Bill, changes: Sequence[Change], *, durable: bool) -> int:
         """Commit the changes within the bill's limit, and return the result of the first."""

@@ -11,6 +11,7 @@ row about. VACUUM removes those, and holds the write lock while it copies the wh
 After a crash at any step, the real table is whole, and `discard_step` removes the other.
 """
 
+import secrets
 import sqlite3
 
 from wispgate.store.engine import within_budget
@@ -26,14 +27,17 @@ _DROP_TRIGGERS = [f"DROP TRIGGER IF EXISTS fresh_{event}" for event in ("insert"
 
 def start(db: sqlite3.Connection, table: str) -> None:
     query = "SELECT type, name, sql FROM sqlite_master WHERE tbl_name = ? AND sql NOTNULL ORDER BY type DESC"
+    indexes = {}
     for kind, name, sql in db.execute(query, (table,)).fetchall():
         definition = sql[sql.index("(") :]
         if kind == "table":
             db.execute(f"CREATE TABLE fresh {definition}")
         elif kind == "index":
-            # An index can't be renamed, so it alternates between two names.
-            other = name.removesuffix("_2") if name.endswith("_2") else f"{name}_2"
-            db.execute(f"CREATE INDEX IF NOT EXISTS {other} ON fresh {definition}")
+            # By definition, since an earlier release adds the index again under its first name.
+            indexes[definition] = name.partition("__")[0]
+    for definition, name in indexes.items():
+        # An index can't be renamed, so each rebuild gives it a new name.
+        db.execute(f"CREATE INDEX {name}__{secrets.token_hex(4)} ON fresh {definition}")
     copy = f"REPLACE INTO fresh VALUES ({', '.join(f'new.{name}' for name in _columns(db, table))})"
     same_row = " AND ".join(f"{name} = old.{name}" for name in _key_columns(db, table))
     for event, action in {
