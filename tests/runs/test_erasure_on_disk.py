@@ -1,11 +1,15 @@
 """After an erasure, nothing of the user's is in any file that the gateway keeps."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
+
+import redis
 
 from tests.support.clients import assistant, chat, in_background, user
 from tests.support.folders import bytes_in
 from tests.support.provider import call, calls, turn
+from tests.support.redis_server import RedisServer
 from tests.support.servers import eventually
 
 PLANTED = "zqx"
@@ -67,3 +71,24 @@ def test_a_planted_word_is_in_no_byte_of_the_data_folder(own_gateway, provider, 
     assert gateway.run(run_id)["messages"][0]["content"] == "barley"
     assert "rejected" in gateway.run(later.run_id)["messages"][2]["content"]
     assert chat(gateway, gateway.token(minter, user="cy"), "Hello").status == 200
+
+
+def test_a_user_who_has_filled_redis_is_erased_with_a_call_under_way(own_gateway, provider, tmp_path):
+    (tmp_path / "redis").mkdir()
+    with RedisServer(tmp_path / "redis") as server, redis.Redis.from_url(server.url) as client:
+        gateway = own_gateway(store=server.url)
+        key = gateway.key(tools=["*"], user_id="ada", key_alias=f"{PLANTED}-laptop")
+        relayed = gateway.key(user_id="ada")
+        erased = threading.Event()
+        provider.will(turn("Done."), lambda exchange: erased.wait(30) and turn("Late.")(exchange))
+        assert chat(gateway, key, f"{PLANTED}-prompt " * 500_000).text == "Done."
+        with ThreadPoolExecutor() as pool:
+            pool.submit(chat, gateway, relayed, "Hi")
+            eventually(lambda: len(provider.requests) == 2)
+            client.config_set("maxmemory", client.info()["used_memory"] - 2**20)
+            answer = gateway.post("/admin/erase", user="ada")
+            erased.set()
+        assert (answer.status_code, answer.json().get("keys")) == (200, 2)
+        rows = gateway.get("/admin/usage", group_by="key,user")
+        assert sum(row["calls"] for row in rows.json()["data"] if row["user"] is None) == 2
+        assert PLANTED not in rows.text

@@ -34,7 +34,11 @@ async def erase_user(visit: TheVisit, wanted: Body[Erasure]) -> dict[str, Any]:
     except StoreFullError:
         keys = 0
     erased = await erasure.erase(gateway.runner, user, key_id)
-    keys += await _erase_keys(visit, wanted)  # again, if the store was full
+    if late := await _erase_keys(visit, wanted):  # The store was full.
+        keys += late
+        erased += await erasure.erase(
+            gateway.runner, user, key_id
+        )  # A deleted key leaves its alias in usage.
     await erasure.erase_decisions(gateway.approvals, user, key_id)
     # One place that fails must not keep the user in all the others.
     failures: list[GatewayError] = []

@@ -44,16 +44,22 @@ async def _erase_records(runner: Runner, user_id: str, key_id: str | None, erase
     store = runner.store
     async for page in personal.pages(store, user_id, key_id):
         spend = [record.key for record in page if record.key.startswith("usage/")]
-        others = [record.key for record in page if not record.key.startswith("usage/")]
-        for record in page:
-            if record.key.startswith("run/"):
-                await erase_run(runner, record.key.removeprefix("run/"))
-            elif record.key.startswith("hold/"):
-                await holds.settle_anonymously(store, record)
+        calls = [record for record in page if record.key.startswith("hold/")]
+        others = [record.key for record in page if not record.key.startswith(("usage/", "hold/"))]
+        for key in others:
+            if key.startswith("run/"):
+                await erase_run(runner, key.removeprefix("run/"))
         await receipts.delete(store, *map(Delete, others), durable=True)
         erased.update(key.partition("/")[0] for key in others)
-        for key in spend:
-            await usage.make_anonymous(store, key)
+        try:
+            for record in calls:
+                await holds.settle_anonymously(store, record)
+            for key in spend:
+                await usage.make_anonymous(store, key)
+        except StoreFullError:
+            if not others:
+                raise
+            continue  # These take room, which deleting more will make.
         if spend:
             await receipts.delete(store, *map(Delete, spend), durable=True)
 
