@@ -1,6 +1,7 @@
 """Builds the gateway from a config, swaps it for another, and takes it down again."""
 
 import asyncio
+import socket
 import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -39,6 +40,7 @@ from wispgate.runs.approvals import Approvals
 from wispgate.runs.flow import Flow
 from wispgate.runs.gate import Gate
 from wispgate.runs.intake import Intake
+from wispgate.runs.lifetimes import Agreement
 from wispgate.runs.runner import Runner
 from wispgate.store import Store, open_store
 from wispgate.tools.built_in.registry import built_in_tools
@@ -189,7 +191,10 @@ async def open_app(config: Config, *, with_chores: bool = True, only_own: bool =
             app.drop_lapsed_sessions()
             sending = webhooks.keep_sending(store, app.clients, lambda: app.runner.settings.webhook)
             telling = hooks_on_audit.keep_telling(store, lambda: app.edge.gateway.hooks)
-            expiring = retention.keep_applying(store, lambda: app.runner.settings)
+            name = f"{socket.gethostname()} {config.path.resolve()}"
+            # A command's config may be anyone's, so it has no say in what is deleted.
+            agreement = None if only_own else Agreement(store, lambda: app.runner.settings, name)
+            expiring = retention.keep_applying(store, agreement)
             for chore in (usage.keep_up(store), sending, telling, expiring):
                 stack.callback(asyncio.create_task(chore).cancel)
         yield app

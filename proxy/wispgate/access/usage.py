@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from wispgate.access import personal, receipts, shares
+from wispgate.access import personal, receipts, shares, usage_limit
 from wispgate.access.keys import key_in
 from wispgate.access.usage_rows import KEPT, Field, Row, Sum, dearest, summing
 from wispgate.audit.records import LOG
@@ -101,8 +101,8 @@ async def catch_up(store: Store) -> None:
             return
         with suppress(ConflictError):
             moved = Put(USAGE_CURSOR, b"%d" % entries[-1].position, cursor.version if cursor else 0)
-            found = await _classified(store, _fold(entries))
-            await store.commit(moved, *await _adding(store, found), *_keeping_aliases(entries))
+            found, counts = await usage_limit.bounded(store, await _classified(store, _fold(entries)))
+            await store.commit(moved, *counts, *await _adding(store, found), *_keeping_aliases(entries))
             if len(entries) < _PAGE:
                 return
 
@@ -115,8 +115,8 @@ async def make_anonymous(store: Store, key: str) -> None:
             return
         with suppress(ConflictError):
             row = _decode_row(record.value)
-            adding = await _adding(store, [replace(row, user=None, is_app_user=False)], [row])
-            await store.commit(_fence(cursor), Delete(key), *adding)
+            nameless, counts = await usage_limit.bounded(store, [replace(row, user=None, is_app_user=False)])
+            await store.commit(_fence(cursor), Delete(key), *counts, *await _adding(store, nameless, [row]))
             return
 
 
