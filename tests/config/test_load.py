@@ -191,3 +191,15 @@ def test_no_part_of_a_policy_is_ignored(mistake, write):
 def test_a_webhook_that_could_not_work_is_a_mistake(load, entry, words):
     with pytest.raises(SetupError, match=words):
         load(f"webhook: {entry}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["runs: {retention: 30}", "runs: {retention: '30'}", "agents: {a: {model: m, memory_retention: 30}}"],
+)
+def test_a_retention_that_may_have_meant_days_needs_a_unit(mistake, text):
+    assert "retention: it needs a unit: 30d for days" in mistake(text)
+
+
+def test_a_retention_that_is_plainly_seconds_needs_none(load):
+    assert load("runs: {retention: 86400}").settings.runs.retention == 86400

@@ -140,7 +140,9 @@ def test_a_result_shared_with_an_identical_call_taints_both_runs(gateway, provid
 def test_history_whose_journal_expired_counts_as_untrusted(own_gateway, provider, api):
     page = {"tier": "read", "labels": ["untrusted"], "http": {"url": api.url}}
     mail = {"tier": "write", "http": {"url": api.url}}
-    gateway = own_gateway(runs={"retention": 0.3}, approvals={"hold": 0}, tools={"page": page, "mail": mail})
+    gateway = own_gateway(
+        runs={"retention": "0.3s"}, approvals={"hold": 0}, tools={"page": page, "mail": mail}
+    )
     key = gateway.key(tools=["*"], user_id="ada", policy="contain-injection")
     provider.will(calls("mail"), turn("Sent."), calls("mail"))
     first = chat(gateway, key, "Send.")

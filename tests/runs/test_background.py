@@ -169,7 +169,7 @@ def test_the_same_words_after_a_background_run_was_followed_to_its_end(gateway, 
 
 
 def test_a_journal_outlives_a_slow_write(own_gateway, provider, api):
-    gateway = own_gateway(runs={"lease": 1, "retention": 1})
+    gateway = own_gateway(runs={"lease": 1, "retention": "1s"})
     key = patient(gateway)
     api.handlers["POST"] = lambda exchange: threading.Event().wait(3.6) or exchange.reply({"id": 1})
     provider.will(calls("add_task", {"title": "Milk"}), calls("wait_for_signal", {"name": "go"}))
@@ -178,7 +178,7 @@ def test_a_journal_outlives_a_slow_write(own_gateway, provider, api):
 
 
 def test_an_idempotency_key_holds_for_its_day_though_the_journal_has_gone(own_gateway, provider, api):
-    gateway = own_gateway(runs={"retention": 1})
+    gateway = own_gateway(runs={"retention": "1s"})
     key, named = patient(gateway), {"idempotency-key": "one"}
     provider.will(*[calls("add_task", {"title": "Milk"}), turn("Added.")])
     run_id = chat(gateway, key, "Add milk.", headers=named).run_id

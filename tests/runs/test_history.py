@@ -113,7 +113,7 @@ def test_a_message_is_stored_once_however_many_turns_repeat_it(own_gateway, prov
 
 
 def test_a_conversation_outlives_its_run(own_gateway, provider):
-    gateway = own_gateway(runs={"retention": 1})
+    gateway = own_gateway(runs={"retention": "1s"})
     key = gateway.key(tools=["*"], user_id="ada")
     provider.will(calls("beep"), turn("Beeped."))
     provider.otherwise = turn("Hello.")

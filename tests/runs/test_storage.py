@@ -405,7 +405,9 @@ def test_a_command_with_another_config_deletes_nothing(own_gateway, provider):
         await store.commit(*(Delete(each.key) for each in await store.scan("lifetimes")))
 
     in_store(gateway, forget)
-    (gateway.directory / "other.yaml").write_text(json.dumps(gateway.config | {"runs": {"retention": 0.01}}))
+    (gateway.directory / "other.yaml").write_text(
+        json.dumps(gateway.config | {"runs": {"retention": "0.01s"}})
+    )
     assert gateway.cli("chat", "-c", "other.yaml", "--model", "chat", input="Hi\n").stdout == "Fine.\n"
     assert in_store(gateway, lambda store: store.get(f"run/{run_id}"))
 
@@ -436,8 +438,8 @@ def test_a_lowered_retention_applies_to_what_is_already_stored(own_gateway, prov
     assert len(gateway.get("/v1/approvals").json()["data"]) == 1
     assert len(gateway.get("/v1/memory", key, agent="helper").json()["data"]) == 1
 
-    agents["helper"]["memory_retention"] = 0.2
-    reload(runs={"retention": 0.2}, approvals={"hold": 0, "expires": 0.1})
+    agents["helper"]["memory_retention"] = "0.2s"
+    reload(runs={"retention": "0.2s"}, approvals={"hold": 0, "expires": 0.1})
     eventually(lambda: [each["id"] for each in gateway.get("/v1/runs").json()["data"]] == [waiting])
     eventually(lambda: not gateway.get("/v1/approvals").json()["data"])
     eventually(lambda: used_by(gateway, "ada") == 0)

@@ -171,7 +171,7 @@ def test_a_clients_result_is_not_lost_to_a_signal_sent_beside_it(own_gateway, pr
 
 
 def test_a_runs_messages_last_as_long_as_its_waits(own_gateway, provider):
-    gateway = own_gateway(runs={"lease": 1, "retention": 2}, approvals={"expires": 1})
+    gateway = own_gateway(runs={"lease": 1, "retention": "2s"}, approvals={"expires": 1})
     provider.will(*[calls("sleep", {"seconds": 1})] * 3, turn("Awake."))
     key = patient(gateway)
     last = list(events(gateway, key, in_background(gateway, key)))[-1]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from wispgate.config.section import CountOrZero, Duration, Section, Size, Verbatim
+from wispgate.config.section import CountOrZero, Duration, Retention, Section, Size, Verbatim
 from wispgate.core.tool import Tier
 from wispgate.core.units import KIB
 from wispgate.policy import Label
@@ -105,7 +105,7 @@ class AgentConfig(Section, frozen=True):
     """The most that one turn recalls. Of a long memory, the best stretch is given."""
     max_memories: int = 10_000
     """For each user. The oldest go first; in files, a tenth at a time."""
-    memory_retention: Duration | None = None
+    memory_retention: Retention | None = None
     """In the store only. There, anonymous users' memories and skills last 30 days at most.
     Default: for ever."""
 

@@ -13,8 +13,8 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 from msgspec import Struct, structs
 
 from wispgate.config.node import Node, suggestion
-from wispgate.config.section import CountOrZero, Duration, DurationOrZero, Size, Verbatim
-from wispgate.core.units import parse_duration, parse_size
+from wispgate.config.section import CountOrZero, Duration, DurationOrZero, Retention, Size, Verbatim
+from wispgate.core.units import ask_for_unit, lacks_unit, parse_duration, parse_size
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
@@ -111,6 +111,13 @@ def _count(node: Node, *, zero: bool = False) -> int:
     return int(number)
 
 
+def _retention(node: Node) -> Duration:
+    """Refuses a bare `30`: it was meant as days, and as seconds it would delete what is stored."""
+    if lacks_unit(node.text()):
+        raise node.mistake(f"it {ask_for_unit(node.text())}")
+    return convert(node, Duration)
+
+
 _SCALARS: dict[Any, Callable[[Node], Any]] = {
     str: lambda node: node.text().strip(),
     Verbatim: Node.text,
@@ -122,6 +129,7 @@ _SCALARS: dict[Any, Callable[[Node], Any]] = {
     Duration: lambda node: Duration(
         _number(node, parse_duration, "a duration above zero, such as 60, 60s, 15m, 24h or 7d")
     ),
+    Retention: _retention,
     DurationOrZero: lambda node: Duration(
         _number(node, parse_duration, "a duration, such as 0, 45s or 2m", zero=True)
     ),

@@ -2,7 +2,7 @@
 
 import re
 
-from wispgate.config.section import Duration, DurationOrZero, Section, Size
+from wispgate.config.section import Duration, DurationOrZero, Retention, Section, Size
 from wispgate.core.units import DAY, MIB
 
 
@@ -18,7 +18,7 @@ class Approvals(Section, frozen=True):
 class Runs(Section, frozen=True):
     max_rounds: int = 10
     """Rounds in a run."""
-    retention: Duration = Duration(7 * DAY)
+    retention: Retention = Duration(7 * DAY)
     """How long a run's journal is kept."""
     lease: Duration = Duration(30)
     """How long after its process dies a run is picked up again."""

@@ -14,6 +14,7 @@ class Size(int):
 
 
 DurationOrZero = Annotated[Duration, "may be zero"]
+Retention = Annotated[Duration, "needs a unit"]
 CountOrZero = Annotated[int, "may be zero"]
 Verbatim = Annotated[str, "keeps its outer spaces"]
 
