@@ -7,14 +7,14 @@ import select
 import signal
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import openai
 import pytest
 
 from tests.support.biller import THOUGHT_TOKENS, WORDS, Biller
-from tests.support.clients import chat, in_background, read_until, user
+from tests.support.clients import chat, in_background, open_request, read_until, user
 from tests.support.fixtures import model_for_each_api, new_user, standard_config
 from tests.support.gateway import Gateway
 from tests.support.provider import DONE, USAGE, chunk, stream, text, turn
@@ -45,6 +45,13 @@ def models_on(provider, claude, gpt):
         }
     models |= {
         f"params-{name}": models["plain-chat"] | {"params": {name: value}} for name, value in PARAMS.items()
+    }
+    plain = models["plain-chat"]
+    models["caching"] = plain | {"model": "claude", "price": plain["price"] | {"cache_write": 2.5}}
+    models["listed"] = {name: plain[name] for name in ("base_url", "api_key")} | {
+        "provider": "openai",
+        "model": "gpt-4.1",
+        "profile": {"apis": ["chat"]},
     }
     return models | {"any/*": models["thinker-chat"] | {"model": "*"}}
 
@@ -112,6 +119,15 @@ def records(gateway, key, count):
     )
 
 
+def give_counts(gateway, biller, *models):
+    """Shows the gateway that these models do give counts."""
+    pause, biller.pause = biller.pause, lambda _: None
+    for model in models:
+        assert chat(gateway, new_key(gateway), "[[Hi]]", model=model, stream=False).status == 200
+    biller.calls.clear()
+    biller.pause = pause
+
+
 def nano(dollars):
     return round(dollars * 10**9)
 
@@ -151,7 +167,7 @@ def test_an_ordinary_stop_ends_the_stream_and_stays_cheap(gateway, biller, provi
     assert biller.bill <= nano(record["cost"]) < 1.1 * len(PROSE * 100) / 4 * 2000
 
 
-@pytest.mark.parametrize("prompt", ["7 " * 500, "語" * 400, "語" * 4000], ids=["digits", "Chinese", "long"])
+@pytest.mark.parametrize("prompt", ["7 " * 500, "龘" * 400, "龘" * 4000], ids=["digits", "rare", "long"])
 def test_a_stop_pays_for_text_that_has_many_tokens(gateway, biller, prompt):
     key = new_key(gateway, max_budget=1)
     stop(gateway, key, "plain-chat", prompt)
@@ -207,6 +223,7 @@ def test_timeouts_are_retried_and_charged_their_counts(gateway, biller, streamed
 @pytest.mark.parametrize("streamed", [True, False])
 def test_a_count_that_cannot_be_learned_is_bounded(gateway, biller, mishap, model, streamed):
     key, biller.pause = new_key(gateway, max_budget=1), lambda _: None
+    give_counts(gateway, biller, model)
     chat(gateway, key, f"[[{mishap} {'7' * 2000}]]", model=model, stream=streamed)
     [record] = records(gateway, key, 1)
     assert (nano(record["cost"]) >= biller.bill, record["usage"]["estimated"]) == (True, True)
@@ -232,13 +249,79 @@ def test_embeddings_are_learned_or_bounded(gateway, provider):
     assert learned == {"prompt_tokens": 3999, "completion_tokens": 0, "total_tokens": 3999}
 
 
-def test_a_call_that_is_read_on_keeps_its_reservation_and_its_place(gateway, biller, release):
-    for limits, code in [
-        ({"max_budget": 0.05}, "budget_reserved"),
-        ({"max_budget": 1, "max_parallel_requests": 1}, "rate_limit_exceeded"),
-    ]:
-        stop(gateway, key := new_key(gateway, **limits), "thinker-chat")
-        assert chat(gateway, key, "[[Hi]]", model="thinker-chat", max_tokens=4000).error["code"] == code
+@pytest.mark.parametrize("way", ["relay", "run"])
+@pytest.mark.parametrize("model", ["thinker-chat", "plain-chat"])
+def test_a_stopped_call_gives_up_its_parallel_place(gateway, biller, release, way, model):
+    key = new_key(gateway, way, max_budget=1, max_parallel_requests=1)
+    stop(gateway, key, model)
+    biller.pause = lambda _: None
+    eventually(lambda: chat(gateway, key, "[[Shorter]]", model=model).status == 200)
+    release.set()
+    records(gateway, key, 2)
+    # The place was given up once, so the limit still holds.
+    biller.pause = lambda exchange: exchange.peer_leaves()
+    with send(gateway, key, "plain-chat", "One") as connection:
+        read_until(connection, b"tick")
+        assert chat(gateway, key, "[[Two]]", model=model).status == 429
+
+
+@pytest.mark.parametrize("way", ["relay", "run"])
+def test_one_message_waits_for_the_money_that_a_stopped_call_holds(gateway, biller, release, way):
+    key = new_key(gateway, way, max_budget=0.075)
+    with send(gateway, key, "thinker-chat", speaks="messages") as connection:
+        read_until(connection, b"tick")
+    with ThreadPoolExecutor() as pool:
+
+        def ask(number):
+            return pool.submit(chat, gateway, key, f"[[{number}]]", model="thinker-chat", max_tokens=4000)
+
+        for number in range(20):  # Until the gateway has noticed the Stop.
+            if not wait([waiting := ask(number)], timeout=0.5).done:
+                break
+        assert ask("again").result().error["code"] == "budget_reserved"
+        release.set()
+        assert waiting.result().status == 200
+    assert sum(nano(each["cost"]) for each in records(gateway, key, 2)) == biller.bill
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_a_model_that_never_counts_is_charged_for_its_text(gateway, biller, streamed):
+    key, biller.pause = new_key(gateway, max_budget=1), lambda _: None
+    chat(gateway, key, f"[[<no count> {PROSE * 20}]]", model=f"any/silent-{streamed}", stream=streamed)
+    [record] = records(gateway, key, 1)
+    assert biller.bill <= nano(record["cost"]) < 1.5 * biller.bill
+
+
+@pytest.mark.parametrize(
+    ("model", "tier", "mark", "dollars_a_million"),
+    [("listed", "default", None, 2), ("listed", "priority", None, 3.5), ("caching", "default", None, 2),
+     ("caching", "default", {"type": "ephemeral"}, 2.5), ("caching", "default", {"ttl": "1h"}, 4)],
+)  # fmt: skip
+def test_a_stop_pays_the_rate_that_applied(gateway, provider, model, tier, mark, dollars_a_million):
+    key = new_key(gateway, max_budget=5)
+    provider.will(stream(chunk({"content": "tick"}, service_tier=tier), lambda it: it.peer_leaves()))
+    part = {"type": "text", "text": PROSE * 1000} | ({"cache_control": mark} if mark else {})
+    with open_request(gateway, key, [user([part])], model=model) as connection:
+        read_until(connection, b"tick")
+    [record] = records(gateway, key, 1)
+    rate = record["cost"] / record["usage"]["prompt_tokens"] * 10**6
+    assert rate == pytest.approx(dollars_a_million, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "tokens"),  # The larger count of OpenAI's two tokenizers, for ten of each
+    [
+        ("请给我写一个关于大海和住在海边的人们的长故事。", 250),
+        ("海とそのそばで暮らす人々について、長い物語を書いてください。", 310),
+        ("Пожалуйста, напиши мне длинный рассказ о море и о людях, которые живут рядом с ним уже много лет. ", 471),  # noqa: E501, RUF001
+    ],
+    ids=["Chinese", "Japanese", "Russian"],
+)  # fmt: skip
+def test_a_stop_in_another_language_stays_cheap(gateway, biller, sentence, tokens):
+    key, biller.pause = new_key(gateway, max_budget=1), lambda exchange: exchange.peer_leaves()
+    with open_request(gateway, key, f"[[{sentence * 10}]]", model="plain-chat") as connection:
+        read_until(connection, b"tick")
+    assert tokens <= records(gateway, key, 1)[0]["usage"]["prompt_tokens"] < 1.4 * tokens
 
 
 def test_one_user_has_only_a_share_of_the_calls_that_are_read_on(gateway, biller, release):
@@ -312,7 +395,7 @@ def misbehave(gateway, key, dice):
     """One request, with some mishap at the provider, whose client may not wait for it."""
     model = f"{dice.choice(['plain', 'thinker', 'hasty'])}-{dice.choice(APIS)}"
     mishap = dice.choice(["", "", "", "<slow>", "<slow>", "<cut>", "<504>", "<500>", "<no count>"])
-    prompt = f"{mishap} {dice.choice([PROSE, '語', '12 ']) * dice.randint(1, 40)} {dice.random()}"
+    prompt = f"{mishap} {dice.choice([PROSE, '龘', '12 ']) * dice.randint(1, 40)} {dice.random()}"
     if dice.random() < 0.2:
         with suppress(openai.APIError), sdk(gateway, key, timeout=0.2, max_retries=1) as client:
             client.chat.completions.create(model=model, messages=[user(f"[[{prompt}]]")])
@@ -329,6 +412,7 @@ def misbehave(gateway, key, dice):
 def test_no_mix_of_stops_timeouts_and_retries_takes_the_bill_past_the_budget(gateway, biller, seed, way):
     budget = 0.15 * (seed + 1)
     key = new_key(gateway, way, max_budget=budget)
+    give_counts(gateway, biller, *(f"{kind}-{api}" for kind in ("plain", "thinker") for api in APIS))
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda n: misbehave(gateway, key, random.Random(f"{seed} {n}")), range(30)))
     eventually(lambda: all(call.ended.is_set() for call in biller.calls))

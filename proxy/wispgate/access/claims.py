@@ -51,8 +51,6 @@ class Claim(Struct, frozen=True, kw_only=True):
     """The output that the model may write beyond its cap."""
     has_media: bool = False
     """Whether the request has images, audio or files, whose tokens its size doesn't show."""
-    takes_slot: bool = True
-    """False for a retry whose request already has a place among `max_parallel_requests`."""
     min_cap: int = MIN_CAP
     """The call is refused rather than given less."""
     thinking_room: int = 0

@@ -9,7 +9,7 @@ from itertools import count
 
 import structlog
 
-from wispgate.access.holds import INDEX, Hold
+from wispgate.access.holds import INDEX, Hold, Settlement, close
 from wispgate.core.ids import new_id
 from wispgate.store import Change, ConflictError, Delete, Put, Record, Store, StoreDownError
 
@@ -27,13 +27,15 @@ class Holder:
         self._store, self._lease = store, lease
         self._process, self._numbers = new_id("process"), count()
         self._open: set[str] = set()
-        self._owed: dict[str, list[Change]] = {}
+        self._owed: dict[str, Settlement] = {}
         """Settlements that may not have reached the store."""
         self._wake = asyncio.Event()
         self._keeper: asyncio.Task[None] | None = None
         self._background: set[asyncio.Task[None]] = set()
         self._abandoned = Counter[str]()
         """The abandoned calls being read to their end, by payer."""
+        self.waiting: set[str] = set()
+        """The payers who have a call that waits for abandoned ones to be settled."""
         self.is_closing = False
 
     def new_key(self) -> str:
@@ -47,22 +49,24 @@ class Holder:
         except BaseException as error:
             self._open.remove(hold.key)
             if isinstance(error, asyncio.CancelledError | StoreDownError):
-                self._owe(hold.key, hold.releasing())
+                self._owe(hold.key, Hold.releasing)
             raise
         return totals, version
 
-    async def settle(self, key: str, version: int, changes: list[Change]) -> None:
+    async def settle(self, hold: Hold, version: int, settling: Settlement) -> None:
         try:
-            await self._store.commit(Delete(key, version), *changes)
-        except ConflictError:
-            log.warning("call already charged", cause="this process's lease had run out")
+            try:
+                await self._store.commit(Delete(hold.key, version), *settling(hold))
+            except ConflictError:
+                if not await close(self._store, await self._store.get(hold.key), settling):
+                    log.warning("call already charged", cause="its lease ran out, or its user was erased")
         except StoreDownError:
-            self._owe(key, changes)
+            self._owe(hold.key, settling)
         except asyncio.CancelledError:
-            self._owe(key, changes)
+            self._owe(hold.key, settling)
             raise
         finally:
-            self._open.remove(key)
+            self._open.remove(hold.key)
 
     def settle_in_background(self, settling: Coroutine[None, None, None]) -> None:
         """Runs a coroutine that settles a hold, which it must also do when `close` cancels it."""
@@ -106,8 +110,8 @@ class Holder:
                 await self._pay()
                 await self._store.commit(Delete(self._process))
 
-    def _owe(self, key: str, changes: list[Change]) -> None:
-        self._owed[key] = changes
+    def _owe(self, key: str, settling: Settlement) -> None:
+        self._owed[key] = settling
         self._wake.set()
 
     async def _keep(self) -> None:
@@ -139,7 +143,7 @@ class Holder:
         owed = dict(self._owed)
         await self._renew()  # Commits apply in order, so after this one, earlier holds can be seen.
         records = await self._store.get_many(list(owed))
-        await asyncio.gather(*(self._close(record, owed[record.key]) for record in records if record))
+        await asyncio.gather(*(close(self._store, record, owed[record.key]) for record in records if record))
         for key in owed:
             del self._owed[key]
 
@@ -152,11 +156,10 @@ class Holder:
                 async for record in self._holds_of(process):
                     # A commit that timed out may have been applied long after.
                     if record.key not in self._open and record.key not in self._owed:
-                        await self._close(record, Hold.of(record).releasing())
+                        await close(self._store, record, Hold.releasing)
             elif not await self._store.get(process):
                 async for record in self._holds_of(process):
-                    hold = Hold.of(record)
-                    await self._close(record, hold.settling(hold.worst, hold.worst_cost, error=_DIED))
+                    await close(self._store, record, _settling_dead)
 
     async def _holds_of(self, process: str) -> AsyncIterator[Record]:
         after = f"hold/{process}/"
@@ -165,6 +168,6 @@ class Holder:
             for record in page:
                 yield record
 
-    async def _close(self, record: Record, changes: list[Change]) -> None:
-        with suppress(ConflictError):
-            await self._store.commit(Delete(record.key, record.version), *changes)
+
+def _settling_dead(hold: Hold) -> list[Change]:
+    return hold.settling(hold.worst, hold.worst_cost, error=_DIED)

@@ -1,6 +1,7 @@
 """A model call's reservation, as a record: whoever deletes it settles it, so it is settled once."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -34,9 +35,9 @@ class Hold(Struct, frozen=True, array_like=True):
     def of(cls, record: Record) -> "Hold":
         return msgspec.json.decode(record.value, type=cls)
 
-    def placing(self) -> Put:
+    def placing(self, if_version: int | None = None) -> Put:
         erasable = personal.listing(self.caller.user_id, self.caller.key_id, self.key)
-        return Put(self.key, msgspec.json.encode(self), indexes={INDEX: self.key} | erasable)
+        return Put(self.key, msgspec.json.encode(self), if_version, indexes={INDEX: self.key} | erasable)
 
     def releasing(self) -> list[Change]:
         """For a call that was never made."""
@@ -68,10 +69,25 @@ class Hold(Struct, frozen=True, array_like=True):
         return [*changes, record]
 
 
+Settlement = Callable[[Hold], list[Change]]
+"""Gives the changes that settle a hold, whose lines may have changed since it was placed."""
+
+
+async def close(store: Store, record: Record | None, settling: Settlement) -> bool:
+    """Deletes a hold and settles it. False if someone else has done so."""
+    while record:
+        with suppress(ConflictError):
+            await store.commit(Delete(record.key, record.version), *settling(Hold.of(record)))
+            return True
+        record = await store.get(record.key)
+    return False
+
+
 async def settle_anonymously(store: Store, record: Record) -> None:
     """Charges a call of a user who is being erased now, since its own record would name them afterwards."""
-    hold = Hold.of(record)
-    hold = replace(hold, caller=replace(hold.caller, user_id=None))
-    with suppress(ConflictError):
-        changes = hold.settling(hold.worst, hold.worst_cost, error=_ERASED)
-        await store.commit(Delete(record.key, record.version), *changes)
+
+    def settling(hold: Hold) -> list[Change]:
+        hold = replace(hold, caller=replace(hold.caller, user_id=None))
+        return hold.settling(hold.worst, hold.worst_cost, error=_ERASED)
+
+    await close(store, record, settling)

@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wispgate.access import meters
 from wispgate.access.claims import Claim
@@ -16,9 +18,20 @@ from wispgate.access.rates import Charge
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.usage import Usage
-from wispgate.store import Change, OverLimitError, Store
+from wispgate.store import Change, ConflictError, OverLimitError, Store, StoreDownError, StoreFullError
 
 T = TypeVar("T")
+
+# Less than the minute after which clients and proxies give up on a silent request.
+_ABANDONED_WAIT_SECONDS = 45
+_POLL_SECONDS = 0.2
+
+
+class _HeldByAbandonedCallsError(Exception):
+    """A call would fit its budget, but for the reservations of calls whose clients have left."""
+
+    def __init__(self, refusal: GatewayError) -> None:
+        self.refusal = refusal
 
 
 class Reservation(Struct, frozen=True):
@@ -50,31 +63,74 @@ class Ledger:
 
         It goes before costly work on a call whose full claim isn't known yet. Gives the rate limit headers.
         """
-        await _patiently(lambda: self._check(caller, claim), patience)
-        return await _patiently(lambda: self.count_request(caller), patience) if claim.is_request else {}
+        await self._patiently(caller, lambda: self._check(caller, claim), patience)
+        if not claim.is_request:
+            return {}
+        return await self._patiently(caller, lambda: self.count_request(caller), patience)
 
     async def reserve(self, caller: Caller, claim: Claim, *, patience: float = 0) -> Reservation:
         """Waits up to `patience` seconds for a limit that will lift."""
-        return await _patiently(lambda: self._reserve(caller, claim), patience)
+        return await self._patiently(caller, lambda: self._reserve(caller, claim), patience)
+
+    async def abandon(self, reservation: Reservation, *, is_awaitable: bool) -> None:
+        """Frees the `max_parallel_requests` places of a call that is read on only for its count.
+
+        Its money stays reserved. If `is_awaitable`, a call that needs that money waits for it.
+        """
+        hold, now = reservation.hold, time.time()
+        freed = [line.settling(0) for line in hold.lines if line.kind == "parallel"]
+        kept = [line for line in hold.lines if line.kind != "parallel"]
+        budgets = [line for line in kept if line.kind == "spend" and line.amount and is_awaitable]
+        marks = [meters.abandoned(line.account, now, line.amount) for line in budgets]
+        if freed or marks:
+            placing = replace(hold, lines=kept + marks).placing(reservation.version)
+            # Whether or not this is applied, settling goes by the stored hold.
+            with suppress(ConflictError, StoreDownError, StoreFullError):
+                await self.store.commit(placing, *freed, *(line.reserving() for line in marks))
 
     async def settle(
         self, reservation: Reservation, usage: Usage, charge: Charge | None, *also: Change, **facts: Any
     ) -> None:
         """Replaces the reservation with the charge, and records the call."""
-        hold = reservation.hold
+        cost = charge.amount if charge else None
         if charge:
-            changes = hold.settling(usage, charge.amount, price_source=charge.source, **facts)
-        else:
-            changes = hold.settling(usage, None, **facts)
-        await self.holder.settle(hold.key, reservation.version, [*also, *changes])
+            facts["price_source"] = charge.source
+        await self.holder.settle(
+            reservation.hold, reservation.version, lambda hold: [*also, *hold.settling(usage, cost, **facts)]
+        )
 
     async def release(self, reservation: Reservation) -> None:
         """Frees the reservation of a call that could not be made."""
-        await self.holder.settle(reservation.hold.key, reservation.version, reservation.hold.releasing())
+        await self.holder.settle(reservation.hold, reservation.version, Hold.releasing)
+
+    async def _patiently(self, caller: Caller, step: Callable[[], Awaitable[T]], patience: float) -> T:
+        """Repeats a step for up to `patience` seconds, while it is refused by a limit that will lift.
+
+        Even without patience, one call of each payer's waits for abandoned calls, as after a Stop.
+        """
+        began, waiting, is_waiter = time.monotonic(), self.holder.waiting, False
+        try:
+            while True:
+                try:
+                    return await step()
+                except _HeldByAbandonedCallsError as held:
+                    is_waiter = is_waiter or caller.payer not in waiting
+                    waiting.add(caller.payer)
+                    refusal, wait = held.refusal, _POLL_SECONDS
+                    limit = max(patience, _ABANDONED_WAIT_SECONDS) if is_waiter else patience
+                except GatewayError as error:
+                    refusal, wait = error, int(error.problem.headers.get("retry-after", 0))
+                    limit = patience
+                if not wait or time.monotonic() + wait > began + limit:
+                    raise refusal
+                await asyncio.sleep(wait)
+        finally:
+            if is_waiter:
+                waiting.discard(caller.payer)
 
     async def _check(self, caller: Caller, claim: Claim) -> None:
         now = time.time()
-        amounts = {"requests": 0, "input_tokens": claim.likely_input, "calls": int(claim.takes_slot)}
+        amounts = {"requests": 0, "input_tokens": claim.likely_input, "calls": 1}
         lines = [line for account in caller.accounts for line in meters.rates(account, now, **amounts)]
         readings = await self.store.readings([line.meter for line in lines]) if lines else []
         for line, reading in zip(lines, readings, strict=True):
@@ -94,11 +150,7 @@ class Ledger:
                 lines.append(line := meters.spend(account, now))
                 line.amount = 0 if account.budget is None else cost or 0
                 lines += meters.rates(
-                    account,
-                    now,
-                    requests=int(claim.is_request),
-                    input_tokens=claim.likely_input,
-                    calls=int(claim.takes_slot),
+                    account, now, requests=int(claim.is_request), input_tokens=claim.likely_input, calls=1
                 )
             limited = [line for line in lines if line.limit is not None]
             reserves: list[Change] = [
@@ -118,10 +170,11 @@ class Ledger:
 
     async def _fit(self, claim: Claim, budgets: list[meters.Line], now: float) -> tuple[Claim, int]:
         """The claim and the cap that every budget holds."""
-        readings = await self.store.readings([line.meter for line in budgets])
+        marks = [meters.abandoned(line.account, now) for line in budgets]
+        readings = await self.store.readings([line.meter for line in budgets + marks])
         standing = [
             (line.account, (line.limit or 0) - reading.used, reading.reserved)
-            for line, reading in zip(budgets, readings, strict=True)
+            for line, reading in zip(budgets, readings, strict=False)
         ]
         if any(claim.fit(unspent, reserved) != claim.cap for _, unspent, reserved in standing):
             claim = claim.at_standard_rate()
@@ -129,24 +182,14 @@ class Ledger:
             if claim.fit(unspent, 0) is None:
                 raise meters.budget_exceeded(account, unspent, claim.least_cost, claim.advice, now)
         caps = []
-        for account, unspent, reserved in standing:
+        for (account, unspent, reserved), abandoned in zip(standing, readings[len(budgets) :], strict=True):
             if (cap := claim.fit(unspent, reserved)) is None:
-                raise meters.budget_reserved(account)
+                refusal = meters.budget_reserved(account)
+                if claim.fit(unspent, max(0, reserved - abandoned.reserved)) is None:
+                    raise refusal
+                raise _HeldByAbandonedCallsError(refusal)
             caps.append(cap)
         return claim, min(caps)
-
-
-async def _patiently(step: Callable[[], Awaitable[T]], patience: float) -> T:
-    """Repeats a step for up to `patience` seconds, while it is refused by a limit that will lift."""
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return await step()
-        except GatewayError as error:
-            wait = int(error.problem.headers.get("retry-after", 0))
-            if not wait or time.monotonic() + wait > deadline:
-                raise
-        await asyncio.sleep(wait)
 
 
 def _rate_refusal(lines: list[meters.Line], over: OverLimitError, now: float) -> GatewayError:

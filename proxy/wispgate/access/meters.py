@@ -19,6 +19,7 @@ class Line(Struct, array_like=True, gc=False):
     """What one call takes from one meter."""
 
     kind: Literal["spend", "requests", "tokens", "parallel"]
+    """A `parallel` meter counts something only while the call lasts."""
     account: Account
     meter: str
     expires_at: float | None
@@ -42,6 +43,11 @@ def spend(account: Account, now: float) -> Line:
 def tokens(account: Account, now: float, amount: int) -> Line:
     meter = f"tokens/{account.name}/{int(now // MINUTE)}"
     return Line("tokens", account, meter, now + 2 * MINUTE, account.tokens, amount)
+
+
+def abandoned(account: Account, now: float, amount: int = 0) -> Line:
+    """The part of a budget's reservations that is for calls whose clients have left."""
+    return Line("parallel", account, f"abandoned/{account.name}", now + _LAPSE, None, amount)
 
 
 def rates(account: Account, now: float, *, requests: int, input_tokens: int, calls: int) -> Iterator[Line]:

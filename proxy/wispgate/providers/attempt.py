@@ -67,8 +67,6 @@ class Attempt:
     listener: Listener
     is_first: bool
     is_last: bool
-    has_slot: bool = False
-    """Whether a call of this request that timed out is still being read, and so counts as under way."""
     _valve: Valve | None = None
     _sent: tuple[Api, bytes] | None = None
     _asked_standard_rate: bool = False
@@ -111,25 +109,15 @@ class Attempt:
             model, target = moved, replace(target, model=moved.model)
         outgoing = self._encode(target)
         reservation = await self._reserve(target, outgoing.body)
-        if listener.before_sending:
-            try:
-                await listener.before_sending()
-            except BaseException:
-                await self.means.ledger.release(reservation)
-                raise
-        claim = reservation.claim
-        if target.api == "messages" and reservation.cap and reservation.cap < target.cap:
-            outgoing = self._encode(replace(target, cap=reservation.cap))  # Thinking must fit under it.
-        self._asked_standard_rate = bool(claim.added_fields)
-        if claim.added_fields:
-            outgoing = replace(outgoing, body=billing.with_fields(outgoing.body, claim.added_fields))
-
-        reader, valve = self._prepare(outgoing, target, reservation)
-        headers = self.prompt.headers if self.prompt.api == target.api else {}
-        model = with_headers(model, headers, outgoing.headers)
         try:
+            outgoing = self._fit(outgoing, target, reservation)
+            headers = self.prompt.headers if self.prompt.api == target.api else {}
+            model = with_headers(model, headers, outgoing.headers)
+            if listener.before_sending:
+                await listener.before_sending()
+            reader, valve = self._prepare(outgoing, target, reservation)
             call = self._open_call(model, target, outgoing, headers, reader, reservation)
-        except Exception:
+        except BaseException:
             await self.means.ledger.release(reservation)
             raise
         try:
@@ -149,7 +137,15 @@ class Attempt:
             raise GatewayError.of(problem) from None
         finally:
             del valve.emit  # A cycle would leave the whole answer to the collector.
-            self.has_slot |= await call.end()
+            await call.end()
+
+    def _fit(self, outgoing: Outgoing, target: Target, reservation: Reservation) -> Outgoing:
+        """The request, changed so that it can't cost more than was reserved."""
+        if target.api == "messages" and reservation.cap and reservation.cap < target.cap:
+            outgoing = self._encode(replace(target, cap=reservation.cap))  # Thinking must fit under it.
+        fields = reservation.claim.added_fields
+        self._asked_standard_rate = bool(fields)
+        return replace(outgoing, body=billing.with_fields(outgoing.body, fields)) if fields else outgoing
 
     def _open_call(
         self,
@@ -187,12 +183,7 @@ class Attempt:
         if bounds.has_budget(caller) and needs_published_prices(model):
             published = await self.means.model_lists.prices(model, self.means)
         estimate = bounds.Estimate.of(caller, self.prompt, self.route, target, body, published)
-        claim_for = partial(
-            estimate.claim,
-            run_id,
-            takes_slot=not self.has_slot,
-            may_ask_standard_rate=self._may_ask_standard_rate,
-        )
+        claim_for = partial(estimate.claim, run_id, may_ask_standard_rate=self._may_ask_standard_rate)
         claim = claim_for(is_request=self.is_first and not run_id)
         if not estimate.needs_measuring:
             return await ledger.reserve(caller, claim, patience=patience)

@@ -132,9 +132,7 @@ class Estimate:
         if self.media.attachments and self.tariff:
             await _add_attachments(self.most, self.media, model, self.tariff)
 
-    def claim(
-        self, run_id: str | None, *, is_request: bool, takes_slot: bool, may_ask_standard_rate: bool
-    ) -> Claim:
+    def claim(self, run_id: str | None, *, is_request: bool, may_ask_standard_rate: bool) -> Claim:
         """What the call must reserve."""
         prompt, model, tariff, most = self.prompt, self.route.model, self.tariff, self.most
         choices = (
@@ -146,7 +144,6 @@ class Estimate:
             "model": self.route.name,
             "run_id": run_id,
             "is_request": is_request,
-            "takes_slot": takes_slot,
             "tariff": tariff,
             "likely_input": self.likely_input,
             "most_input": most.total,

@@ -51,7 +51,6 @@ class Models:
         outage: GatewayError | None = None
         refusal: GatewayError | None = None
         asked_waits: dict[tuple[str, int], float] = {}
-        has_slot = False
         for step in steps:
             route, wait = step.route, max(step.wait, asked_waits.get(step.route.key, 0))
             is_fallback = route.name != prompt.model
@@ -61,11 +60,10 @@ class Models:
             if wait and outage:
                 await asyncio.sleep(wait)
             learned, is_last = self.lessons.apply(route), step is steps[-1]
-            attempt = Attempt(self.means, caller, prompt, learned, listener, not outage, is_last, has_slot)
+            attempt = Attempt(self.means, caller, prompt, learned, listener, not outage, is_last)
             try:
                 turn = await self._try_with_remedies(attempt)
             except GatewayError as error:
-                has_slot = attempt.has_slot
                 if is_outage(error.problem):
                     self.failover.failed(route)
                     outage, asked_waits[route.key] = error, wait_asked_by(error.problem)

@@ -25,8 +25,9 @@ from wispgate.providers import http
 from wispgate.providers.bounds import BYTES_A_TOKEN, SYSTEM_PROMPTS, has_budget
 from wispgate.providers.hidden_output import HiddenOutput
 from wispgate.providers.reading import Emit, Feed, Outlet
-from wispgate.providers.token_estimate import estimate_tokens
+from wispgate.providers.token_estimate import estimate_json_tokens, estimate_tokens
 from wispgate.telemetry import ModelCallWatch
+from wispgate.wire import billing
 from wispgate.wire.answer import Reader
 from wispgate.wire.codec import Target
 from wispgate.wire.outgoing import Outgoing
@@ -88,7 +89,7 @@ class OpenCall:
     """How the provider failed, if it did."""
     _is_read: bool = False
     _estimate: Usage | None = None
-    """Set by an ordinary Stop, which is charged this in place of a bound."""
+    """Charged in place of a bound: for an ordinary Stop, and for a model that never gives a count."""
     _is_budgeted: bool = field(init=False)
     _feed: Feed = field(init=False)
 
@@ -103,6 +104,11 @@ class OpenCall:
         """Reads the rest of the answer."""
         await self._feed.pump(outlet, is_stream=self._is_stream)
         self._is_read = True
+        if self.reader.finished and not self._feed.was_cut and self.prompt.api != "embeddings":
+            self.hidden_output.observe(self.model, self.target, self.reader)
+            # A bound on every reply would use up a budget many times too fast.
+            if self._is_budgeted and self.hidden_output.never_counts(self.model):
+                self._estimate = self._estimate_shown(0)
 
     def fail(self, problem: Problem) -> None:
         self.error = problem.message
@@ -129,13 +135,16 @@ class OpenCall:
         shown = len(self._feed.text or b"") + self._tool_call_size
         return self._with_output(counted, shown + _TOKENS_IN_FLIGHT)
 
-    async def end(self) -> bool:
-        """Charges the call, or gives True and leaves that to a task that reads on."""
-        if self._should_read_on():
+    async def end(self) -> None:
+        """Charges the call, or leaves that to a task that reads on."""
+        if not self._should_read_on():
+            await self._settle()
+            return
+        try:
+            # After a timeout, the count may never come, so a retry or a fallback must not wait for it.
+            await self.ledger.abandon(self.reservation, is_awaitable=not self._failure)
+        finally:
             self.ledger.holder.settle_in_background(self._read_on_and_settle())
-            return True
-        await self._settle()
-        return False
 
     def _should_read_on(self) -> bool:
         request, failure = self.request, self._failure
@@ -148,13 +157,14 @@ class OpenCall:
         return self._is_budgeted or (not self._is_stream and bool(self.reservation.hold.worst_cost))
 
     async def _read_on_and_settle(self) -> None:
-        seconds = float(self.limits.abandoned_call)
+        seconds = 0 if self.ledger.holder.is_closing else float(self.limits.abandoned_call)
         reading = asyncio.create_task(self._read_unheard())
         try:
             async with asyncio.timeout(seconds if self._is_budgeted else min(seconds, _UNBUDGETED_SECONDS)):
                 if not self._failure and self._shows_all_output:
                     await self._catch_up(reading)
-                    self._estimate = None if reading.done() else self._estimate_stop()
+                    if not reading.done():
+                        self._estimate = self._estimate_stop()
                 if not self._estimate:
                     payer = self.reservation.hold.caller.payer
                     with self.ledger.holder.reading_slot(payer, self.limits.abandoned_calls) as has_room:
@@ -190,24 +200,29 @@ class OpenCall:
 
     def _estimate_stop(self) -> Usage | None:
         """The usage of a stream that is closed now. None if it is better to wait for the count."""
-        claim, body = self.reservation.claim, self.outgoing.body
-        text = bytes(self._feed.text or b"")
-        if self.reader.finished or not self._shows_all_output or len(text) > _MAX_ESTIMATED_BYTES:
+        if self.reader.finished or not (usage := self._estimate_shown(_TOKENS_IN_FLIGHT)):
+            return None
+        likely = self.reservation.claim.likely_input
+        is_doubtful = not self.reader.usage and usage.input - likely > max(_MAX_DOUBTFUL_TOKENS, likely)
+        return None if is_doubtful else usage
+
+    def _estimate_shown(self, tokens_in_flight: int) -> Usage | None:
+        """The usage by the text that was sent and received. None if that text doesn't tell it."""
+        body, text = self.outgoing.body, bytes(self._feed.text or b"")
+        if not self._shows_all_output or len(text) > _MAX_ESTIMATED_BYTES:
             return None
         if not (counted := self.reader.usage):
-            if claim.has_media or len(body) > _MAX_ESTIMATED_BYTES:
+            if self.reservation.claim.has_media or len(body) > _MAX_ESTIMATED_BYTES:
                 return None
-            tokens = estimate_tokens(body)
-            if tokens - claim.likely_input > max(_MAX_DOUBTFUL_TOKENS, claim.likely_input):
-                return None
-            counted = Usage(tokens + SYSTEM_PROMPTS.get(self.model.provider, 0))
-        return self._with_output(counted, estimate_tokens(text) + (_TOKENS_IN_FLIGHT if text else 0))
+            tokens = estimate_json_tokens(body) + SYSTEM_PROMPTS.get(self.model.provider, 0)
+            tier = billing.conditions_in({"service_tier": self.reader.service_tier})
+            counted = Usage(tokens, conditions=tier)
+        output = estimate_tokens(text) + self._tool_call_size + (tokens_in_flight if text else 0)
+        return self._with_output(counted, output)
 
     async def _settle(self) -> None:
         self.request.close()
         reader, hold, usage = self.reader, self.reservation.hold, self.usage()
-        if reader.finished and self.prompt.api != "embeddings":
-            self.hidden_output.observe(self.model, self.target, reader)
         charge = self._charge(usage)
         self.watch.end(reader, usage, charge.amount if charge else None, is_whole=not self.error)
         facts = {"run_id": hold.run_id, "model": hold.model, "events": reader.malformed}
@@ -225,12 +240,19 @@ class OpenCall:
     def _charge(self, usage: Usage) -> Charge | None:
         claim = self.reservation.claim
         charge = claim.charge(usage)
-        is_bound = self._is_budgeted and usage.estimated and not self._estimate
-        if not (charge and is_bound) or self.reader.usage:
+        if not (charge and self._is_budgeted and usage.estimated) or self.reader.usage:
             return charge
+        if self._estimate:
+            return max(charge, claim.charge(self._with_cache_write(usage)) or charge, key=lambda x: x.amount)
         # The rates are unknown too, so it pays those that were reserved.
         cap = -(-max(0, usage.output - claim.uncapped) // max(1, claim.choices))
         return replace(charge, amount=claim.worst_cost(cap) or 0)
+
+    def _with_cache_write(self, usage: Usage) -> Usage:
+        """The usage if all of the input was written to the provider's cache, where the request asks that."""
+        if billing.may_ask_long_cache(self.outgoing.body):
+            return replace(usage, stored=usage.input, stored_long=usage.input)
+        return replace(usage, stored=usage.input) if billing.may_mark_cache(self.outgoing.body) else usage
 
     def _with_output(self, counted: Usage, output: int) -> Usage:
         if self.reservation.cap is not None:

@@ -21,8 +21,6 @@ class Outlet(Protocol):
 class Feed:
     """Reads one answer. If `pump` is cancelled or times out, calling it again goes on from there."""
 
-    __slots__ = ("_answer", "_body", "_events", "_limit", "_max_size", "_reader", "text", "text_length")
-
     def __init__(
         self, answer: http.Answer, reader: Reader, max_size: int, limit: str, *, keeps_text: bool
     ) -> None:
@@ -37,6 +35,8 @@ class Feed:
         """The text and reasoning so far, from which to bound the output if no count comes."""
         self.text_length = 0
         """The same in characters, as `Reader.output_size` counts."""
+        self.was_cut = False
+        """Whether the connection broke after the answer had finished, which may have lost its count."""
 
     async def pump(self, outlet: Outlet, *, is_stream: bool) -> None:
         if is_stream:
@@ -57,6 +57,7 @@ class Feed:
                 piece = await answer.read()
             except BROKEN:
                 if reader.finished:
+                    self.was_cut = True
                     return
                 raise
             if events.is_between_events and (plain := reader.read_plain_frame(piece, self._max_size)):

@@ -42,6 +42,8 @@ class Reader(ABC):
         self.usage: Usage | None = None
         self.itemizes_reasoning = False
         """Whether a chat answer's usage has a count of reasoning tokens, even if that is zero."""
+        self.service_tier: Any = None
+        """As the answer names it, which may be long before its usage."""
         self.id = self.model = ""
         self.first_at = 0.0
         """When the answer began, by the monotonic clock."""

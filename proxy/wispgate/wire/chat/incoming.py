@@ -103,7 +103,6 @@ class AnswerReader(Reader):
         self._tags: dict[int, reasoning.Tags] = {}
         self._details = reasoning.Details()
         self._thought_size = 0
-        self._service_tier: Any = None
         self._has_images = False
         self._choice_usage: dict[int, Any] = {}
         self._head: dict[str, Any] = {}
@@ -224,7 +223,7 @@ class AnswerReader(Reader):
         return chunk, data
 
     def _read_usage(self, chunk: _Chunk) -> None:
-        self._service_tier = chunk.service_tier or self._service_tier
+        self.service_tier = chunk.service_tier or self.service_tier
         counted = chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage"))
         text_size = self.output_size - self._thought_size
         for choice in chunk.choices or ():
@@ -236,7 +235,7 @@ class AnswerReader(Reader):
         if counted:
             if chunk.cost and isinstance(counted, dict):  # Venice's may be beside the usage.
                 counted = {"cost": chunk.cost} | counted
-            usage = read_usage(counted, self._service_tier)
+            usage = read_usage(counted, self.service_tier)
             match counted:
                 case {"completion_tokens_details": {"reasoning_tokens": int()}}:
                     self.itemizes_reasoning = True

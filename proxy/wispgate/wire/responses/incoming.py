@@ -121,6 +121,7 @@ class AnswerReader(NamedEventReader):
                 return self._hold(wire)
             case {"response": dict(response)}:
                 self._begin(response.get("id"), response.get("model"))
+                self.service_tier = response.get("service_tier")
         return Delta(wire=wire)
 
     def _more(self, plain: _Plain, wire: bytes) -> Delta:
