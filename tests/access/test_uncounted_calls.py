@@ -276,7 +276,7 @@ def test_one_message_waits_for_the_money_that_a_stopped_call_holds(gateway, bill
             return pool.submit(chat, gateway, key, f"[[{number}]]", model="thinker-chat", max_tokens=4000)
 
         for number in range(20):  # Until the gateway has noticed the Stop.
-            if not wait([waiting := ask(number)], timeout=0.5).done:
+            if not wait([waiting := ask(number)], timeout=0.6).done:
                 break
         assert ask("again").result().error["code"] == "budget_reserved"
         release.set()

@@ -35,7 +35,7 @@ class Holder:
         self._abandoned = Counter[str]()
         """The abandoned calls being read to their end, by payer."""
         self.waiting: set[str] = set()
-        """The payers who have a call that waits for abandoned ones to be settled."""
+        """The payers who have a call that waits for an earlier one to be settled."""
         self.is_closing = False
 
     def new_key(self) -> str:

@@ -23,8 +23,10 @@ from wispgate.store import Change, ConflictError, OverLimitError, Store, StoreDo
 T = TypeVar("T")
 
 # Less than the minute after which clients and proxies give up on a silent request.
-_ABANDONED_WAIT_SECONDS = 45
-_POLL_SECONDS = 0.2
+_ABANDONED_WAIT_SECONDS = 45.0
+# A new request can overtake the closing of the connection before it.
+_STOP_NOTICED_SECONDS = 0.25
+_POLL_SECONDS = 0.1
 
 
 class _HeldByAbandonedCallsError(Exception):
@@ -106,7 +108,8 @@ class Ledger:
     async def _patiently(self, caller: Caller, step: Callable[[], Awaitable[T]], patience: float) -> T:
         """Repeats a step for up to `patience` seconds, while it is refused by a limit that will lift.
 
-        Even without patience, one call of each payer's waits for abandoned calls, as after a Stop.
+        A message that follows a Stop must not be refused for the stopped call's sake. So even without
+        patience, one call of each payer's waits: for abandoned calls, and briefly for any under way.
         """
         began, waiting, is_waiter = time.monotonic(), self.holder.waiting, False
         try:
@@ -114,16 +117,19 @@ class Ledger:
                 try:
                     return await step()
                 except _HeldByAbandonedCallsError as held:
-                    is_waiter = is_waiter or caller.payer not in waiting
-                    waiting.add(caller.payer)
-                    refusal, wait = held.refusal, _POLL_SECONDS
-                    limit = max(patience, _ABANDONED_WAIT_SECONDS) if is_waiter else patience
+                    refusal, grace = held.refusal, _ABANDONED_WAIT_SECONDS
                 except GatewayError as error:
-                    refusal, wait = error, int(error.problem.headers.get("retry-after", 0))
-                    limit = patience
-                if not wait or time.monotonic() + wait > began + limit:
+                    refusal, grace = error, _STOP_NOTICED_SECONDS
+                waited = time.monotonic() - began
+                wait = int(refusal.problem.headers.get("retry-after", 0))
+                if wait == 1 and waited < grace and (is_waiter or caller.payer not in waiting):
+                    is_waiter = True
+                    waiting.add(caller.payer)
+                    await asyncio.sleep(_POLL_SECONDS)
+                elif wait and waited + wait <= patience:
+                    await asyncio.sleep(wait)
+                else:
                     raise refusal
-                await asyncio.sleep(wait)
         finally:
             if is_waiter:
                 waiting.discard(caller.payer)
