@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.support.clients import chat
-from tests.support.fixtures import on_both_stores
+from tests.support.fixtures import new_user, on_both_stores
 from tests.support.provider import turn
 from wispgate.access import usage
 from wispgate.access.usage_rows import Row, Totals
@@ -106,3 +106,11 @@ async def test_sums_that_were_stored_by_a_users_id_alone_are_split(tmp_path):
 def test_a_month_takes_one_group_and_no_filter(gateway, query):
     answer = gateway.get("/admin/usage", **{"month": "2026-12", "group_by": "day"} | query)
     assert (answer.status_code, "month" in answer.text) == (400, True)
+
+
+def test_a_deleted_keys_alias_still_filters_usage(gateway, provider):
+    key = gateway.key(key_alias=(alias := new_user()))
+    provider.will(turn("Hello."))
+    chat(gateway, key, "Hi")
+    gateway.post("/key/delete", keys=[key]).raise_for_status()
+    assert gateway.get(f"/admin/usage?key_id={alias}").json()["total"]["calls"] == 1

@@ -7,7 +7,7 @@ import select
 import signal
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import openai
@@ -271,14 +271,13 @@ def test_one_message_waits_for_the_money_that_a_stopped_call_holds(gateway, bill
     with send(gateway, key, "thinker-chat", speaks="messages") as connection:
         read_until(connection, b"tick")
     with ThreadPoolExecutor() as pool:
-
-        def ask(number):
-            return pool.submit(chat, gateway, key, f"[[{number}]]", model="thinker-chat", max_tokens=4000)
-
-        for number in range(20):  # Until the gateway has noticed the Stop.
-            if not wait([waiting := ask(number)], timeout=0.6).done:
-                break
-        assert ask("again").result().error["code"] == "budget_reserved"
+        asked = [
+            pool.submit(chat, gateway, key, f"[[{n}]]", model="thinker-chat", max_tokens=4000)
+            for n in range(2)
+        ]
+        [refused], [waiting] = wait(asked, return_when=FIRST_COMPLETED)
+        assert refused.result().error["code"] == "budget_reserved"
+        assert wait([waiting], timeout=0.4).not_done
         release.set()
         assert waiting.result().status == 200
     assert sum(nano(each["cost"]) for each in records(gateway, key, 2)) == biller.bill

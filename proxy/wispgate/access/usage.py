@@ -16,6 +16,7 @@ from wispgate.access.usage_rows import KEPT, Field, Row, Sum, dearest, summing
 from wispgate.audit.records import LOG
 from wispgate.audit.retention import USAGE_CURSOR
 from wispgate.core.allowance import NANO
+from wispgate.core.ids import digest
 from wispgate.store import Change, ConflictError, Delete, Entry, Put, Record, Store, StoreDownError
 
 _INDEX = "usage"
@@ -24,6 +25,7 @@ _PAGE = 500
 _CLASSIFIED = "usage-classified"
 _ALL = b"~"
 _ALIAS = "usage-alias/"
+_KEY_OF_ALIAS = "usage-key-of/"
 
 
 class _CacheCounts(Struct, frozen=True, gc=False):
@@ -83,6 +85,13 @@ async def key_aliases(store: Store, key_ids: list[str]) -> dict[str, str | None]
     deleted = await store.get_many([f"{_ALIAS}{each}" for each in key_ids])
     last = {record.key.removeprefix(_ALIAS): record.value.decode() for record in deleted if record}
     return last | {key.id: key.alias for key in map(key_in, filter(None, live))}
+
+
+async def deleted_key_id(store: Store, alias: str) -> str | None:
+    """The id of the last key that was deleted with this alias."""
+    await catch_up(store)
+    record = await store.get(_KEY_OF_ALIAS + digest(alias))
+    return record.value.decode() if record else None
 
 
 async def keep_up(store: Store) -> None:
@@ -175,9 +184,13 @@ def _keeping_aliases(entries: list[Entry]) -> list[Put]:
         if b'"key_deleted"' in entry.value:
             with suppress(ValueError):  # It had no alias.
                 deleted = msgspec.json.decode(entry.value, type=_KeyDeleted)
-                key = _ALIAS + deleted.key
-                erasable = personal.listing(deleted.for_user, deleted.key, key)
-                kept[key] = Put(key, deleted.alias.encode(), None, time.time() + KEPT, erasable)
+                both_ways = {
+                    _ALIAS + deleted.key: deleted.alias,
+                    _KEY_OF_ALIAS + digest(deleted.alias): deleted.key,
+                }
+                for key, value in both_ways.items():
+                    erasable = personal.listing(deleted.for_user, deleted.key, key)
+                    kept[key] = Put(key, value.encode(), None, time.time() + KEPT, erasable)
     return list(kept.values())
 
 

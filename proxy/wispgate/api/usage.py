@@ -76,8 +76,11 @@ async def _of_month(visit: Visit, month: str, field: Field, after: str | None, l
 async def _full_key_id(visit: Visit, name: str) -> str:
     """The id of the key with this alias, unless the name is itself an id."""
     keys = visit.gateway.keys
-    is_id = name == "master" or name.startswith(("issuer:", "operator:")) or await keys.by_id(name)
-    return key.id if not is_id and (key := await keys.with_alias(name)) else name
+    if name == "master" or name.startswith(("issuer:", "operator:")) or await keys.by_id(name):
+        return name
+    if key := await keys.with_alias(name):
+        return key.id
+    return await usage.deleted_key_id(visit.gateway.store, name) or name
 
 
 async def _with_aliases(visit: Visit, data: list[dict[str, Any]]) -> list[dict[str, Any]]:

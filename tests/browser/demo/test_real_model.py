@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.demo.visitor import FIRST_TASKS
 from tests.support.demo import Demo
-from tests.support.provider import DONE, OPENING, Provider, calls, chunk, error, text, turn
+from tests.support.provider import DONE, OPENING, Provider, call, calls, chunk, error, text, turn
 from tests.support.scripted import stream
 
 KEY = "provider-key-5b1f0c7e9a2d4863"
@@ -85,3 +86,17 @@ def test_the_page_says_when_the_demo_has_stopped(visitor, tap):
     expect(visitor.page.get_by_text("Live", exact=True)).to_be_hidden()
     tap.intercept = lambda exchange: False
     expect(visitor.page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_double_click_deletes_one_of_two_tasks(visitor, model):
+    model.will(turn("", *(call("delete_task", {"id": n}) for n in (1, 2))), turn("One is gone."))
+    visitor.say("Delete the first two")
+    visitor.dialog.get_by_role("button", name="Delete").dblclick(delay=60)
+    # A further click, which lands the moment the next call is shown.
+    visitor.page.wait_for_function("""() => {
+        const next = document.querySelector("dialog");
+        return next?.textContent.includes("dentist") && !next.querySelector(".primary").click();
+    }""")
+    visitor.press("Reject")
+    expect(visitor.answer).to_have_text("One is gone.")
+    expect(visitor.tasks).to_have_text(FIRST_TASKS[1:])
