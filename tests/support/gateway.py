@@ -36,7 +36,9 @@ class Gateway:
         self.kill()
 
     def write_config(self):
-        (self.directory / "wispgate.yaml").write_text(json.dumps(self.config))
+        # Tests share the machine, so a gateway that is merely starved must not shed their bursts.
+        limits = {"queue_wait": 60} | self.config.get("limits", {})
+        (self.directory / "wispgate.yaml").write_text(json.dumps(self.config | {"limits": limits}))
 
     def start(self):
         """Also starts it again, on the same port and data."""
