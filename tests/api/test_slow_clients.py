@@ -1,13 +1,15 @@
 """Clients that send slowly, send too much, or send nothing hold only a little, for a while."""
 
 import json
+import resource
+import select
 import socket
 import time
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from tests.support.clients import chat, read_until, user
+from tests.support.clients import chat, open_request, read_until, user
 from tests.support.gateway import Gateway
 from tests.support.servers import eventually
 
@@ -124,6 +126,29 @@ def test_the_oldest_idle_connections_make_way_for_new_ones(cramped):
         assert until_closed(oldest) == b""
         newest.sendall(HEALTH)
         read_until(newest, b"alive")
+
+
+def test_a_client_that_reads_only_after_its_upload_gets_the_refusal(cramped):
+    size = 20 * BODY_LIMIT  # More than the kernel's buffers take.
+    request = head(cramped.key(), size, more="Connection: close\r\n") + b" " * size
+    assert until_closed(connect(cramped, request)).startswith(b"HTTP/1.1 413")
+
+
+def test_connections_without_a_request_leave_descriptors_for_the_others(tmp_path):
+    with _gateway(tmp_path) as gateway, ExitStack() as stack:
+        key = gateway.key()
+        resource.prlimit(gateway.process.pid, resource.RLIMIT_NOFILE, (200, 200))
+        first = stack.enter_context(connect(gateway, b"GET /"))
+
+        def has_noticed_the_limit():
+            stack.enter_context(connect(gateway, b"GET /"))
+            return select.select([first], [], [], 0)[0]
+
+        eventually(has_noticed_the_limit)
+        for start in [b"", b"GET /"] * 200:
+            stack.enter_context(connect(gateway, start))
+        with open_request(gateway, key, "x") as request:
+            assert read_until(request, b"[DONE]").startswith(b"HTTP/1.1 200")
 
 
 def _open_uploads(stack, gateway, key):

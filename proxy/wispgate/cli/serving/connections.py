@@ -4,6 +4,7 @@ uvicorn limits neither the size of headers nor the time they take, and any byte 
 """
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,7 @@ class ConnectionLimits:
         self._unused: dict[LimitedProtocol, float] = {}
         self._idle: dict[LimitedProtocol, float] = {}
         self._half_sent: dict[LimitedProtocol, float] = {}
+        self._max_files = _open_files_limit()
 
     def opened(self, connection: "LimitedProtocol") -> None:
         self._unused[connection] = time.monotonic()
@@ -51,7 +53,7 @@ class ConnectionLimits:
         if connection not in self._half_sent:
             self.forget(connection)
             self._half_sent[connection] = time.monotonic()
-            if len(self._half_sent) > _MAX_HALF_SENT:
+            if len(self._half_sent) > min(_MAX_HALF_SENT, self._max_files // 8):
                 self._close_oldest(self._half_sent)
 
     def forget(self, connection: "LimitedProtocol") -> None:
@@ -61,6 +63,7 @@ class ConnectionLimits:
     async def keep_sweeping(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
+            self._max_files = _open_files_limit()
             now = time.monotonic()
             read_timeout = self._limits().request_read
             for connections, timeout in (
@@ -72,13 +75,34 @@ class ConnectionLimits:
                     self._close_oldest(connections)
 
     def _make_room(self) -> None:
-        if len(self._unused) + len(self._idle) > self._limits().idle_connections:
+        # Without a free descriptor, a process can neither accept a connection nor reach a provider.
+        if len(self._unused) + len(self._idle) > min(self._limits().idle_connections, self._max_files // 2):
             self._close_oldest(max(self._idle, self._unused, key=len))
 
     def _close_oldest(self, connections: dict["LimitedProtocol", float]) -> None:
         connection = next(iter(connections))
         del connections[connection]
         connection.transport.close()
+
+
+def _open_files_limit() -> int:
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft
+
+
+class _ResponseTransport:
+    """What a response is written to. Its connection decides how to close."""
+
+    __slots__ = ("close", "is_closing", "write")
+
+    def __init__(self, connection: "LimitedProtocol") -> None:
+        self.write = connection.transport.write
+        self.is_closing = connection.transport.is_closing
+        self.close = connection.close_after_response
 
 
 class LimitedProtocol(HttpToolsProtocol):
@@ -88,6 +112,7 @@ class LimitedProtocol(HttpToolsProtocol):
         super().__init__(**arguments)
         self._limits = limits
         self._is_mid_request = False
+        self._is_lingering = False
         self._header_bytes = 0
         """Received since the last headers or piece of a body. That covers trailers too."""
 
@@ -98,8 +123,12 @@ class LimitedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._limits.forget(self)
         super().connection_lost(exc)
+        if self.cycle:
+            self.cycle.transport = self.transport  # A reference cycle would leave each to the collector.
 
     def data_received(self, data: bytes) -> None:
+        if self._is_lingering:
+            return
         self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > _MAX_HEADER_BYTES:
@@ -121,6 +150,7 @@ class LimitedProtocol(HttpToolsProtocol):
         self._header_bytes = 0
         self._limits.forget(self)
         super().on_headers_complete()
+        self.cycle.transport = _ResponseTransport(self)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
@@ -133,6 +163,17 @@ class LimitedProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         super().on_response_complete()
         self._report_state()
+
+    def close_after_response(self) -> None:
+        """Closes the connection, but first discards the rest of an upload that was refused early.
+
+        Closing with data unread resets the connection, and many clients then never see the response.
+        """
+        if self._is_mid_request and not (self._is_answering or self.transport.is_closing()):
+            self._is_lingering = True  # It counts as half-sent, which bounds its time.
+            self.transport.write_eof()
+        else:
+            self.transport.close()
 
     def send_400_response(self, msg: str) -> None:
         if not self.transport.is_closing():
