@@ -4,6 +4,7 @@ import random
 import re
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,6 +15,8 @@ from wispgate.api.addresses import address_of
 from wispgate.api.bodies import receive_body
 from wispgate.api.fair_queue import FairQueue, Sender
 from wispgate.api.gateway import Visit
+from wispgate.api.throttle import LARGE_BODY, Throttle
+from wispgate.core import stalls
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import MIB
 
@@ -39,6 +42,7 @@ class Admission:
         self._continuations = FairQueue()
         """Answers to a run's calls or questions, which come to the same routes as new work."""
         self._other_routes = FairQueue()
+        self._throttle = Throttle()
         self._senders: dict[int, Sender] = {}
         """By a hash of the credential, so that refusing a request needs no look-up in the store."""
         self._next_warning = 0.0
@@ -50,7 +54,8 @@ class Admission:
         sender = self._senders.get(_credential_hash(visit)) or Sender("", address_of(scope))
         visit.sender = sender
         max_wait = visit.gateway.config.settings.limits.queue_wait
-        is_new_work = scope["method"] == "POST" and _NEW_WORK.fullmatch(scope["path"])
+        is_new_work = scope["method"] == "POST" and bool(_NEW_WORK.fullmatch(scope["path"]))
+        visit.is_new_work = is_new_work
         queue = self._new_work if is_new_work else self._other_routes
         if queue.would_wait_over(sender, max_wait):
             queue = self._continuations
@@ -63,13 +68,24 @@ class Admission:
     def remember(self, visit: Visit) -> None:
         """Notes whose credential this is. Until then its requests queue with strangers', by address."""
         caller = visit.caller
-        if caller.kind == "public":  # All its visitors send the same credential.
-            return
-        visitor = caller.token and caller.token.visitor
-        visit.sender = Sender(caller.key_id, visitor or caller.user_id or "")
-        if len(self._senders) >= _MAX_KNOWN_CREDENTIALS:
-            self._senders.clear()
-        self._senders[_credential_hash(visit)] = visit.sender
+        if caller.kind != "public":  # All its visitors send the same credential.
+            visitor = caller.token and caller.token.visitor
+            visit.sender = Sender(caller.key_id, visitor or caller.user_id or "")
+            if len(self._senders) >= _MAX_KNOWN_CREDENTIALS:
+                self._senders.clear()
+            self._senders[_credential_hash(visit)] = visit.sender
+        self._throttle.saw(visit.sender)
+        stalls.on_stall.set(partial(self._throttle.charge, visit.sender))
+
+    async def admit_body(self, visit: Visit, body: bytes) -> None:
+        """Returns when the body may be worked on, or raises a 503.
+
+        This comes after the upload, since a client could otherwise finish many uploads at the same moment.
+        """
+        if visit.is_new_work or len(body) >= LARGE_BODY:
+            if self._throttle.is_backed_up(visit.sender, visit.gateway.config.settings.limits.queue_wait):
+                raise self._refusal()
+            await self._throttle.wait_for_turn(visit.sender, body)
 
     def _refusal(self) -> GatewayError:
         if (now := time.monotonic()) >= self._next_warning:

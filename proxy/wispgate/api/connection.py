@@ -1,12 +1,13 @@
 """The connection to a client that is waiting for a model: its stream, its heartbeats and its leaving."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from wispgate.api.gateway import Visit
 from wispgate.api.problems import problem_of, send_json
 from wispgate.core.errors import Problem
+from wispgate.core.stalls import Timed
 from wispgate.wire import sse
 from wispgate.wire.errors import encode_error
 
@@ -38,7 +39,7 @@ class Connection:
             wait = visit.gateway.config.settings.limits.stream_headers
             self._timer = asyncio.get_running_loop().call_later(wait, self._start_heartbeats)
 
-    async def serve(self, answer: Awaitable[None], receive: Any) -> None:
+    async def serve(self, answer: Coroutine[Any, Any, None], receive: Any) -> None:
         """Run `answer`, and cancel it quietly if the client leaves or stops reading."""
         try:
             await self._watch(answer, receive)
@@ -50,9 +51,9 @@ class Connection:
             self._visit.problem = problem_of(self._visit, error)
             await self._watch(self.write(self._failure(self._visit.problem)), receive)
 
-    async def _watch(self, answer: Awaitable[None], receive: Any) -> None:
+    async def _watch(self, answer: Coroutine[Any, Any, None], receive: Any) -> None:
         # A task of its own, or each chunk would resume the framework's whole stack of coroutines.
-        self._task = task = asyncio.ensure_future(answer)
+        self._task = task = asyncio.create_task(Timed(answer))
         # The body has been read, so the next message can only say that the connection is over.
         watcher = asyncio.create_task(receive())
         watcher.add_done_callback(lambda _: task.cancel())

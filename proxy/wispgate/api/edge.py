@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import structlog
@@ -15,9 +15,10 @@ from wispgate.api.gateway import Gateway, Visit
 from wispgate.api.problems import send_problem
 from wispgate.core import link_secrets
 from wispgate.core.errors import GatewayError, Problem
+from wispgate.core.stalls import Timed
 from wispgate.core.units import MINUTE
 
-Asgi = Callable[[Any, Any, Any], Awaitable[None]]
+Asgi = Callable[[Any, Any, Any], Coroutine[Any, Any, None]]
 
 _REFUSALS_A_MINUTE = 60
 _MESSAGES = ("/v1/messages", "/messages")
@@ -51,7 +52,7 @@ class Edge:
                 await send({"type": "http.response.body"})
             else:
                 await visit.gateway.admission.admit(visit, scope, receive)
-                await self._routes(scope, receive, visit.send)
+                await Timed(self._routes(scope, receive, visit.send))
         except GatewayError as refusal:
             await send_problem(visit, refusal.problem)
         finally:

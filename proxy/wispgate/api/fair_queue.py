@@ -12,7 +12,7 @@ from typing import NamedTuple
 # Seconds over which the queue's pace is measured. A burst that is over sooner is never judged too long.
 _PACE_WINDOW = 1.0
 # One long stall makes the pace look like zero, so this many requests may always wait.
-_MIN_LENGTH = 16
+MIN_LENGTH = 16
 
 
 class Sender(NamedTuple):
@@ -41,7 +41,7 @@ class FairQueue:
         users = self._waiting.get(sender.key, {})
         ahead_in_key = min(self._lengths[sender.key], (len(users.get(sender.user, ())) + 1) * len(users))
         ahead = min(self._length, (ahead_in_key + 1) * len(self._waiting))
-        return ahead > max(_MIN_LENGTH, len(self._started) / _PACE_WINDOW * seconds)
+        return ahead > max(MIN_LENGTH, len(self._started) / _PACE_WINDOW * seconds)
 
     async def wait_for_turn(self, sender: Sender) -> None:
         loop = asyncio.get_running_loop()

@@ -86,6 +86,7 @@ class Visit:
     problem: Problem | None = None
     speaks_anthropic: bool = False
     sender: Sender = _UNKNOWN_SENDER
+    is_new_work: bool = False
     body: bytes | None = None
     """Set if the body was read before the request reached its route."""
     held_memory: list[tuple[Sender, int]] = field(default_factory=list)
