@@ -97,6 +97,12 @@ def test_unique_items_agrees_with_jsonschema_on_each_pair():
         assert (ours.faults({"a": pair}) is None) == theirs.is_valid(pair), pair
 
 
+def test_multiples_are_judged_in_decimal():
+    cents = Schema(one({"multipleOf": 0.01}))
+    assert [cents.faults({"a": each}) for each in (19.99, 0.07, -3, 1e308, 10**400, "x", True)] == [None] * 7
+    assert "19.995 is not a multiple of 0.01" in cents.faults({"a": 19.995})
+
+
 def test_a_translated_pattern_matches_what_the_standard_one_does():
     syntax = r"""
         a b é 😀 - - _ . ^ $ | | * + ? *? {2} {1,2} {,2} { } ( ( ) ) (?: (?= (?! (?<= [ [ [^ ] ] ] a-c && ~~

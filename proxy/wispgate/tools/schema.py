@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
@@ -143,6 +144,12 @@ def _additional_properties(validator: Any, subschema: Any, value: Any, schema: A
         yield from _DIALECT.VALIDATORS["additionalProperties"](validator, subschema, rest, named)
 
 
+def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> _Errors:
+    """Divides the numbers as they were written. With floats, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
+
+
 def _unique_items(validator: Any, is_required: bool, value: Any, schema: Any) -> _Errors:
     """Finds a repeated item in one pass, where jsonschema compares every pair of objects."""
     if is_required and isinstance(value, list):
@@ -177,6 +184,7 @@ def _validator_class(type_checker: Any) -> Any:
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
+        "multipleOf": _multiple_of,
         "uniqueItems": _unique_items,
     }
     extended = jsonschema.validators.extend(_DIALECT, keywords, type_checker=type_checker)  # type: ignore[no-untyped-call]
