@@ -1,6 +1,7 @@
 """A sender whose requests stall the process has to wait, and the others don't."""
 
 import asyncio
+import json
 import select
 import sys
 import time
@@ -47,6 +48,20 @@ async def test_a_stall_holds_back_only_its_sender_who_is_refused_once_many_wait(
         each.cancel()
     await asyncio.wait(waiting)
     assert not throttle.is_backed_up(GREEDY, 0)
+
+
+@pytest.mark.anyio
+async def test_ordinary_conversations_start_together_and_huge_ones_in_turn():
+    async def started_at_once(messages):
+        throttle = Throttle()
+        body = json.dumps({"messages": messages}).encode()
+        tasks = [asyncio.create_task(throttle.wait_for_turn(GREEDY, body)) for _ in range(3)]
+        await asyncio.sleep(0)
+        return sum(not task.cancel() for task in tasks)
+
+    assert await started_at_once([user("word, " * 100)] * 1000) == 3
+    assert await started_at_once([user("a")] * 15_000) == 1
+    assert await started_at_once([1] * 400_000) == 1
 
 
 @pytest.mark.anyio

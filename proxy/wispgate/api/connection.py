@@ -42,7 +42,7 @@ class Connection:
     async def serve(self, answer: Coroutine[Any, Any, None], receive: Any) -> None:
         """Run `answer`, and cancel it quietly if the client leaves or stops reading."""
         try:
-            await self._watch(answer, receive)
+            await self._watch(Timed(answer), receive)
         except Exception as error:
             if not self.streaming:
                 raise
@@ -51,9 +51,9 @@ class Connection:
             self._visit.problem = problem_of(self._visit, error)
             await self._watch(self.write(self._failure(self._visit.problem)), receive)
 
-    async def _watch(self, answer: Coroutine[Any, Any, None], receive: Any) -> None:
+    async def _watch(self, answer: Awaitable[None], receive: Any) -> None:
         # A task of its own, or each chunk would resume the framework's whole stack of coroutines.
-        self._task = task = asyncio.create_task(Timed(answer))
+        self._task = task = asyncio.ensure_future(answer)
         # The body has been read, so the next message can only say that the connection is over.
         watcher = asyncio.create_task(receive())
         watcher.add_done_callback(lambda _: task.cancel())

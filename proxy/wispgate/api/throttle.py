@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from wispgate.api.fair_queue import MIN_LENGTH, Sender
 from wispgate.core.units import KIB
+from wispgate.wire import json
 
 LARGE_BODY = 32 * KIB
 
@@ -21,11 +22,13 @@ _WEIGHT_ALONE = 1.1
 _ALONE_AFTER_SECONDS = 10
 # So that one large request, or a garbage collection, delays nothing.
 _FREE_SECONDS = 0.3
-# For `_head_start`. An ordinary conversation gets less than it takes anyway.
+# See `_head_start`. An ordinary conversation is below the minimum, and so waits for no other.
+_MIN_HEAD_START = 0.005
+_HEAD_START_AFTER_DELAY = 0.05
 _SECONDS_PER_BYTE = 4e-9
-_SECONDS_PER_OBJECT = 1e-5
-_FREE_OBJECTS = 2000
-_MAX_HEAD_START = 0.5
+_SECONDS_PER_VALUE = 4e-6
+_FREE_VALUES = 10_000
+_MAX_SECONDS_FOR_VALUES = 0.4
 
 
 @dataclass(slots=True)
@@ -35,6 +38,10 @@ class _Account:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     arrivals: deque[float] = field(default_factory=deque)
     """Of the requests that are waiting, oldest first."""
+
+    @property
+    def delay(self) -> float:
+        return self.paid_at - _FREE_SECONDS - time.monotonic()
 
 
 class Throttle:
@@ -67,21 +74,20 @@ class Throttle:
 
     async def wait_for_turn(self, sender: Sender, body: bytes) -> None:
         """Returns when the sender's earlier requests have started, and their stalls are waited out."""
-        is_large = len(body) >= LARGE_BODY
-        if not (is_large or sender in self._accounts):
+        head_start = _head_start(body)
+        known = self._accounts.get(sender)
+        if head_start < _MIN_HEAD_START and not (known and known.delay > 0):
             return
         account = self._account(sender)
         account.arrivals.append(arrived := time.monotonic())
         try:
             await account.turn.acquire()
             try:
-                while (delay := account.paid_at - _FREE_SECONDS - time.monotonic()) > 0:
+                while (delay := account.delay) > 0:
                     await asyncio.sleep(delay)
+                    head_start = max(head_start, _HEAD_START_AFTER_DELAY)
             finally:
-                if is_large:
-                    asyncio.get_running_loop().call_later(_head_start(body), account.turn.release)
-                else:
-                    account.turn.release()
+                asyncio.get_running_loop().call_later(head_start, account.turn.release)
         finally:
             account.arrivals.remove(arrived)
 
@@ -101,8 +107,7 @@ def _head_start(body: bytes) -> float:
 
     Its slow step may come only after a wait for the store, in which all the others would start uncharged.
     """
-    objects = body.count(b"{")
-    if objects > _FREE_OBJECTS:
-        objects -= body.count(b"{\\")  # JSON or code, quoted in a string
-    seconds = len(body) * _SECONDS_PER_BYTE + max(0, objects - _FREE_OBJECTS) * _SECONDS_PER_OBJECT
-    return min(seconds, _MAX_HEAD_START)
+    if len(body) < LARGE_BODY:
+        return 0
+    values = max(0, json.count_values(body) - _FREE_VALUES)
+    return len(body) * _SECONDS_PER_BYTE + min(values * _SECONDS_PER_VALUE, _MAX_SECONDS_FOR_VALUES)
