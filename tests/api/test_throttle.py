@@ -39,14 +39,15 @@ def test_runs_go_on_while_another_user_repeats_a_slow_request(own_gateway):
 async def test_a_stall_holds_back_only_its_sender_who_is_refused_once_many_wait():
     throttle = Throttle()
     throttle.charge(GREEDY, 1000)
-    waiting = [asyncio.create_task(throttle.wait_for_turn(GREEDY, b"")) for _ in range(MIN_LENGTH)]
-    await throttle.wait_for_turn(Sender("a", "other"), b" " * 100_000)
+    left = asyncio.Event()
+    waiting = [asyncio.create_task(throttle.wait_for_turn(GREEDY, b"", left.wait)) for _ in range(MIN_LENGTH)]
+    await throttle.wait_for_turn(Sender("a", "other"), b" " * 2_000_000, left.wait)
     await asyncio.sleep(0.02)
     assert not any(each.done() for each in waiting)
     assert (throttle.is_backed_up(GREEDY, 0), throttle.is_backed_up(GREEDY, 1000)) == (True, False)
-    for each in waiting:
-        each.cancel()
-    await asyncio.wait(waiting)
+    left.set()
+    outcomes = await asyncio.gather(*waiting, return_exceptions=True)
+    assert {each.problem.code for each in outcomes} == {"client_left"}
     assert not throttle.is_backed_up(GREEDY, 0)
 
 
@@ -55,7 +56,9 @@ async def test_ordinary_conversations_start_together_and_huge_ones_in_turn():
     async def started_at_once(messages):
         throttle = Throttle()
         body = json.dumps({"messages": messages}).encode()
-        tasks = [asyncio.create_task(throttle.wait_for_turn(GREEDY, body)) for _ in range(3)]
+        tasks = [
+            asyncio.create_task(throttle.wait_for_turn(GREEDY, body, asyncio.Event().wait)) for _ in range(3)
+        ]
         await asyncio.sleep(0)
         return sum(not task.cancel() for task in tasks)
 

@@ -77,7 +77,7 @@ class Admission:
         self._throttle.saw(visit.sender)
         stalls.on_stall.set(partial(self._throttle.charge, visit.sender))
 
-    async def admit_body(self, visit: Visit, body: bytes) -> None:
+    async def admit_body(self, visit: Visit, body: bytes, receive: Any) -> None:
         """Returns when the body may be worked on, or raises a 503.
 
         This comes after the upload, since a client could otherwise finish many uploads at the same moment.
@@ -85,7 +85,8 @@ class Admission:
         if visit.is_new_work or len(body) >= LARGE_BODY:
             if self._throttle.is_backed_up(visit.sender, visit.gateway.config.settings.limits.queue_wait):
                 raise self._refusal()
-            await self._throttle.wait_for_turn(visit.sender, body)
+            # The body has been read, so the next message can only say that the connection is over.
+            await self._throttle.wait_for_turn(visit.sender, body, client_left=receive)
 
     def _refusal(self) -> GatewayError:
         if (now := time.monotonic()) >= self._next_warning:

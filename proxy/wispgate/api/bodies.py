@@ -29,7 +29,7 @@ _EMPTY: tuple[Any, ...] = (None, [], {})
 async def read_body(visit: Visit, receive: Any, most: int, why: str = "limits.request_body") -> bytes:
     """Reads the body, waits for the sender's turn, and masks any approval link's secret in it."""
     body = await receive_body(visit, receive, most, why)
-    await visit.gateway.admission.admit_body(visit, body)
+    await visit.gateway.admission.admit_body(visit, body, receive)
     # Clients send notices back, and quote them anywhere: in a request for a chat's title, say.
     return (
         link_secrets.IN_BYTES.sub(MASK.encode(), body) if visit.gateway.config.settings.public_url else body

@@ -7,9 +7,11 @@ with thousands of messages can take as long as a thousand small ones, and can't 
 import asyncio
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from wispgate.api.fair_queue import MIN_LENGTH, Sender
+from wispgate.core.errors import GatewayError
 from wispgate.core.units import KIB
 from wispgate.wire import json
 
@@ -72,23 +74,33 @@ class Throttle:
             return False
         return account.arrivals[0] < time.monotonic() - seconds
 
-    async def wait_for_turn(self, sender: Sender, body: bytes) -> None:
-        """Returns when the sender's earlier requests have started, and their stalls are waited out."""
+    async def wait_for_turn(
+        self, sender: Sender, body: bytes, client_left: Callable[[], Awaitable[object]]
+    ) -> None:
+        """Returns when the sender's earlier requests have started, and their stalls are waited out.
+
+        Raises a 499 if `client_left` has finished by then.
+        """
         head_start = _head_start(body)
         known = self._accounts.get(sender)
         if head_start < _MIN_HEAD_START and not (known and known.delay > 0):
             return
         account = self._account(sender)
         account.arrivals.append(arrived := time.monotonic())
+        left = asyncio.ensure_future(client_left())
         try:
             await account.turn.acquire()
             try:
-                while (delay := account.delay) > 0:
-                    await asyncio.sleep(delay)
+                while (delay := account.delay) > 0 and not left.done():
+                    await asyncio.wait([left], timeout=delay)
                     head_start = max(head_start, _HEAD_START_AFTER_DELAY)
+                if left.done():
+                    head_start = 0
+                    raise GatewayError(499, "client_left", "The client left while its request was waiting.")
             finally:
                 asyncio.get_running_loop().call_later(head_start, account.turn.release)
         finally:
+            left.cancel()
             account.arrivals.remove(arrived)
 
     def _account(self, sender: Sender) -> _Account:
