@@ -137,7 +137,7 @@ def test_a_client_that_reads_only_after_its_upload_gets_the_refusal(cramped):
 def test_connections_without_a_request_leave_descriptors_for_the_others(tmp_path):
     with _gateway(tmp_path) as gateway, ExitStack() as stack:
         key = gateway.key()
-        resource.prlimit(gateway.process.pid, resource.RLIMIT_NOFILE, (200, 200))
+        resource.prlimit(gateway.process.pid, resource.RLIMIT_NOFILE, (400, 400))
         first = stack.enter_context(connect(gateway, b"GET /"))
 
         def has_noticed_the_limit():
@@ -145,7 +145,7 @@ def test_connections_without_a_request_leave_descriptors_for_the_others(tmp_path
             return select.select([first], [], [], 0)[0]
 
         eventually(has_noticed_the_limit)
-        for start in [b"", b"GET /"] * 200:
+        for start in [b"", b"GET /"] * 300:
             stack.enter_context(connect(gateway, start))
         with open_request(gateway, key, "x") as request:
             assert read_until(request, b"[DONE]").startswith(b"HTTP/1.1 200")
