@@ -1,11 +1,12 @@
 """The requests in this process that follow one run."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from wispgate.core.errors import GatewayError
+from wispgate.core.stalls import Timed
 from wispgate.runs import events as ev
 from wispgate.runs import stops
 from wispgate.runs.journal import Journal
@@ -63,11 +64,11 @@ class Audience:
                 self.deserted = True
                 self._drop_work()
 
-    async def while_present(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def while_present(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Do work that is worth nothing once the client has left."""
         if self.deserted or self.is_stopped:
             raise DesertedError
-        task = asyncio.ensure_future(work())
+        task = asyncio.create_task(Timed(work()))
         self._work.add(task)
         try:
             return await task

@@ -14,6 +14,7 @@ from wispgate.agents.hooks import context_of
 from wispgate.core import workers
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.items import Message, ToolCall
+from wispgate.core.stalls import Timed
 from wispgate.core.tool import ToolError
 from wispgate.providers.call import Models
 from wispgate.runs import client_calls, ending, flow, links, messages, notices, signals, stops, webhooks
@@ -53,7 +54,7 @@ class Loop:
     async def drive(self) -> None:
         workers.current_caller.set(self.journal.run.asked.caller)
         try:
-            await self._go_on()
+            await Timed(self._go_on())
         except stops.StoppedError:
             await ending.stop(self.journal, self.gate)
 
@@ -212,7 +213,7 @@ class Loop:
 
 async def _all(takes: list[Coroutine[None, None, Pause | None]]) -> list[Pause | None]:
     """Unlike `gather` alone, leaves none running when one fails."""
-    tasks = [asyncio.create_task(take) for take in takes]
+    tasks = [asyncio.create_task(Timed(take)) for take in takes]
     try:
         return await asyncio.gather(*tasks)
     finally:

@@ -67,6 +67,16 @@ def require_few_values(documents: Iterable[bytes], limit: int = MAX_VALUES) -> N
         tally.require_few()
 
 
+def count_values(data: bytes) -> int:
+    """Counts as the limits do, where several numbers make one value. It stops at `MAX_VALUES`."""
+    tally = _Tally(MAX_VALUES)
+    try:
+        tally.add(data, data.translate(_STEPS, _NOT_STRUCTURE))
+    except ValueError:
+        return MAX_VALUES
+    return tally.total
+
+
 def _exceeds_depth(data: bytes, limit: int) -> bool:
     """Reads only the punctuation, so that it can raise `ValueError` for too many values before any exists."""
     if len(data) <= min(2 * limit, MAX_VALUES):
@@ -101,6 +111,10 @@ class _Tally:
         self._values += len(steps) // 2
         self._commas += len(outside_strings) - len(steps)
         return steps
+
+    @property
+    def total(self) -> int:
+        return min(max(self._values, self._commas // _ITEMS_PER_VALUE), self._max_values)
 
     def require_few(self) -> None:
         if self._values > self._max_values:
