@@ -133,7 +133,7 @@ class Rig(ExitStack):
             "runs": {"lease": LEASE},
             "approvals": {"hold": 2},
             "shutdown": {"grace": 3},
-            "limits": {"tool_call": 3, "abandoned_call": 2},
+            "limits": {"tool_call": 3, "abandoned_call": 2, "queue_wait": 2},
         }
 
     def _make_keys(self):
