@@ -1,6 +1,7 @@
 import re
 from typing import Literal
 
+import msgspec
 import pytest
 from msgspec import structs
 
@@ -34,7 +35,8 @@ def test_a_default_that_is_copied_into_a_config_changes_nothing(tmp_path):
     config = {}
     for name in ("approvals", "runs", "shutdown", "limits", "routing"):
         config[name] = dict(re.findall(rf"^\| `{name}\.(\w+)` \| `(\w+)`", page("configuration.md"), re.M))
-        assert tuple(config[name]) == getattr(Settings(), name).__struct_fields__
+        defaults = msgspec.structs.asdict(getattr(Settings(), name))
+        assert list(config[name]) == [key for key, value in defaults.items() if value not in (None, [])]
     (tmp_path / "wispgate.yaml").write_text(repr(config))
     loaded = load_config(tmp_path / "wispgate.yaml", environ={}).settings
     assert [getattr(loaded, name) for name in config] == [getattr(Settings(), name) for name in config]

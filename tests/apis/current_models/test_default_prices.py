@@ -7,7 +7,7 @@ from tests.apis.current_models.vendor import MODELS, Vendor, agent_on
 from tests.support.clients import chat
 from tests.support.fixtures import PROVIDER_KEY, new_user, standard_config
 from tests.support.gateway import Gateway, written_out
-from tests.support.provider import error, stream, text
+from tests.support.provider import error, turn
 from tests.support.servers import eventually
 from wispgate.config.providers import PROVIDERS
 
@@ -138,7 +138,7 @@ def test_another_name_for_a_model_has_its_list_price(gateway, alias, listed):
 def test_a_stream_with_no_reported_cost_is_charged_at_the_providers_rates(
     gateway, vendor, model, rates, source
 ):
-    vendor.will(stream(text(words(2000)), end=False))
+    vendor.will(turn(words(2000), usage={"prompt_tokens": 40_000, "completion_tokens": 500}))
     key = gateway.key(max_budget=1)
     chat(gateway, key, words(40_000), model=model)
     record = only_call(gateway, key)
