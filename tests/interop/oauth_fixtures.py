@@ -31,7 +31,8 @@ def oauth_settings(notes):
         "public_url": PUBLIC_URL,
         "egress": {"allow": ["127.0.0.1/32"]},
         "mcp_servers": {
-            "notes": server | {"auth": "oauth", "description": "The user's notes."},
+            # It has a tool named for each user, which a pin would withhold as new.
+            "notes": server | {"auth": "oauth", "description": "The user's notes.", "follow_changes": True},
             "office": server | {"auth": "client_credentials", **CLIENT},
         },
     }

@@ -183,8 +183,8 @@ def nothing_leaked(books):
     before, after = books.before, books.after
     if tasks := after.tasks - before.tasks:
         yield f"tasks were left: {dict(tasks)}"
-    # Pools keep a few. Redis has one each for commits, reads, news and the sweep.
-    most = before.sockets + Counter(["MCP", "HTTP tools", "clients"]) | Counter(Redis=4)
+    # Pools keep a few. Redis has one each for commits, reads, news, the sweep, its size and its replicas.
+    most = before.sockets + Counter(["MCP", "HTTP tools", "clients"]) | Counter(Redis=6)
     del most["provider"]
     if after.sockets - most:
         yield f"sockets went from {dict(before.sockets)} to {dict(after.sockets)}"

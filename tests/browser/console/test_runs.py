@@ -52,7 +52,7 @@ def test_a_waiting_run_is_cancelled(console, gateway):
 
 
 def test_all_that_strangers_wrote_is_text(console, gateway, provider):
-    key = gateway.key(tools=["*"], user_id=ODD)
+    key = gateway.key(tools=["py_read"], user_id=ODD)
     arguments = {"do": "repeat", "text": ODD, "times": 1}
     provider.will(turn(ODD, call("py_read", arguments), call("py_read", "{" + ODD)), turn("Finished."))
     history = [user([{"type": "text", "text": ODD}]), assistant(ODD), user(ODD)]
