@@ -64,10 +64,12 @@ def _figures(gateway: WispgateOnSqlite, plan: Plan) -> dict[str, float]:
     # The machine's speed drifts, so the rate is taken on both sides of the flood.
     capacity = (before + finish(loads.requests_a_second(endpoint, plan, run))) / 2
     gateway.check_tool_calls(endpoint.requests - len(outcomes.refused))
-    served = [took for ended, took in outcomes.served if ended <= began + plan.flood_seconds]
+    # Not from the start: until the first runs end, work is being done but none is completed.
+    start, end = began + plan.flood_seconds / 5, began + plan.flood_seconds
+    rate = sum(start <= ended <= end for ended, _ in outcomes.served) / (end - start)
     return {
         "overload_rate": capacity,
-        "overload_lost_x": 1 - len(served) / plan.flood_seconds / capacity,
+        "overload_lost_x": 1 - rate / capacity,
         "overload_served_ms": _p95_ms([took for _, took in outcomes.served]),
         "overload_refused_ms": _p95_ms([took for _, took in outcomes.refused]),
         "overload_health_ms": _p95_ms(health),

@@ -59,7 +59,7 @@ class App:
         self.store, self.clients, self.audit_log = store, Clients(), audit.AuditLog(store, config)
         self.runner, self.holder = Runner(store), Holder(store, config.settings.runs.lease)
         self._brake = Brake()
-        self._admission = Admission()
+        self._admission = Admission(store)
         self._request_memory = RequestMemory()
         self._broker: Broker | None = None
         self._tidying: set[asyncio.Task[None]] = set()

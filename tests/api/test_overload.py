@@ -12,6 +12,7 @@ from tests.support.fixtures import ORIGIN
 from tests.support.provider import calls, turn
 from tests.support.servers import eventually
 from wispgate.api.fair_queue import FairQueue, Sender
+from wispgate.store import Put, open_store
 
 # Makes each turn of the gateway's event loop take 10 ms, until its file is deleted.
 HOG = """
@@ -51,6 +52,22 @@ def test_a_cancelled_request_holds_up_no_other():
         return [task.done() and not task.cancelled() for task in tasks]
 
     assert asyncio.run(scene()) == [True, True, False, True]
+
+
+def test_no_request_starts_while_the_store_is_behind(tmp_path):
+    async def scene():
+        store = await open_store("", tmp_path)
+        queue = FairQueue(is_paused=store.is_behind)
+        commits = [asyncio.create_task(store.commit(Put(f"record/{n}", b"x"))) for n in range(600)]
+        await asyncio.sleep(0)
+        was_behind = store.is_behind()
+        await queue.wait_for_turn(Sender("a"))
+        unfinished = sum(not each.done() for each in commits)
+        await asyncio.gather(*commits)
+        await store.close()
+        return was_behind, unfinished < 600, store.is_behind()
+
+    assert asyncio.run(scene()) == (True, True, False)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from wispgate.api.throttle import LARGE_BODY, Throttle
 from wispgate.core import stalls
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import MIB
+from wispgate.store import Store
 
 OVERLOADED = "overloaded"
 
@@ -37,8 +38,9 @@ log = structlog.get_logger()
 class Admission:
     """Keeps three queues, so that a flood of new work delays neither runs under way nor decisions."""
 
-    def __init__(self) -> None:
-        self._new_work = FairQueue()
+    def __init__(self, store: Store) -> None:
+        # The event loop is idle while the store works, which would pass for room to start more.
+        self._new_work = FairQueue(is_paused=store.is_behind)
         self._continuations = FairQueue()
         """Answers to a run's calls or questions, which come to the same routes as new work."""
         self._other_routes = FairQueue()

@@ -7,12 +7,14 @@ busy one starts them only as fast as it finishes them. Nothing has to be told ho
 import asyncio
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 # Seconds over which the queue's pace is measured. A burst that is over sooner is never judged too long.
 _PACE_WINDOW = 1.0
 # One long stall makes the pace look like zero, so this many requests may always wait.
 MIN_LENGTH = 16
+_PAUSE_SECONDS = 0.002
 
 
 class Sender(NamedTuple):
@@ -24,7 +26,8 @@ class Sender(NamedTuple):
 
 
 class FairQueue:
-    def __init__(self) -> None:
+    def __init__(self, is_paused: Callable[[], bool] = lambda: False) -> None:
+        self._is_paused = is_paused
         self._waiting: dict[str, dict[str, deque[asyncio.Future[None]]]] = {}
         """By key, then by user. The first of each goes next."""
         self._lengths = Counter[str]()
@@ -38,6 +41,7 @@ class FairQueue:
         """Predicts, from the recent pace, whether a new request of this sender's would wait that long."""
         if not self._length or time.monotonic() - self._backlog_since < _PACE_WINDOW:
             return False
+        self._forget_old_starts()
         users = self._waiting.get(sender.key, {})
         ahead_in_key = min(self._lengths[sender.key], (len(users.get(sender.user, ())) + 1) * len(users))
         ahead = min(self._length, (ahead_in_key + 1) * len(self._waiting))
@@ -48,7 +52,8 @@ class FairQueue:
         if not self._is_turn_taken:
             self._is_turn_taken = True
             loop.call_soon(self._start_next)
-            return
+            if not self._is_paused():
+                return
         if not self._length:
             self._backlog_since = time.monotonic()
         turn = loop.create_future()
@@ -61,13 +66,20 @@ class FairQueue:
         if not self._length:
             self._is_turn_taken = False
             return
+        if self._is_paused():
+            asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._start_next)
+            return
         turn = self._pop()
         if not turn.cancelled():
             turn.set_result(None)
-        self._started.append(now := time.monotonic())
-        while self._started[0] < now - _PACE_WINDOW:
-            self._started.popleft()
+        self._started.append(time.monotonic())
+        self._forget_old_starts()
         asyncio.get_running_loop().call_soon(self._start_next)
+
+    def _forget_old_starts(self) -> None:
+        window_start = time.monotonic() - _PACE_WINDOW
+        while self._started and self._started[0] < window_start:
+            self._started.popleft()
 
     def _pop(self) -> asyncio.Future[None]:
         """Takes the next request, and moves its user and its key to the back."""

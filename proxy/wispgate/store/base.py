@@ -216,6 +216,9 @@ class Store(Protocol):
         It is measured at most once in a few seconds, so every request may ask.
         """
 
+    def is_behind(self) -> bool:
+        """Whether so many of this process's commits are under way that new work should wait."""
+
     def footprint(self, changes: Sequence[Change]) -> int:
         """Estimate the bytes that these changes take in this store, with their keys, indexes and overhead.
 

@@ -34,8 +34,14 @@ class Batches(Generic[Request, Answer]):
         self._serve = serve
         self._queue: deque[_Ticket[Request, Answer]] = deque()
         self._server: asyncio.Task[None] | None = None
+        self._being_served = 0
         self._failing = False
         self._closed = False
+
+    @property
+    def backlog(self) -> int:
+        """How many requests have no answer yet."""
+        return len(self._queue) + self._being_served
 
     def submit(self, request: Request, size: int = 0) -> asyncio.Future[Answer]:
         if self._closed:
@@ -54,12 +60,15 @@ class Batches(Generic[Request, Answer]):
     async def _drain(self) -> None:
         while self._queue:
             batch = self._take()
+            self._being_served = len(batch)
             try:
                 outcomes = await self._serve([ticket.request for ticket in batch])
                 self._failing = False
             except Exception as error:
                 self._fail(batch, error)
                 continue
+            finally:
+                self._being_served = 0
             for (_, _, answer), outcome in zip(batch, outcomes, strict=True):
                 if answer.cancelled():
                     continue

@@ -39,6 +39,8 @@ STEP_BYTES = 4 * 2**20
 
 _CHANGE_BYTES = 1024
 """What a change weighs in a batch besides its value, so that many small ones fill it too."""
+_MAX_BACKLOG = 128
+"""Enough commits for a batch to be efficient. More would only make each one wait longer."""
 
 T = TypeVar("T")
 
@@ -199,6 +201,9 @@ class Engine(Store):
             self._capacity = await self._measure_capacity()
             self._capacity_stale_at = time.monotonic() + CAPACITY_SECONDS
         return self._capacity
+
+    def is_behind(self) -> bool:
+        return self._commits.backlog >= _MAX_BACKLOG
 
     async def close(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._close())
