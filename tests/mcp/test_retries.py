@@ -85,3 +85,21 @@ def test_a_cancellation_by_another_user_or_after_the_result_swallows_no_call(wri
     assert text_of(first) == "unblocked"
     write.cancel(1)
     assert (write.call(2), write.count()) == ("unblocked", 2)
+
+
+def test_an_immediate_repeat_on_another_replica_runs_only_if_the_first_was_answered(own_gateway, tmp_path):
+    first, second = (own_gateway(runs={"lease": 2}, limits={"tool_call": 10}) for _ in range(2))
+    write = SlowWrite(second, tmp_path)
+    for replica in (first, second):  # The SDK is imported on first use, which would space the calls out.
+        call(replica, write.key, "unknown", {})
+
+    together = [started(each, write.key, "py_write", write.arguments, 1) for each in (first, second)]
+    write.path.touch()
+    assert ([text_of(each) for each in together], write.count()) == (["unblocked"] * 2, 2)
+
+    arguments = {"do": "block", "path": str(tmp_path / "never")}
+    with closing(started(first, write.key, "py_write", arguments, 2)):
+        eventually((tmp_path / "never.began").exists)
+        first.kill()
+    assert "may or may not have taken effect" in call(second, write.key, "py_write", arguments, 3)
+    assert write.count() == 3

@@ -32,6 +32,10 @@ class Audience:
         self._work: set[asyncio.Future[Any]] = set()
         self._moved = asyncio.Event()
 
+    @property
+    def is_followed(self) -> bool:
+        return bool(self._followers)
+
     def attach(self, journal: Journal) -> None:
         self.journal, self.deserted, journal.on_change = journal, False, self._notify
         self.is_stopped = False

@@ -26,6 +26,8 @@ from wispgate.store import Change, ConflictError, Delete, Put, Store, StoreDownE
 _PATIENCE = 30
 # Equal calls that arrive this close together were sent at once. No client times out so soon.
 _AT_ONCE_SECONDS = 0.5
+_POLL_SECONDS = 0.1
+_DELIVERY_SECONDS = 5
 
 
 async def note_cancelled(store: Store, caller: Caller, request_id: int | str) -> None:
@@ -67,7 +69,13 @@ class DirectCall:
             run = await find_run(store, waiting_run) if waiting_run else self._precedent.run
             if waiting_run and not (run and (run.owner, run.first.call) == (self.caller.owner, self.call)):
                 raise not_found("run", waiting_run)
-            is_parallel = bool(run) and not waiting_run and await self._was_sent_with_precedent()
+            is_parallel = False
+            if run and not waiting_run and _may_yet_be_delivered(run):
+                is_parallel = await self._was_sent_with_precedent()
+            if run and is_parallel and not self.intake.runner.audience(run.id).is_followed:
+                # Its process may have just died, making this a retry. Only a delivered result tells.
+                await asyncio.sleep(_POLL_SECONDS)
+                continue
             if run and not is_parallel:
                 self.run_id = run.id
                 await self._remember()
@@ -200,6 +208,13 @@ class DirectCall:
 
 def _waiting_key(caller: Caller, request_id: int | str) -> str:
     return f"direct-request/{digest(caller.owner, str(request_id))}"
+
+
+def _may_yet_be_delivered(run: Run) -> bool:
+    """False once the run has waited, has had to be resumed, or has been over for a while."""
+    if any(isinstance(event, ev.Parked | ev.Resumed) for event in run.events):
+        return False
+    return not run.ended or time.time() < run.ended.at + _DELIVERY_SECONDS
 
 
 def _needs_user(parked: ev.Parked, can_ask: bool) -> bool:
