@@ -7,6 +7,7 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 
 from tests.support.clients import chat, open_request, read_until, user
@@ -186,3 +187,12 @@ def test_a_body_of_undeclared_length_counts_too(cramped):
         assert _open_uploads(stack, cramped, key) == 3
         chunk = b"%x\r\n%b\r\n" % (900_000, b" " * 900_000)
         read_until(stack.enter_context(connect(cramped, head(key, None) + chunk)), b"limits.request_memory")
+
+
+def test_the_bodies_of_refused_requests_do_not_pile_up(cramped):
+    key, process = cramped.key(models=["other"]), psutil.Process(cramped.process.pid)
+    before = peak = process.memory_info().rss
+    for _ in range(150):
+        assert chat(cramped, key, "x" * 900_000).status == 403
+        peak = max(peak, process.memory_info().rss)
+    assert peak - before < 60 * BODY_LIMIT

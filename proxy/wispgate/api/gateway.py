@@ -23,6 +23,7 @@ from wispgate.config import Config
 from wispgate.core.caller import Caller
 from wispgate.core.errors import Problem
 from wispgate.core.secrets import Secrets
+from wispgate.core.units import MIB
 from wispgate.providers.call import Models
 from wispgate.runs.approvals import Approvals
 from wispgate.runs.intake import Intake
@@ -140,8 +141,14 @@ class Visit:
         self.held_memory.append((self.sender, size))
 
     def release_memory(self) -> None:
+        memory = self.gateway.request_memory
+        total = 0
         while self.held_memory:
-            self.gateway.request_memory.release(*self.held_memory.pop())
+            sender, size = self.held_memory.pop()
+            memory.release(sender, size)
+            total += size
+        if self.problem or self.status != 200 or total >= MIB:
+            memory.collect_after(total)
 
     def add_headers(self, headers: dict[str, str]) -> None:
         self.response_headers += [(name.encode(), value.encode()) for name, value in headers.items()]

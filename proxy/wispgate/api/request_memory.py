@@ -1,11 +1,18 @@
 """Shares out the memory that open requests take."""
 
+import asyncio
+import gc
+import time
 from collections import Counter
 
 from wispgate.api.fair_queue import Sender
 from wispgate.core.errors import GatewayError
+from wispgate.core.units import MIB
 
 _RETRY = {"retry-after": "1"}
+_MAX_UNCOLLECTED = 16 * MIB
+# The pause after a collection, in multiples of its length, so that callers can't keep the process collecting.
+_PAUSE_FACTOR = 10
 
 
 class RequestMemory:
@@ -16,6 +23,9 @@ class RequestMemory:
 
     def __init__(self) -> None:
         self._total = 0
+        self._uncollected = 0
+        self._collection: asyncio.TimerHandle | None = None
+        self._next_collection = 0.0
         self._held = Counter[Sender | str]()
         """By sender, and by key."""
 
@@ -34,6 +44,24 @@ class RequestMemory:
 
     def release(self, sender: Sender, size: int) -> None:
         self._add(sender, -size)
+
+    def collect_after(self, size: int) -> None:
+        """Notes an ended request that may be left in a reference cycle, and now and then frees them all.
+
+        An exception's traceback makes such a cycle. Python's collector counts objects and not bytes, so by
+        itself it would let gigabytes of refused bodies pile up.
+        """
+        self._uncollected += size
+        if self._uncollected >= _MAX_UNCOLLECTED and not self._collection:
+            delay = max(0, self._next_collection - time.monotonic())
+            self._collection = asyncio.get_running_loop().call_later(delay, self._collect)
+
+    def _collect(self) -> None:
+        self._uncollected = 0
+        self._collection = None
+        began = time.thread_time()
+        gc.collect()
+        self._next_collection = time.monotonic() + _PAUSE_FACTOR * (time.thread_time() - began)
 
     def _add(self, sender: Sender, size: int) -> None:
         self._total += size
