@@ -8,8 +8,7 @@ from tests.soak.peers import errand_of
 from tests.soak.rig import PRICE
 
 MIB = 2**20
-MEMORY_CAP = 800 * MIB
-"""An idle replica, and eight copies of the 85 MiB that one user may have open."""
+MEMORY_CAP = 600 * MIB
 _GREEDY_ANSWERS = {
     "huge and over budget": {402, 413},
     "huge": {200},
