@@ -289,7 +289,8 @@ def test_chat_shows_asks_and_remembers(shell, project, provider):
 
     provider.will(turn(HOSTILE, call("whoami"), thought=f"Thinking {HOSTILE}"), once_shown)
     terminal.say("Save something")
-    terminal.until(f"Thinking {SPELLED_OUT}")
+    terminal.until("Thinking")  # Each piece of it may be styled by itself.
+    terminal.until(f" {SPELLED_OUT}")
     terminal.until("<- whoami local of")
     shown_early.set()
 
