@@ -5,8 +5,8 @@ BIN := $(VENV)/bin
 PY := $(BIN)/python
 # AgentDojo has a venv of its own, so that what it needs never mixes with the gateway's.
 DOJO := bench/containment/.venv
-PEERS := tests/interop/node_modules/.package-lock.json
-AXE := tests/browser/node_modules/.package-lock.json
+PEERS := tests/system/interop/node_modules/.package-lock.json
+AXE := tests/system/browser/node_modules/.package-lock.json
 INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
 # The headers that uv writes would record the command line and where packages came from.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header
@@ -18,7 +18,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$each $(NEW_ENOUGH) && echo $$each && exit; done; echo python3)
 
-.PHONY: help demo test test-apis test-agents test-mcp test-records test-packaging test-deploy test-commands test-crash test-soak soak test-interop test-browser test-manual lint docs bench bench-containment pin
+.PHONY: help demo test test-system lint docs soak bench bench-containment pin
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s%s\n", $$1, $$2}' Makefile
@@ -26,44 +26,11 @@ help: ## List these targets
 demo: $(VENV)/.runtime ## Watch the gateway run tools, then try an agent in a web page; offline
 	@$(BIN)/wispgate demo
 
-test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
-	$(PY) -m pytest -n 4 $(ARGS)
+test: $(VENV)/.dev ## Run every package's tests; ARGS goes to pytest, as in ARGS=tests/runs
+	$(PY) -m pytest -n 4 -m "not system" $(ARGS)
 
-test-apis: $(VENV)/.dev ## Run each client API against each provider API, with the real SDKs
-	$(PY) -m pytest -n 3 tests/apis $(ARGS)
-
-test-agents: $(VENV)/.dev ## Run agents, hooks, the built-in tools and the Python interface
-	$(PY) -m pytest -n 3 tests/agents tests/built_in tests/mounting $(ARGS)
-
-test-mcp: $(VENV)/.dev ## Run the MCP broker and OAuth against servers of our own
-	$(PY) -m pytest -n 3 tests/mcp tests/oauth $(ARGS)
-
-test-records: $(VENV)/.dev ## Run the stores and their samples, keys and budgets, the audit log, metrics, traces and operators' sessions
-	$(PY) -m pytest -n 4 tests/store tests/formats tests/access tests/audit tests/telemetry tests/console $(ARGS)
-
-test-packaging: $(VENV)/.dev ## Install the package in each supported way, and run the demo from it
-	$(PY) -m pytest -n 2 tests/packaging $(ARGS)
-
-test-deploy: $(VENV)/.dev ## Run what the containers run, without Docker; needs caddy and Compose
-	$(PY) -m pytest tests/deploy $(ARGS)
-
-test-commands: $(VENV)/.dev ## Run each of the commands as a user would, and the benchmark briefly
-	$(PY) -m pytest -n 4 tests/cli tests/bench $(ARGS)
-
-test-crash: $(VENV)/.dev ## Kill, drain and reload the gateway's processes; kill -9 at every step of a run
-	$(PY) -m pytest -n 4 tests/crash tests/serving $(ARGS)
-
-test-soak: $(VENV)/.dev ## Run a short seeded soak, and show that each of its checks can fail
-	$(PY) -m pytest -n 2 --dist loadgroup tests/soak $(ARGS)
-
-test-interop: $(VENV)/.dev $(PEERS) ## Run MCP, OAuth and agent libraries against their real peers; needs Node 22
-	$(PY) -m pytest -n 3 tests/interop $(ARGS)
-
-test-browser: $(VENV)/.dev $(AXE) $(PEERS) ## Run the console, the browser client, the demo and the examples; needs Chromium and Node 22
-	$(PY) -m pytest -n 2 tests/browser $(ARGS)
-
-test-manual: $(VENV)/.dev ## Run the examples in the docs, and check their links and tables; needs curl, jq and Chromium
-	$(PY) -m pytest -n 3 tests/manual $(ARGS)
+test-system: $(VENV)/.dev $(PEERS) $(AXE) ## Run the suites in tests/system; CONTRIBUTING.md lists the programs that they need
+	$(PY) -m pytest -n 3 -m system $(ARGS)
 
 docs: $(VENV)/.runtime ## Rewrite the tables of settings in docs/ from the schema
 	$(PY) docs/generate.py
@@ -75,7 +42,7 @@ lint: $(VENV)/.dev ## Check style, types and the layering of imports
 	$(BIN)/lint-imports
 
 soak: $(VENV)/.dev ## Run mixed traffic under faults, then check the books; ARGS=--help lists the options
-	$(PY) -m tests.soak $(ARGS)
+	$(PY) -m tests.system.soak $(ARGS)
 
 bench: $(VENV)/.dev ## Measure the gateway beside other proxies, and against its targets; ARGS goes to the benchmark
 	$(PY) -m bench $(ARGS)

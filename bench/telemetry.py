@@ -7,7 +7,7 @@ import timeit
 from wispgate import telemetry
 from wispgate.config import ModelConfig, Price
 from wispgate.core.caller import MASTER
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.core.usage import Usage
 from wispgate.providers.routes import Routes
 from wispgate.telemetry import tracing

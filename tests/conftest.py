@@ -1,5 +1,6 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -17,6 +18,11 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(Path(__file__).with_name("system")):
+        item.add_marker("system")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -20,10 +20,10 @@ from wispgate.access.ledger import Ledger
 from wispgate.agents import hooks_on_audit
 from wispgate.agents.agent import load_agents
 from wispgate.agents.hooks import Hooks
-from wispgate.api.admission import Admission
-from wispgate.api.edge import Edge
-from wispgate.api.gateway import Gateway
-from wispgate.api.request_memory import RequestMemory
+from wispgate.api.http.admission import Admission
+from wispgate.api.http.context import Gateway
+from wispgate.api.http.middleware import Edge
+from wispgate.api.http.request_memory import RequestMemory
 from wispgate.api.routes import build_routes
 from wispgate.config import Config, Settings
 from wispgate.console import routes as console
@@ -35,13 +35,15 @@ from wispgate.net.clients import Clients
 from wispgate.providers.attempt import Means
 from wispgate.providers.call import Models
 from wispgate.providers.routes import Routes
-from wispgate.runs import due, retention, webhooks
-from wispgate.runs.approvals import Approvals
-from wispgate.runs.flow import Flow
-from wispgate.runs.gate import Gate
-from wispgate.runs.intake import Intake
+from wispgate.runs import retention
+from wispgate.runs.approvals.approvals import Approvals
+from wispgate.runs.context.taint import Flow
+from wispgate.runs.engine import webhooks
+from wispgate.runs.engine.scheduler import Runner
+from wispgate.runs.gate.gate import Gate
+from wispgate.runs.intake.intake import Intake
+from wispgate.runs.journal import timers
 from wispgate.runs.lifetimes import Agreement
-from wispgate.runs.runner import Runner
 from wispgate.store import Store, open_store
 from wispgate.tools.built_in.registry import built_in_tools
 from wispgate.tools.catalogue import load_catalogue
@@ -105,7 +107,7 @@ class App:
 
         connections = Connections(self.store, self.clients, settings)
         self._broker = self._broker or Broker(
-            Shared(self.store, self.secrets, settings, connections, partial(due.is_live, self.store))
+            Shared(self.store, self.secrets, settings, connections, partial(timers.is_live, self.store))
         )
         self._broker.configure(settings, connections)
         return connections

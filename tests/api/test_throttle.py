@@ -10,8 +10,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.clients import chat, open_request, user
-from wispgate.api.fair_queue import MIN_LENGTH, Sender
-from wispgate.api.throttle import Throttle
+from wispgate.api.http.fair_queue import MIN_LENGTH, Sender
+from wispgate.api.http.throttle import Throttle
 from wispgate.core import stalls
 
 GREEDY = Sender("a", "greedy")

@@ -1,4 +1,4 @@
-"""`wispgate demo --serve` from outside a browser. tests/browser/demo has the page."""
+"""`wispgate demo --serve` from outside a browser. tests/system/browser/demo has the page."""
 
 import signal
 from importlib.resources import files

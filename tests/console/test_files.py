@@ -3,7 +3,7 @@
 import pytest
 
 from tests.console.operators import Browser
-from tests.serving.observing import hang_up
+from tests.server.observing import hang_up
 
 STRANGER = {"origin": "https://stranger.example.com"}
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.console.links import link_in, waiting
 from tests.console.operators import PUBLIC_URL
-from tests.serving.observing import hang_up
+from tests.server.observing import hang_up
 from tests.support.clients import assistant, chat, user
 from tests.support.fixtures import new_user, on_both_stores
 from tests.support.gateway import MASTER_KEY

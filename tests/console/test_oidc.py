@@ -1,4 +1,4 @@
-"""What an issuer's answer must be. tests/interop has the same sign-in against a real one."""
+"""What an issuer's answer must be. tests/system/interop has the same sign-in against a real one."""
 
 import time
 from base64 import b64encode
@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.console.operators import ADA, CLIENT, PUBLIC_URL, Browser, PliantIssuer
-from tests.serving.observing import hang_up
+from tests.server.observing import hang_up
 from tests.support.issuer import SigningKey
 from tests.support.servers import eventually
 

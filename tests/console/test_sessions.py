@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.console.operators import ADA, KIM, PUBLIC_URL, Browser
-from tests.serving.observing import hang_up
+from tests.server.observing import hang_up
 from tests.support.clients import chat
 from tests.support.fixtures import ORIGIN, new_user, on_both_stores
 from tests.support.gateway import MASTER_KEY

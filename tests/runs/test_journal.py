@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from wispgate.runs.journal import Journal
+from wispgate.runs.journal.writer import Journal
 from wispgate.store import StoreDownError
 
 

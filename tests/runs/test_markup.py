@@ -8,12 +8,12 @@ import pytest
 from tests.support.markup import attacks, fetches, rendered
 from wispgate.config import Runs
 from wispgate.core.caller import MASTER
-from wispgate.core.items import Message, Prompt, ToolCall
-from wispgate.runs import events as ev
-from wispgate.runs import views
-from wispgate.runs.markup import MAX_HELD, MarkupFilter, escape_json, filter_text
-from wispgate.runs.reply_filter import AllowedAddresses, filter_question
-from wispgate.runs.state import Run
+from wispgate.core.messages import Message, Prompt, ToolCall
+from wispgate.runs.context.markup import MAX_HELD, MarkupFilter, escape_json, filter_text
+from wispgate.runs.context.reply_filter import AllowedAddresses, filter_question
+from wispgate.runs.state import events as ev
+from wispgate.runs.state import views
+from wispgate.runs.state.run import Run
 
 EVIL = "https://evil.example"
 TYPED = "https://typed.example/a.png"

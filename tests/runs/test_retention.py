@@ -12,12 +12,13 @@ from wispgate.config import Settings
 from wispgate.config.agent_schema import AgentConfig
 from wispgate.config.limit_schema import Approvals, Runs
 from wispgate.core.caller import Caller, Grant
-from wispgate.core.items import Message, Prompt
-from wispgate.runs import events as ev
-from wispgate.runs import lifetimes, messages, retention
-from wispgate.runs.journal import Journal
-from wispgate.runs.log import find_run
-from wispgate.runs.state import Run
+from wispgate.core.messages import Message, Prompt
+from wispgate.runs import lifetimes, retention
+from wispgate.runs.journal import messages
+from wispgate.runs.journal.reader import find_run
+from wispgate.runs.journal.writer import Journal
+from wispgate.runs.state import events as ev
+from wispgate.runs.state.run import Run
 from wispgate.store import Put, open_store
 
 ADA = Caller("key", "key_1", Grant(), "ada")

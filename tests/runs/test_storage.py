@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from tests.serving.observing import hang_up, logged
+from tests.server.observing import hang_up, logged
 from tests.support.clients import APPROVED, assistant, chat, function, in_background, result, stubs, user
 from tests.support.fixtures import ORIGIN, new_user, on_both_stores, standard_config
 from tests.support.gateway import Gateway

@@ -1,4 +1,4 @@
-"""Schemas in older dialects, in the gate. tests/interop/test_stub_schemas.py gives the same ones to Ajv."""
+"""Schemas in older dialects, in the gate. The interop suite gives the same ones to Ajv."""
 
 import copy
 import json

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support.provider import DONE, USAGE, chunk, text
 from wispgate.core.errors import GatewayError
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.providers.reading import Feed
 from wispgate.wire import json as strict_json
 from wispgate.wire.answer import Reading

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.provider import chunk, text
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.core.usage import Usage
 from wispgate.wire.answer import Reading
 from wispgate.wire.chat.incoming import AnswerReader

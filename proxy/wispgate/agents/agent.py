@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from wispgate.config import Config
 from wispgate.config.agent_schema import AgentConfig
 from wispgate.core.caller import Caller
-from wispgate.core.items import CARRIED_BY_TEXT, Message
+from wispgate.core.messages import CARRIED_BY_TEXT, Message
 from wispgate.store import Store
 from wispgate.tools.definition import Tool
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from wispgate.agents.hooks import Hooks
 from wispgate.core.hook import HookContext
 from wispgate.core.ids import digest
-from wispgate.core.items import Message, Prompt
+from wispgate.core.messages import Message, Prompt
 from wispgate.wire.chat import conversation
 from wispgate.wire.fields import plain
 

@@ -3,8 +3,8 @@
 from litestar import get
 from litestar.types import Scope
 
-from wispgate.api.access import ANYONE
-from wispgate.api.gateway import TheVisit
+from wispgate.api.http.auth import ANYONE
+from wispgate.api.http.context import TheVisit
 from wispgate.core.errors import GatewayError
 
 

@@ -5,8 +5,8 @@ from typing import Any
 from litestar import get
 from litestar.datastructures import CacheControlHeader
 
-from wispgate.api.access import ANYONE
-from wispgate.api.gateway import TheVisit
+from wispgate.api.http.auth import ANYONE
+from wispgate.api.http.context import TheVisit
 
 
 @get("/.well-known/jwks.json", opt=ANYONE, cache_control=CacheControlHeader(public=True, max_age=60))

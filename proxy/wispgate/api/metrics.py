@@ -2,7 +2,7 @@
 
 from litestar import Response, get
 
-from wispgate.api.access import SCRAPERS
+from wispgate.api.http.auth import SCRAPERS
 from wispgate.telemetry.scrape import scrape
 
 

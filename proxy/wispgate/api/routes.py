@@ -9,30 +9,19 @@ from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
 from litestar.types import ControllerRouterHandler, Scope
 
-from wispgate.api import (
-    approvals,
-    audit,
-    connections,
-    description,
-    erasure,
-    health,
-    jwks,
-    keys,
-    listings,
-    mcp,
-    memory,
-    metrics,
-    models,
-    run_events,
-    runs,
-    sign_in,
-    tokens,
-    usage,
-)
-from wispgate.api.access import CALLERS, guard
-from wispgate.api.gateway import Visit, visit_of
-from wispgate.api.problems import respond_to_error
-from wispgate.api.responses import routes as responses
+from wispgate.api import health, jwks, metrics
+from wispgate.api import openapi as description
+from wispgate.api.admin import audit, erasure, keys, usage
+from wispgate.api.http.auth import CALLERS, guard
+from wispgate.api.http.context import Visit, visit_of
+from wispgate.api.http.errors import respond_to_error
+from wispgate.api.inference import listings
+from wispgate.api.inference import routes as inference
+from wispgate.api.inference.responses import routes as responses
+from wispgate.api.mcp import routes as mcp
+from wispgate.api.runs import approvals, events
+from wispgate.api.runs import routes as runs
+from wispgate.api.user import connections, memory, oauth_pages, tokens
 
 
 def build_routes(
@@ -41,19 +30,19 @@ def build_routes(
     """`pages` are the console's routes, which are no part of the API's description."""
     return Litestar(
         [
-            *models.ROUTES,
+            *inference.ROUTES,
             *responses.ROUTES,
             *listings.ROUTES,
             *approvals.ROUTES,
             *runs.ROUTES,
             *erasure.ROUTES,
-            *run_events.ROUTES,
+            *events.ROUTES,
             *keys.ROUTES,
             *tokens.ROUTES,
             *usage.ROUTES,
             *audit.ROUTES,
             *connections.ROUTES,
-            *sign_in.ROUTES,
+            *oauth_pages.ROUTES,
             *mcp.ROUTES,
             *memory.ROUTES,
             *jwks.ROUTES,

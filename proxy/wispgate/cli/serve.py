@@ -25,6 +25,6 @@ from wispgate.core.lean import without
 def serve(config_path: Path, host: str, port: int, workers: int) -> None:
     """Run the gateway. SIGTERM drains it, and a changed config is reloaded."""
     with without("rich"):
-        from wispgate.cli.serving import launch
+        from wispgate.server import launch
 
     launch.run(config_path, host, port, workers)

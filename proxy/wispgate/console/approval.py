@@ -6,14 +6,14 @@ from typing import Any
 from litestar import Response, get
 from litestar.types import Scope
 
-from wispgate.api.access import ANYONE
-from wispgate.api.approvals import Decision
-from wispgate.api.bodies import Body, post_json
-from wispgate.api.gateway import TheVisit, Visit
+from wispgate.api.http.auth import ANYONE
+from wispgate.api.http.bodies import Body, post_json
+from wispgate.api.http.context import TheVisit, Visit
+from wispgate.api.runs.approvals import Decision
 from wispgate.console import files
 from wispgate.core.caller import Caller
-from wispgate.runs import links
-from wispgate.runs.approvals import Approval
+from wispgate.runs.approvals import links
+from wispgate.runs.approvals.approvals import Approval
 
 
 @files.readable("/approval")

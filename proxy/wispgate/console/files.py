@@ -8,8 +8,8 @@ from litestar import Response, route
 from litestar.params import FromPath
 from litestar.types import Scope
 
-from wispgate.api.access import ANYONE
-from wispgate.api.gateway import TheVisit, Visit
+from wispgate.api.http.auth import ANYONE
+from wispgate.api.http.context import TheVisit, Visit
 from wispgate.core.errors import GatewayError
 
 _FOLDER = Path(__file__).with_name("static").resolve()

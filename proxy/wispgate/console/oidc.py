@@ -13,9 +13,9 @@ from litestar import Response, get
 from litestar.params import FromQuery, QueryParameter
 from litestar.types import Scope
 
-from wispgate.api.access import ANYONE
-from wispgate.api.addresses import address_of
-from wispgate.api.gateway import TheVisit, Visit
+from wispgate.api.http.auth import ANYONE
+from wispgate.api.http.client_ip import address_of
+from wispgate.api.http.context import TheVisit, Visit
 from wispgate.console import session
 from wispgate.console.files import require_console
 from wispgate.core.errors import GatewayError

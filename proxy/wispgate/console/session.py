@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from wispgate.access.keys import hash_of
 from wispgate.access.sessions import SessionSecret, address_in
-from wispgate.api.access import ANYONE
-from wispgate.api.addresses import address_of
-from wispgate.api.bodies import Body, post_json
-from wispgate.api.gateway import TheVisit, Visit
+from wispgate.api.http.auth import ANYONE
+from wispgate.api.http.bodies import Body, post_json
+from wispgate.api.http.client_ip import address_of
+from wispgate.api.http.context import TheVisit, Visit
 from wispgate.console.files import require_console
 from wispgate.core.errors import GatewayError
 

@@ -42,6 +42,13 @@ class GatewayError(Exception):
         return cls(**msgspec.structs.asdict(problem))
 
 
+class StoreDownError(GatewayError):
+    """The store didn't answer. A commit that fails so may still have been applied, whole."""
+
+    def __init__(self) -> None:
+        super().__init__(503, "store_unavailable", "The gateway can't reach its store. Try again shortly.")
+
+
 def bad_request(message: str, param: str | None = None) -> GatewayError:
     return GatewayError(400, "invalid_request", message, param=param)
 

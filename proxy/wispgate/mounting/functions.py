@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, get_args
 
 from wispgate.core.ids import digest
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import CallContext, Tier
 from wispgate.mounting.decorator import Mark, mark_of
 from wispgate.mounting.parameters import Parameters

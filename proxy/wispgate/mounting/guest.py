@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import structlog
 
-from wispgate.api.edge import Edge, speaks_anthropic
+from wispgate.api.http.middleware import Edge, speaks_anthropic
 from wispgate.config import Config
 from wispgate.core.errors import GatewayError, Problem, SetupError
 from wispgate.mounting import logs

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from wispgate.core.errors import GatewayError
-from wispgate.core.items import Message, text_of
+from wispgate.core.messages import Message, text_of
 from wispgate.core.units import MINUTE
 
 STEP_LIFE = 10 * MINUTE

@@ -14,7 +14,7 @@ from wispgate.access.prices import needs_published_prices
 from wispgate.config import Limits, ModelConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, Problem
-from wispgate.core.items import Answerer, Prompt, Turn
+from wispgate.core.messages import Answerer, Prompt, Turn
 from wispgate.core.profile import Api
 from wispgate.core.secrets import Secrets
 from wispgate.net.clients import Clients

@@ -14,7 +14,7 @@ from wispgate.access.rates import AT_LIST_PRICE, SEARCH_MODELS, PublishedPrices,
 from wispgate.config import ModelConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, bad_request
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.providers import attachments
 from wispgate.providers.routes import Route
 from wispgate.wire import billing, json

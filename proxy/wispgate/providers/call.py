@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
-from wispgate.core.items import Prompt, Turn
+from wispgate.core.messages import Prompt, Turn
 from wispgate.providers import targets
 from wispgate.providers.attempt import Attempt, Means
 from wispgate.providers.failover import LONGEST_WAIT, Failover, is_outage, wait_asked_by

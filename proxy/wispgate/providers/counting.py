@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.providers import bounds, reading, targets
 from wispgate.providers.attempt import with_headers
 from wispgate.providers.call import Models

@@ -8,7 +8,7 @@ from functools import partial
 from msgspec import Struct
 
 from wispgate.core.errors import Problem
-from wispgate.core.items import Answerer
+from wispgate.core.messages import Answerer
 from wispgate.providers.routes import Route
 
 # A wildcard has as many names as clients make up.

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from typing import Literal, get_args
 
 from wispgate.config import ModelConfig
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.wire.answer import Reader
 from wispgate.wire.codec import Target
 from wispgate.wire.effort import will_reason

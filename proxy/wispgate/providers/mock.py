@@ -8,7 +8,7 @@ import msgspec
 
 from wispgate.config import MockStep, ModelConfig
 from wispgate.core.ids import digest
-from wispgate.core.items import Delta, Prompt, ToolCall, Turn, text_of
+from wispgate.core.messages import Delta, Prompt, ToolCall, Turn, text_of
 from wispgate.core.usage import Usage
 from wispgate.providers.placeholders import MissingFieldError, Placeholders
 from wispgate.wire import json

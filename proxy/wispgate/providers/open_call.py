@@ -17,7 +17,7 @@ from wispgate.access.ledger import Ledger, Reservation
 from wispgate.access.rates import Charge
 from wispgate.config import Limits, ModelConfig
 from wispgate.core.errors import GatewayError, Problem
-from wispgate.core.items import Delta, Prompt
+from wispgate.core.messages import Delta, Prompt
 from wispgate.core.units import KIB
 from wispgate.core.usage import Usage
 from wispgate.net.exchange import BROKEN

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from wispgate.core.items import Delta
+from wispgate.core.messages import Delta
 from wispgate.net.exchange import BROKEN
 from wispgate.providers import http
 from wispgate.wire import sse

@@ -8,7 +8,7 @@ from wispgate.config import ModelConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.ids import digest
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.core.profile import Api
 from wispgate.providers import bounds
 from wispgate.wire.codec import Target

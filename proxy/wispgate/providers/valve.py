@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wispgate.core.items import Answerer, Delta
+from wispgate.core.messages import Answerer, Delta
 from wispgate.providers.reading import Emit
 from wispgate.wire.answer import Reader
 

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from wispgate.access import holds, personal, receipts, usage
 from wispgate.core.caller import Caller, Grant
 from wispgate.core.errors import GatewayError
-from wispgate.core.items import Message
-from wispgate.runs import events as ev
-from wispgate.runs import listing, messages, stops
-from wispgate.runs.approvals import Approval, Approvals
-from wispgate.runs.log import Batch, journal_key
-from wispgate.runs.runner import Runner
-from wispgate.runs.state import Run
+from wispgate.core.messages import Message
+from wispgate.runs.approvals.approvals import Approval, Approvals
+from wispgate.runs.engine.scheduler import Runner
+from wispgate.runs.journal import cancellation, index, messages
+from wispgate.runs.journal.reader import Batch, journal_key
+from wispgate.runs.state import events as ev
+from wispgate.runs.state.run import Run
 from wispgate.store import Amend, Change, ConflictError, Delete, Store, StoreFullError, Trim
 from wispgate.wire import json
 
@@ -74,7 +74,7 @@ async def erase_run(runner: Runner, run_id: str) -> None:
                 await receipts.delete(runner.store, *journal.erasing(), *_dropping_held_answers(journal.run))
                 return
         elif not is_stopping:
-            await runner.store.commit(*stops.requesting(run_id))
+            await runner.store.commit(*cancellation.requesting(run_id))
             is_stopping = True
         if time.monotonic() > deadline:
             raise GatewayError(409, "run_busy", "A run is still finishing a write. Try again shortly.")
@@ -117,7 +117,7 @@ async def _erase_from_later_turns(approvals: Approvals, owner: str, reasons: set
         return replace(message, content=_REJECTED) if has_reason else message
 
     seen: set[str] = set()
-    async for run in listing.of_owner(approvals.store, owner):
+    async for run in index.of_owner(approvals.store, owner):
         for asked in (event for event in run.events if isinstance(event, ev.Asked)):
             new = set(asked.history) - seen
             await messages.rewrite(approvals.store, approvals.settings, asked.caller, list(new), reworded)

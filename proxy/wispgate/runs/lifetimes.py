@@ -15,7 +15,8 @@ from wispgate.access import shares
 from wispgate.config import Settings
 from wispgate.core.ids import digest
 from wispgate.core.units import DAY, MINUTE
-from wispgate.runs import messages, signals, storage
+from wispgate.runs.gate import signals
+from wispgate.runs.journal import messages, storage
 from wispgate.store import ConflictError, Delete, Put, Record, Store, StoreDownError, StoreFullError
 
 GONE_SECONDS = 10 * MINUTE

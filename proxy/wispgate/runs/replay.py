@@ -7,11 +7,12 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from wispgate.core.items import Message
+from wispgate.core.messages import Message
 from wispgate.policy import Decision, Policy
-from wispgate.runs import events as ev
-from wispgate.runs import flow, views
-from wispgate.runs.state import Run
+from wispgate.runs.context import taint
+from wispgate.runs.state import events as ev
+from wispgate.runs.state import views
+from wispgate.runs.state.run import Run
 
 
 class Export(Struct, frozen=True):
@@ -52,8 +53,8 @@ def differences(export: Export, policy: Policy) -> Iterator[Difference]:
         if isinstance(event, ev.CallRuled):
             call = run.calls[event.call_id]
             arguments = views.call(call)["arguments"]
-            said = flow.user_words([*export.history, *run.messages()])
-            facts = flow.facts_of(run, call, run.asked.caller, event.tier, event.labels, arguments, said)
+            said = taint.user_words([*export.history, *run.messages()])
+            facts = taint.facts_of(run, call, run.asked.caller, event.tier, event.labels, arguments, said)
             facts = msgspec.structs.replace(
                 facts, undeclared_names=event.undeclared_names, unsent_arguments=event.unsent_arguments
             )

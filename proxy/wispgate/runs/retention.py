@@ -16,10 +16,11 @@ from wispgate.access import receipts, shares, usage
 from wispgate.access.receipts import Receipt
 from wispgate.config import Settings
 from wispgate.core.units import MIB, MINUTE, iso_time
-from wispgate.runs import due, listing, messages, stops, storage
-from wispgate.runs import events as ev
+from wispgate.runs.journal import cancellation, index, messages, storage
+from wispgate.runs.journal import timers as due
+from wispgate.runs.journal.reader import journal_key, record_key
 from wispgate.runs.lifetimes import Agreement
-from wispgate.runs.log import journal_key, record_key
+from wispgate.runs.state import events as ev
 from wispgate.store import Change, Check, ConflictError, Delete, Store, StoreDownError, Trim
 
 _SECONDS = 1
@@ -91,7 +92,7 @@ async def _release(store: Store, page: list[Receipt], lifetime: float) -> bool:
                 await usage.make_anonymous(store, receipt.key)
             changes += [Delete(receipt.key), *receipt.releasing()]
             if run_id := run_ids.get(receipt.key):
-                changes += [Trim(journal_key(run_id)), stops.done(run_id), Check(due.key(run_id), 0)]
+                changes += [Trim(journal_key(run_id)), cancellation.done(run_id), Check(due.key(run_id), 0)]
             size += receipt.size
             if size > _BYTES_A_COMMIT:
                 break
@@ -115,7 +116,7 @@ async def _remove_approvals(store: Store, settings: Settings, retention: float) 
 
 async def _adopt_runs(store: Store, settings: Settings, retention: float) -> None:
     """Give receipts to old runs that were stored without one, and to their messages, so that they go too."""
-    async for run in listing.ended_and_begun_before(store, time.time() - retention):
+    async for run in index.ended_and_begun_before(store, time.time() - retention):
         assert run.ended
         key, now = record_key(run.id), time.time()
         wanted = {key: Receipt(key, kind=storage.KIND, since=run.ended.at)}

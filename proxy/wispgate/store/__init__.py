@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wispgate.core.errors import SetupError
+from wispgate.core.errors import SetupError, StoreDownError
 from wispgate.core.lean import without
 from wispgate.store.base import (
     FORMAT,
@@ -22,7 +22,6 @@ from wispgate.store.base import (
     Reserve,
     Settle,
     Store,
-    StoreDownError,
     StoreFullError,
     Trim,
 )

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from wispgate.core.errors import GatewayError
+from wispgate.core.errors import GatewayError, StoreDownError
 
 FORMAT = 1
 """The version of everything stored. A store that holds a newer one is refused."""
@@ -122,13 +122,6 @@ class OverLimitError(Exception):
         super().__init__(f"{meter} is at its limit")
         self.meter = meter
         self.reading = reading
-
-
-class StoreDownError(GatewayError):
-    """The store didn't answer. A commit that fails so may still have been applied, whole."""
-
-    def __init__(self) -> None:
-        super().__init__(503, "store_unavailable", "The gateway can't reach its store. Try again shortly.")
 
 
 class StoreFullError(StoreDownError):

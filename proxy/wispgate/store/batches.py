@@ -7,7 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 
-from wispgate.store.base import StoreDownError, StoreFullError
+from wispgate.core.errors import StoreDownError
+from wispgate.store.base import StoreFullError
 
 MAX_REQUESTS = 256
 MAX_BYTES = 4 * 2**20

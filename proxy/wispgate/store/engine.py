@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from wispgate.core.errors import SetupError
+from wispgate.core.errors import SetupError, StoreDownError
 from wispgate.store.base import (
     FORMAT,
     LAST_POSITION,
@@ -23,7 +23,6 @@ from wispgate.store.base import (
     Put,
     Record,
     Store,
-    StoreDownError,
     StoreFullError,
 )
 from wispgate.store.batches import Batches

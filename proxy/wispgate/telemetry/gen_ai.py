@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from wispgate.config import ModelConfig
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.core.usage import Usage
 from wispgate.wire import json
 from wispgate.wire.answer import Reader

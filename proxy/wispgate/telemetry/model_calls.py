@@ -5,7 +5,7 @@ from time import monotonic
 from wispgate.config import ModelConfig
 from wispgate.core.allowance import NANO
 from wispgate.core.errors import Problem
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.core.usage import Usage
 from wispgate.telemetry import gen_ai, metrics, tracing
 from wispgate.wire.answer import Reader

@@ -10,7 +10,7 @@ from wispgate.config import Config, Settings, ToolConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import SetupError
 from wispgate.core.ids import digest
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.core.picks import OWN, Pick
 from wispgate.net.clients import Clients
 from wispgate.tools.definition import Tool

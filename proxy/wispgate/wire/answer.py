@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from wispgate.core.errors import GatewayError, Problem
-from wispgate.core.items import Delta, Prompt, Turn
+from wispgate.core.messages import Delta, Prompt, Turn
 from wispgate.core.usage import Usage
 from wispgate.wire.failures import provider_failure
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from wispgate.core.items import THINKING_BLOCKS
+from wispgate.core.messages import THINKING_BLOCKS
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.fields import plain
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from wispgate.core.items import Message, Prompt
+from wispgate.core.messages import Message, Prompt
 from wispgate.core.profile import Api, Profile
 from wispgate.wire.answer import Reader, Writer
 from wispgate.wire.fields import Fields, Losses

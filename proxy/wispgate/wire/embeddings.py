@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from wispgate.core.items import Delta, Prompt, Turn
+from wispgate.core.messages import Delta, Prompt, Turn
 from wispgate.core.usage import Usage
 from wispgate.wire import json, request
 from wispgate.wire.answer import UNREADABLE, Reader, count_in, not_an_answer

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wispgate.core.errors import bad_request
 from wispgate.core.ids import digest
-from wispgate.core.items import GAP, THINKING_BLOCKS, Message, ToolCall
+from wispgate.core.messages import GAP, THINKING_BLOCKS, Message, ToolCall
 from wispgate.wire import json
 from wispgate.wire.codec import Target
 

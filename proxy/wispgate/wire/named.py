@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from wispgate.core.ids import new_id
-from wispgate.core.items import Delta, ToolCall
+from wispgate.core.messages import Delta, ToolCall
 from wispgate.wire import json, sse
 from wispgate.wire.answer import UNREADABLE, Reader, Reading
 from wispgate.wire.failures import read_error, read_error_body

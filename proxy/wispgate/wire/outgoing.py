@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from wispgate.core.items import Message, Prompt, ToolSpec
+from wispgate.core.messages import Message, Prompt, ToolSpec
 from wispgate.wire import history, json, names
 from wispgate.wire.caching import ask_for_caching, caching_headers
 from wispgate.wire.codec import Codec, Object, Target, codec_of

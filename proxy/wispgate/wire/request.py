@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
 from wispgate.core.errors import GatewayError, bad_request
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.wire import json
 from wispgate.wire.fields import plain
 

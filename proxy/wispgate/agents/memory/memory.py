@@ -16,7 +16,7 @@ from wispgate.config import Config
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.ids import digest, new_id
-from wispgate.core.items import Message
+from wispgate.core.messages import Message
 from wispgate.core.secrets import Secrets
 from wispgate.core.units import iso_time
 from wispgate.policy import Label

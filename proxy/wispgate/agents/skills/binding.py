@@ -11,7 +11,7 @@ from wispgate.config.convert import convert
 from wispgate.config.node import Node
 from wispgate.core.errors import SetupError
 from wispgate.core.ids import digest
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import Tier
 from wispgate.policy import Label
 from wispgate.tools.definition import Faults, Tool

@@ -16,7 +16,7 @@ from wispgate.config.agent_schema import LOAD_SKILL, WRITE_SKILL
 from wispgate.config.node import closest
 from wispgate.core.caller import Caller
 from wispgate.core.ids import digest
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import Handler, InnerContext, Labelled, Tier, ToolError
 from wispgate.store import Store
 from wispgate.tools.definition import Tool

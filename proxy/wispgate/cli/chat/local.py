@@ -12,15 +12,15 @@ from pathlib import Path
 
 import click
 
-from wispgate.cli import logs
 from wispgate.cli.client import Client, RefusedError
-from wispgate.cli.serving.process import Stop
-from wispgate.cli.serving.service import open_service
 from wispgate.cli.terminal import interruptible
 from wispgate.cli.transports import local_config
 from wispgate.config import Config, Settings, load_config
 from wispgate.core.errors import SetupError
 from wispgate.core.secrets import Secrets
+from wispgate.server import logs
+from wispgate.server.process import Stop
+from wispgate.server.service import open_service
 
 
 @contextmanager

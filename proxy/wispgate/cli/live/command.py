@@ -8,7 +8,6 @@ from contextlib import nullcontext
 
 import click
 
-from wispgate.cli import logs
 from wispgate.cli.live import weather
 from wispgate.cli.live.deployments import Deployment, choose, host_of
 from wispgate.cli.live.gateway import open_gateway
@@ -18,6 +17,7 @@ from wispgate.cli.terminal import dollars, note
 from wispgate.config import Config, forge, litellm
 from wispgate.config.yaml_file import read_yaml
 from wispgate.core.secrets import Secrets
+from wispgate.server import logs
 
 _MAX_CONCURRENT = 4
 

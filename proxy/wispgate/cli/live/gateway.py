@@ -18,13 +18,13 @@ from wispgate.app import App, open_app
 from wispgate.audit.search import Filter
 from wispgate.cli.client import Client
 from wispgate.cli.live.deployments import Deployment
-from wispgate.cli.serving.http_server import HttpServer
 from wispgate.cli.transports import bearer, over_loopback
 from wispgate.config import Config, Limits, Runs, ensure_root_keys, load_config
 from wispgate.core.errors import GatewayError
-from wispgate.core.items import text_of
+from wispgate.core.messages import text_of
 from wispgate.providers.refusals import Remedy
 from wispgate.providers.routes import Route
+from wispgate.server.http_server import HttpServer
 from wispgate.tools.definition import Tool
 from wispgate.wire.sse import EventReader
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.tools.definition import Tool
 from wispgate.tools.schema import Schema
 

@@ -5,7 +5,7 @@ import time
 
 from redis.exceptions import ResponseError
 
-from wispgate.store.base import StoreDownError
+from wispgate.core.errors import StoreDownError
 from wispgate.store.redis.link import Link, parse_info
 from wispgate.store.redis.startup import setting
 

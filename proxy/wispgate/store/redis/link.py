@@ -10,7 +10,8 @@ from typing import Any
 from redis.asyncio.connection import AbstractConnection, ConnectionPool, SSLConnection, parse_url
 from redis.exceptions import OutOfMemoryError, RedisError
 
-from wispgate.store.base import StoreDownError, StoreFullError
+from wispgate.core.errors import StoreDownError
+from wispgate.store.base import StoreFullError
 from wispgate.store.redis.patience import Patience
 
 PATIENCE_SECONDS = 2.0

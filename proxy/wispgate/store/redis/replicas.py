@@ -14,7 +14,8 @@ from msgspec import Struct
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ResponseError
 
-from wispgate.store.base import NotReplicatedError, StoreDownError, StoreFullError
+from wispgate.core.errors import StoreDownError
+from wispgate.store.base import NotReplicatedError, StoreFullError
 from wispgate.store.redis.layout import REPLICAS_KEY
 from wispgate.store.redis.link import Command, Link, exchange, parse_info
 

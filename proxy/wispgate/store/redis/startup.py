@@ -5,8 +5,8 @@ import ssl
 import structlog
 from redis.exceptions import AuthenticationError, ResponseError
 
-from wispgate.core.errors import SetupError
-from wispgate.store.base import FORMAT, StoreDownError
+from wispgate.core.errors import SetupError, StoreDownError
+from wispgate.store.base import FORMAT
 from wispgate.store.engine import refuse_newer_format
 from wispgate.store.redis.layout import FORMAT_KEY
 from wispgate.store.redis.link import Link, parse_info

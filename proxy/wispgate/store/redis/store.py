@@ -8,7 +8,7 @@ from typing import Any, Self
 from msgspec import msgpack
 from redis.asyncio.connection import AbstractConnection
 
-from wispgate.core.errors import SetupError
+from wispgate.core.errors import SetupError, StoreDownError
 from wispgate.store.base import (
     NO_LIMIT,
     Change,
@@ -18,7 +18,6 @@ from wispgate.store.base import (
     Reading,
     Record,
     Settle,
-    StoreDownError,
     StoreFullError,
     Trim,
 )

@@ -9,7 +9,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from wispgate.store.base import Change, Entry, Reading, Record, StoreDownError
+from wispgate.core.errors import StoreDownError
+from wispgate.store.base import Change, Entry, Reading, Record
 from wispgate.store.engine import Commit, Engine, Outcome, within_budget
 from wispgate.store.sqlite import expired, transaction
 from wispgate.store.sqlite.file import open_file

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from filelock import BaseFileLock, Timeout
 
-from wispgate.store.base import StoreDownError
+from wispgate.core.errors import StoreDownError
 from wispgate.store.sqlite import rebuild
 from wispgate.store.sqlite.file import INCREMENTAL, LOCK_SECONDS, upkeep_lock
 from wispgate.store.sqlite.writer import Writer

@@ -13,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from wispgate.store.base import StoreDownError, StoreFullError
+from wispgate.core.errors import StoreDownError
+from wispgate.store.base import StoreFullError
 from wispgate.store.sqlite.file import LOCK_SECONDS, is_busy, is_full
 
 T = TypeVar("T")

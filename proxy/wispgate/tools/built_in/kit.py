@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wispgate.config import Settings
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import Handler
 from wispgate.net.clients import Clients
 from wispgate.store import Store

@@ -7,7 +7,7 @@ from importlib import import_module
 from wispgate.config import Settings
 from wispgate.config.tool_sets import BUILT_IN_TOOLS
 from wispgate.core.ids import digest
-from wispgate.core.items import CARRIED_BY_TEXT
+from wispgate.core.messages import CARRIED_BY_TEXT
 from wispgate.net.clients import Clients
 from wispgate.store import Store
 from wispgate.tools.built_in.kit import Args, BuiltIn, Kit

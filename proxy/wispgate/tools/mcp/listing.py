@@ -12,7 +12,7 @@ from mcp import ClientSession, types
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from wispgate.core.ids import digest
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import CONNECT, ToolError
 from wispgate.core.units import HOUR, MINUTE
 from wispgate.tools.definition import Faults, Tool

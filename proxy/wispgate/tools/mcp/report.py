@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from wispgate.config import McpServerConfig
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import Tier
 from wispgate.store import Store
 from wispgate.tools.mcp import definitions, pins

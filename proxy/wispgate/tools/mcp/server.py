@@ -7,7 +7,7 @@ from typing import Any
 from wispgate.config import McpServerConfig
 from wispgate.core.caller import Caller
 from wispgate.core.ids import digest
-from wispgate.core.items import ToolSpec
+from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import CONNECT, CallContext, NotConnectedError, ToolError
 from wispgate.oauth.connections import OwnTokens
 from wispgate.tools.definition import Tool

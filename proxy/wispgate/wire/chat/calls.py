@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from wispgate.core.ids import new_id
-from wispgate.core.items import ToolCall
+from wispgate.core.messages import ToolCall
 from wispgate.wire import json
 from wispgate.wire.chat.conversation import encode_call
 

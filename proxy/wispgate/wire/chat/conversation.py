@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from wispgate.core.errors import bad_request
-from wispgate.core.items import Message, ToolCall
+from wispgate.core.messages import Message, ToolCall
 from wispgate.wire import json
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.fields import Fields, Losses

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate.core.ids import new_id
-from wispgate.core.items import Delta, Turn, text_of
+from wispgate.core.messages import Delta, Turn, text_of
 from wispgate.core.usage import Usage
 from wispgate.wire import billing, json
 from wispgate.wire.answer import UNREADABLE, Reader, Reading, not_an_answer

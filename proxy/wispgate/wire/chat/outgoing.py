@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from wispgate.core.items import Prompt, ToolCall
+from wispgate.core.messages import Prompt, ToolCall
 from wispgate.core.profile import Profile
 from wispgate.wire import json
 from wispgate.wire.chat.conversation import REASONING_FIELDS

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from wispgate.core.items import Block, text_of
+from wispgate.core.messages import Block, text_of
 from wispgate.wire import json
 from wispgate.wire.chat.conversation import REASONING_FIELDS
 

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from wispgate.core.errors import Problem
-from wispgate.core.items import Delta, Prompt, Turn
+from wispgate.core.messages import Delta, Prompt, Turn
 from wispgate.wire import json, sse
 from wispgate.wire.answer import Writer
 from wispgate.wire.chat.conversation import encode_call

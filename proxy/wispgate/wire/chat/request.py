@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Raw, Struct
 
 from wispgate.core.errors import GatewayError, bad_request
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.wire.request import Count, Function, Request, decoders, hosted_fields, is_set
 
 CAP_FIELDS = ("max_tokens", "max_completion_tokens")

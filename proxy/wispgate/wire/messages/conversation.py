@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from wispgate.core.items import THINKING_BLOCKS, Block, Message, Prompt, ToolCall, text_of
+from wispgate.core.messages import THINKING_BLOCKS, Block, Message, Prompt, ToolCall, text_of
 from wispgate.wire import json
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.fields import Fields

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from wispgate.core.items import Block, Delta, ToolCall, Turn
+from wispgate.core.messages import Block, Delta, ToolCall, Turn
 from wispgate.core.usage import Usage
 from wispgate.wire import json, sse
 from wispgate.wire.answer import UNREADABLE, Reading, not_an_answer

@@ -1,7 +1,7 @@
 """A request's other fields, between this API's names and the common ones."""
 
 from wispgate.core.ids import digest
-from wispgate.core.items import Message
+from wispgate.core.messages import Message
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.fields import Fields, Losses, only_clears, present
 

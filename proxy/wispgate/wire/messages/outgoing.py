@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from wispgate.core.errors import bad_request
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.fields import Losses, field_at
 from wispgate.wire.messages.thinking import fit_thinking

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wispgate.core.items import Block, Message
+from wispgate.core.messages import Block, Message
 from wispgate.wire.fields import Fields, Losses, present
 
 _DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*;base64,")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from wispgate.core.errors import Problem
-from wispgate.core.items import Block, Delta, Prompt, ToolCall, Turn
+from wispgate.core.messages import Block, Delta, Prompt, ToolCall, Turn
 from wispgate.core.usage import Usage
 from wispgate.wire import json, sse
 from wispgate.wire.answer import Writer

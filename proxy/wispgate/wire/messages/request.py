@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Raw, Struct
 
 from wispgate.core.errors import bad_request
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.wire.request import Function, Request, decoders, hosted_fields, is_set
 
 # Anthropic defines these, but the client runs them. Any other kind is taken to run at the provider.

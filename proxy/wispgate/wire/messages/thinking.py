@@ -5,7 +5,7 @@ import re
 from msgspec import Raw
 
 from wispgate.core.errors import bad_request
-from wispgate.core.items import THINKING_BLOCKS, Prompt
+from wispgate.core.messages import THINKING_BLOCKS, Prompt
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.effort import THINKING_OFF
 from wispgate.wire.fields import Losses, field_at, plain, set_field

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from wispgate.core.items import Block, Message, ToolCall
+from wispgate.core.messages import Block, Message, ToolCall
 from wispgate.wire import json
 from wispgate.wire.fields import Fields, present
 from wispgate.wire.responses import tools

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from wispgate.core.errors import GatewayError, bad_request
-from wispgate.core.items import Block, Message, Prompt, ToolCall, text_of
+from wispgate.core.messages import Block, Message, Prompt, ToolCall, text_of
 from wispgate.wire import json
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.fields import Fields

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from wispgate.core.items import GAP, Block, Delta, ToolCall, Turn
+from wispgate.core.messages import GAP, Block, Delta, ToolCall, Turn
 from wispgate.core.usage import Usage
 from wispgate.wire import json, sse
 from wispgate.wire.answer import UNREADABLE, Reading, not_an_answer

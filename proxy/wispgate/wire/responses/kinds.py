@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from wispgate.core.items import Block
+from wispgate.core.messages import Block
 
 
 class Kind(Struct, frozen=True, kw_only=True):

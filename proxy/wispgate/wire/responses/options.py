@@ -1,6 +1,6 @@
 """A request's other fields, between this API's names and the common ones."""
 
-from wispgate.core.items import Message
+from wispgate.core.messages import Message
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.fields import Fields, Losses, present
 from wispgate.wire.responses import tools

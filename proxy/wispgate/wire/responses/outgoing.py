@@ -1,6 +1,6 @@
 """The last changes to a request for a Responses provider."""
 
-from wispgate.core.items import Prompt
+from wispgate.core.messages import Prompt
 from wispgate.wire.codec import Object, Target
 from wispgate.wire.fields import Losses, plain
 

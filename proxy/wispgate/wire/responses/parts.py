@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wispgate.core.items import Message
+from wispgate.core.messages import Message
 from wispgate.wire import json
 from wispgate.wire.fields import Fields, Losses
 from wispgate.wire.responses.calls import RESULT_FIELDS

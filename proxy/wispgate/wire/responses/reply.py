@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from wispgate.core.errors import Problem
-from wispgate.core.items import Block, Delta, Prompt, ToolCall, Turn
+from wispgate.core.messages import Block, Delta, Prompt, ToolCall, Turn
 from wispgate.wire import json, sse
 from wispgate.wire.answer import Writer
 from wispgate.wire.errors import CONTEXT_OVERFLOW, for_openai

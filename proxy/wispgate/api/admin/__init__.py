@@ -1,0 +1,1 @@
+"""Operators' routes: keys, usage, the audit log and erasure."""

@@ -1,0 +1,82 @@
+"""POST /admin/erase."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wispgate.access import key_listing
+from wispgate.api.admin.key_schemas import Name
+from wispgate.api.http.auth import OPERATOR
+from wispgate.api.http.bodies import Body, post_json
+from wispgate.api.http.context import TheVisit
+from wispgate.core.errors import GatewayError
+from wispgate.runs import erasure
+from wispgate.store import StoreFullError
+
+
+class Erasure(Struct, forbid_unknown_fields=True):
+    user: Name
+    key_id: Name | None = None
+    """Without it, everyone of that name, under any key or issuer."""
+
+
+@post_json("/admin/erase", Erasure, OPERATOR)
+async def erase_user(visit: TheVisit, wanted: Body[Erasure]) -> dict[str, Any]:
+    """Delete all that is kept of a user. Their audit records and spend become anonymous."""
+    gateway = visit.gateway
+    user, key_id = wanted.user, wanted.key_id
+    try:
+        keys = await _erase_keys(visit, wanted)  # first, so that nothing more is added through them
+    except StoreFullError:
+        keys = 0
+    erased = await erasure.erase(gateway.runner, user, key_id)
+    if late := await _erase_keys(visit, wanted):  # The store was full.
+        keys += late
+        erased += await erasure.erase(
+            gateway.runner, user, key_id
+        )  # A deleted key leaves its alias in usage.
+    await erasure.erase_decisions(gateway.approvals, user, key_id)
+    # One place that fails must not keep the user in all the others.
+    failures: list[GatewayError] = []
+    for agent in gateway.agents.values():
+        with _noting(failures):
+            await agent.forget(user, key_id)
+    with _noting(failures):
+        records = await gateway.audit_log.erase_user(user, key_id=key_id, by=visit.caller)
+    remains = await gateway.store.scrub()
+    if failures:
+        raise failures[0]
+    counts = {f"{kind}s": erased[kind] for kind in ("run", "message", "approval", "token", "connection")}
+    return {**counts, "keys": keys, "audit_records": records} | ({"remains": remains} if remains else {})
+
+
+async def _erase_keys(visit: TheVisit, wanted: Erasure) -> int:
+    """Delete and count the user's keys. One that mints tokens serves others, and only loses the name."""
+    gateway = visit.gateway
+    keys = [
+        key
+        for key in await key_listing.of_user(gateway.store, wanted.user)
+        if wanted.key_id in (None, key.id)
+    ]
+    own = [key for key in keys if not (key.grant.can_mint or key.public)]
+    await gateway.keys.delete(own, by=visit.caller)
+    for key in keys:
+        if key not in own:
+            await gateway.keys.change(key.id, "key_updated", partial(replace, user_id=None), by=visit.caller)
+    gateway.callers.forget()
+    return len(own)
+
+
+@contextmanager
+def _noting(failures: list[GatewayError]) -> Iterator[None]:
+    try:
+        yield
+    except GatewayError as error:
+        failures.append(error)
+
+
+ROUTES = [erase_user]

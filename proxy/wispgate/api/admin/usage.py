@@ -1,0 +1,100 @@
+"""Spend by key, user, model and day."""
+
+from collections import defaultdict
+from datetime import date
+from typing import Annotated, Any
+
+from litestar import get
+from litestar.params import FromQuery, QueryParameter
+from msgspec.structs import asdict
+
+from wispgate.access import usage
+from wispgate.access.usage_rows import Field, Totals
+from wispgate.api.http.auth import OPERATOR
+from wispgate.api.http.context import TheVisit, Visit
+from wispgate.core.allowance import NANO
+from wispgate.core.errors import bad_request
+
+_GROUPS: dict[str, Field] = {"day": "day", "key": "key_id", "user": "user", "model": "model"}
+_ALIASES = {"key_id": "key_alias", "user_key_id": "user_key_alias"}
+
+
+@get("/admin/usage", opt=OPERATOR)
+async def show_usage(
+    visit: TheVisit,
+    group_by: FromQuery[str] = "day,key,user,model",
+    start: FromQuery[date] = date.min,
+    end: FromQuery[date] = date.max,
+    key_id: FromQuery[str | None] = None,
+    user: FromQuery[str | None] = None,
+    model: FromQuery[str | None] = None,
+    month: Annotated[str | None, QueryParameter(pattern=r"^[0-9]{4}-(0[1-9]|1[0-2])$")] = None,
+    after: FromQuery[str | None] = None,
+    limit: Annotated[int, QueryParameter(ge=1, le=1000)] = 100,
+) -> dict[str, Any]:
+    """Days are in UTC, and both `start` and `end` count. Costs are in USD. Only a `month` is paged."""
+    names = [name.strip() for name in group_by.split(",") if name.strip()]
+    if not set(names) <= _GROUPS.keys():
+        raise bad_request(f"`group_by` takes any of: {', '.join(_GROUPS)}.", "group_by")
+    fields = [_GROUPS[name] for name in names]
+    if month:
+        if len(fields) != 1 or (start, end, key_id, user, model) != (date.min, date.max, None, None, None):
+            raise bad_request("`month` takes one name in `group_by`, and no other filter.", "month")
+        return await _of_month(visit, month, fields[0], after, limit)
+    if key_id:
+        key_id = await _full_key_id(visit, key_id)
+    # Two apps may each have a user `1`.
+    columns = [*fields, "user_key_id"] if "user" in fields else [*fields]
+    groups: dict[tuple[str | None, ...], Totals] = defaultdict(Totals)
+    total = Totals()
+    async for row in usage.rows(visit.gateway.store, start.isoformat(), end.isoformat()):
+        if key_id in (None, row.key_id) and user in (None, row.user) and model in (None, row.model):
+            groups[tuple(getattr(row, column) for column in columns)].add(row.totals)
+            total.add(row.totals)
+    ordered = sorted(groups, key=lambda group: [value or "" for value in group])
+    data = [dict(zip(columns, group, strict=True)) | _shown(groups[group]) for group in ordered]
+    return {"data": await _with_aliases(visit, data), "total": _shown(total)}
+
+
+async def _of_month(visit: Visit, month: str, field: Field, after: str | None, limit: int) -> dict[str, Any]:
+    store, total = visit.gateway.store, Totals()
+    for day in await usage.of_month(store, month, "day", None, 31):
+        total.add(day.totals)
+    found = await usage.of_month(store, month, field, after, limit + 1)
+    data = [
+        {
+            field: each.value,
+            **({"user_key_id": each.user_key_id} if field == "user" else {}),
+            **_shown(each.totals),
+        }
+        for each in found[:limit]
+    ]
+    following = found[limit - 1].rank if found[limit:] else None
+    return {"data": await _with_aliases(visit, data), "total": _shown(total), "next": following}
+
+
+async def _full_key_id(visit: Visit, name: str) -> str:
+    """The id of the key with this alias, unless the name is itself an id."""
+    keys = visit.gateway.keys
+    if name == "master" or name.startswith(("issuer:", "operator:")) or await keys.by_id(name):
+        return name
+    if key := await keys.with_alias(name):
+        return key.id
+    return await usage.deleted_key_id(visit.gateway.store, name) or name
+
+
+async def _with_aliases(visit: Visit, data: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Gives each row the alias of each key that it names."""
+    key_ids = list({row[name] for row in data for name in _ALIASES if row.get(name)})
+    aliases = await usage.key_aliases(visit.gateway.store, key_ids)
+    return [
+        row | {alias: aliases.get(row[name]) for name, alias in _ALIASES.items() if name in row}
+        for row in data
+    ]
+
+
+def _shown(totals: Totals) -> dict[str, Any]:
+    return asdict(totals) | {"cost": totals.cost / NANO, "estimated_cost": totals.estimated_cost / NANO}
+
+
+ROUTES = [show_usage]

@@ -1,0 +1,105 @@
+"""The models and tools that a credential was granted, and all that an operator can grant."""
+
+from typing import Any
+
+from litestar import get
+from litestar.params import FromPath, FromQuery
+
+from wispgate.api.http.auth import CALLERS, OPERATOR
+from wispgate.api.http.context import TheVisit, Visit
+from wispgate.audit import RECORD_TYPES
+from wispgate.core.errors import bad_request
+from wispgate.runs.gate import stubs
+from wispgate.tools.definition import Tool
+
+
+@get(["/v1/models", "/models"], opt=CALLERS)
+async def list_models(
+    visit: TheVisit,
+    limit: FromQuery[int | None] = None,
+    after_id: FromQuery[str | None] = None,
+    before_id: FromQuery[str | None] = None,
+) -> dict[str, Any]:
+    """The config's names, then those that its wildcards serve. Only Anthropic's clients get pages."""
+    gateway = visit.gateway
+    names = gateway.models.routes.names(visit.caller)
+    means = gateway.models.means
+    names += await means.model_lists.names(gateway.config.settings, means, visit.caller)
+    if not visit.speaks_anthropic:
+        return {"object": "list", "data": [_model(visit, name) for name in names]}
+    page, has_more = _page(names, limit, after_id, before_id)
+    ends = {"first_id": next(iter(page), None), "last_id": next(reversed(page), None)}
+    return {"object": "list", "data": [_model(visit, name) for name in page], "has_more": has_more, **ends}
+
+
+@get(["/v1/models/{name:path}", "/models/{name:path}"], opt=CALLERS)
+async def show_model(visit: TheVisit, name: FromPath[str]) -> dict[str, Any]:
+    name = name.removeprefix("/")
+    _choose(visit, name)
+    return _model(visit, name)
+
+
+@get("/v1/tools", opt=CALLERS)
+async def list_tools(visit: TheVisit, model: FromQuery[str | None] = None) -> dict[str, Any]:
+    """With `model`, those that a request for that agent or model is offered."""
+    if model is not None:
+        _choose(visit, model)
+    return {"data": list(map(stubs.describe, await visit.gateway.catalogue.granted(visit.caller)))}
+
+
+@get("/admin/tools", opt=OPERATOR)
+async def list_every_tool(visit: TheVisit) -> dict[str, Any]:
+    """Those of the config, of agents' skills and built in. MCP servers' are at `/admin/mcp`."""
+    catalogue = visit.gateway.catalogue
+    found = [_tool(tool, "config") for tool in catalogue.tools.values()]
+    for name, agent in catalogue.agents.items():
+        await agent.refresh()
+        found += [_tool(tool, "agent") | {"agent": name} for tool in agent.tools().values()]
+    built_in = (load() for name, load in catalogue.built_in.items() if name not in catalogue.tools)
+    return {"data": found + [_tool(tool, "built_in") for tool in built_in]}
+
+
+@get("/admin/names", opt=OPERATOR)
+async def list_names(visit: TheVisit) -> dict[str, Any]:
+    """What a key's `policy`, and an audit record's `type`, may be."""
+    return {"policies": sorted(visit.gateway.config.policies), "record_types": sorted(RECORD_TYPES)}
+
+
+def _page(
+    names: list[str], limit: int | None, after_id: str | None, before_id: str | None
+) -> tuple[list[str], bool]:
+    """One page of names, and whether there are more in the direction of paging."""
+    if limit is not None and limit < 1:
+        raise bad_request("`limit` must be 1 or more.", "limit")
+    for param, cursor in (("after_id", after_id), ("before_id", before_id)):
+        if cursor and cursor not in names:
+            raise bad_request(f"`{param}` is not in the list. Start again from its first page.", param)
+    start = names.index(after_id) + 1 if after_id else 0
+    rest = names[start : names.index(before_id) if before_id else None]
+    count = limit or len(rest)
+    return rest[-count:] if before_id else rest[:count], len(rest) > count
+
+
+def _tool(tool: Tool, source: str) -> dict[str, Any]:
+    spec = {"name": tool.spec.name, "description": tool.spec.description, "parameters": tool.spec.parameters}
+    return spec | {"tier": tool.tier, "labels": sorted(tool.labels), "source": source}
+
+
+def _choose(visit: Visit, name: str) -> None:
+    visit.use_model(name)
+    if not visit.caller.agent:
+        visit.gateway.models.routes.find(visit.caller, name)
+
+
+def _model(visit: Visit, name: str) -> dict[str, Any]:
+    if visit.speaks_anthropic:
+        unknown = {"created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"}
+        return {"id": name, "type": "model", "display_name": name, **unknown}
+    agent = visit.gateway.agents.get(name)
+    about: dict[str, Any] = {"agent": True, "description": agent.config.description} if agent else {}
+    if not agent and name not in visit.gateway.config.settings.models:
+        about["wildcard"] = True
+    return {"id": name, "object": "model", "created": 0, "owned_by": "wispgate", **about}
+
+
+ROUTES = [list_models, show_model, list_tools, list_every_tool, list_names]

@@ -1,0 +1,1 @@
+"""`/mcp`: a caller's tools, served over MCP."""

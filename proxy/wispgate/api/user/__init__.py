@@ -1,0 +1,1 @@
+"""Routes for a user's own tokens, memory and connections."""

@@ -1,0 +1,82 @@
+"""Supervised background tasks: an unexpected exception is logged, and periodic work goes on."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, NoReturn
+
+import structlog
+
+from wispgate.core.errors import StoreDownError
+
+log = structlog.get_logger()
+
+Step = Callable[[], Awaitable[object]]
+Interval = float | Callable[[], float]
+"""Seconds between two steps, or a function that is asked for them after each step."""
+
+RETRY_SECONDS = 1.0
+"""The shortest pause after a failure, so that a step with no interval can't spin."""
+
+
+async def repeat(name: str, step: Step, *, every: Interval) -> NoReturn:
+    """Run `step` now, and again after each interval, until cancelled.
+
+    A failure is logged as "NAME failed". One that persists is logged once, and "NAME resumed" marks its end.
+    """
+    logged_failure: type[Exception] | None = None
+    while True:
+        shortest_pause = RETRY_SECONDS
+        try:
+            await step()
+        except StoreDownError:
+            pass  # The store logs its own outages.
+        except Exception as error:
+            if type(error) is not logged_failure:
+                _log_failure(name, error)
+            logged_failure = type(error)
+        else:
+            if logged_failure:
+                log.info(f"{name} resumed")
+            logged_failure = None
+            shortest_pause = 0
+        await asyncio.sleep(max(every() if callable(every) else every, shortest_pause))
+
+
+class BackgroundTasks:
+    """Owns the tasks that one part of the gateway runs between requests."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def repeat(self, name: str, step: Step, *, every: Interval) -> None:
+        """Start a periodic task. See `repeat`."""
+        self.start(name, repeat(name, step, every=every))
+
+    def start(self, name: str, work: Coroutine[Any, Any, object]) -> asyncio.Task[Any]:
+        """Start a task that runs once, and log its failure if it fails."""
+        task = asyncio.create_task(work, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(partial(self._on_done, name))
+        return task
+
+    async def wait(self) -> None:
+        """Wait for the present tasks to end. Periodic ones end only when cancelled."""
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def close(self) -> None:
+        """Cancel every task, and wait for each to clean up."""
+        for task in self._tasks:
+            task.cancel()
+        await self.wait()
+
+    def _on_done(self, name: str, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, StoreDownError):
+            _log_failure(name, error)
+
+
+def _log_failure(name: str, error: BaseException) -> None:
+    log.error(f"{name} failed", cause=f"{type(error).__name__}: {error}", exc_info=error)

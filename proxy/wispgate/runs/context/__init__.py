@@ -1,0 +1,1 @@
+"""What a conversation holds: its history, and its taint labels."""

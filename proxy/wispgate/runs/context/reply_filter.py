@@ -1,0 +1,200 @@
+"""Applies `markup` to what a run says once its conversation is `untrusted`.
+
+This happens before the text is journalled, so every API, replay and replica shows the same. The model is
+still sent what it wrote.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from wispgate.core.globs import matches
+from wispgate.core.messages import Answerer, Block, Delta, Message, Turn
+from wispgate.providers.reading import Emit
+from wispgate.runs.context.markup import IsAllowed, MarkupFilter, filter_text
+from wispgate.runs.context.taint import user_words
+from wispgate.runs.state import events as ev
+from wispgate.runs.state.run import Run
+
+_TYPED_ADDRESS = re.compile(r"""https?://[^\s<>"'`()\[\]]+""")
+_SHOWN_IN_A_FORM = ("title", "description", "enumNames")
+_TEXT_BOUNDARY = {"type": "text"}
+
+
+@dataclass
+class AllowedAddresses:
+    """Says whether the user typed an address, or the operator allows its host."""
+
+    messages: Sequence[Message]
+    hosts: Sequence[str]
+
+    def __call__(self, address: str) -> bool:
+        hosts = (host.lower() for host in self.hosts)
+        return matches(urlsplit(address).hostname or "", hosts) or address in self._typed
+
+    @cached_property
+    def _typed(self) -> set[str]:
+        found = {each for text in user_words(self.messages) for each in _TYPED_ADDRESS.findall(text)}
+        return found | {each.rstrip(".,;:!?*") for each in found}
+
+
+class TurnFilter:
+    """Filters one turn of a model's, if the run is `untrusted` when the turn begins."""
+
+    def __init__(
+        self, run: Run, is_allowed: IsAllowed, require_room: Callable[[int], None], *, is_structured: bool
+    ) -> None:
+        self._run = run
+        self._is_allowed = is_allowed
+        self._require_room = require_room
+        self._is_structured = is_structured
+        self._emit: Emit | None = None
+        self._written: list[str] = []
+        self._held_size = 0
+        self._is_altered = False
+        self._part = MarkupFilter(is_allowed)
+        self._channel = ""
+        """Whether the open part is `text` or `reasoning`, if one is open."""
+        self._thought_is_altered = False
+
+    def before(self, begin: Callable[[Answerer], Emit]) -> Callable[[Answerer], Emit]:
+        """Puts the filter in front of a listener."""
+
+        def begin_filtered(answerer: Answerer) -> Emit:
+            if "untrusted" not in self._run.labels:
+                return begin(answerer)
+            self._emit = emit = begin(answerer)
+            return lambda deltas: emit([out for delta in deltas for out in self._take(delta)])
+
+        return begin_filtered
+
+    async def finish(self, turn: Turn) -> Turn:
+        """Emits what was held back. Returns the turn, with what the model wrote if that was altered."""
+        if not self._emit:
+            return turn
+        rest = list(self._end_part())
+        written = "".join(self._written)
+        if self._is_structured:
+            rest.append(Delta(self._structured(written, turn)))
+        await self._emit(rest)
+        return replace(turn, written=written) if self._is_altered else turn
+
+    def whole(self, text: str, turn: Turn) -> tuple[str, Turn]:
+        """Filters a turn's text that was not streamed."""
+        if "untrusted" not in self._run.labels:
+            return text, turn
+        shown = self._structured(text, turn) if self._is_structured else filter_text(text, self._is_allowed)
+        return shown, turn if shown == text else replace(turn, written=text)
+
+    def _structured(self, text: str, turn: Turn) -> str:
+        """Only the end of the turn tells the JSON that was asked for from a refusal or a remark."""
+        if not (turn.refused or turn.calls) and _is_json(text):
+            return text
+        shown = filter_text(text, self._is_allowed)
+        self._is_altered |= shown != text
+        return shown
+
+    def _take(self, delta: Delta) -> Iterator[Delta]:
+        if delta.block == _TEXT_BOUNDARY:  # Unlike other blocks, it comes before its delta's text.
+            yield from self._end_block(_TEXT_BOUNDARY)
+        if delta.reasoning:
+            yield from self._more("reasoning", delta.reasoning)
+        if delta.text:
+            self._written.append(delta.text)
+            if self._is_structured:
+                self._held_size += len(delta.text)
+                self._require_room(self._held_size)
+            else:
+                yield from self._more("text", delta.text)
+        if delta.block and delta.block != _TEXT_BOUNDARY:
+            yield from self._end_block(delta.block)
+
+    def _more(self, channel: str, piece: str) -> Iterator[Delta]:
+        if channel != self._channel:
+            yield from self._end_part()
+            self._channel = channel
+        yield self._delta(self._part.feed(piece))
+
+    def _end_part(self) -> Iterator[Delta]:
+        if self._channel:
+            yield self._delta(self._part.feed("", is_last=True))
+            if self._part.breaks:
+                self._is_altered |= self._channel == "text"
+                self._thought_is_altered |= self._channel == "reasoning"
+            self._part = MarkupFilter(self._is_allowed)
+            self._channel = ""
+
+    def _end_block(self, block: Block) -> Iterator[Delta]:
+        part = self._part
+        yield from self._end_part()
+        if block["type"] == "thinking":
+            if self._thought_is_altered:
+                # Anthropic refuses a signature with other text. The run keeps the true block for it.
+                block = block | {"signature": ""}
+            self._thought_is_altered = False
+        elif part.breaks and (annotations := block.get("part", {}).get("annotations")):
+            moved = [_moved(each, part.breaks) for each in annotations]
+            block = block | {"part": block["part"] | {"annotations": moved}}
+        yield Delta(block=block)
+
+    def _delta(self, text: str) -> Delta:
+        return Delta(text) if self._channel == "text" else Delta(reasoning=text)
+
+
+def as_written(messages: Sequence[Message]) -> list[Message]:
+    """Returns the conversation as the model wrote it, so that it copies no inserted space into a call."""
+    return [replace(each, content=each.written, written="") if each.written else each for each in messages]
+
+
+def filter_question(run: Run, wait: ev.Wait, is_allowed: IsAllowed) -> ev.Wait:
+    """Filters a wait's question and form, if whoever wrote them may have read untrusted text."""
+    call = run.calls[wait.call_id]
+    labels = run.labels_before(call)
+    if wait.server:
+        labels |= call.labels  # The tool wrote the question, and not the model.
+    if not wait.question or "untrusted" not in labels:
+        return wait
+    form = wait.schema and msgspec.json.encode(_filter_form(msgspec.json.decode(wait.schema), is_allowed))
+    return replace(wait, question=filter_text(wait.question, is_allowed), schema=form)
+
+
+def _filter_form(value: Any, is_allowed: IsAllowed, *, is_shown: bool = False) -> Any:
+    """Filters a form's labels. Its names and values go back to the server, so they stay."""
+    match value:
+        case dict():
+            return {
+                name: _filter_form(each, is_allowed, is_shown=name in _SHOWN_IN_A_FORM)
+                for name, each in value.items()
+            }
+        case list():
+            return [_filter_form(each, is_allowed, is_shown=is_shown) for each in value]
+        case str() if is_shown:
+            return filter_text(value, is_allowed)
+    return value
+
+
+def _moved(annotation: Any, breaks: list[int]) -> Any:
+    """Keeps a citation on the words that it was about."""
+    if not isinstance(annotation, dict):
+        return annotation
+    counts = {"start_index": bisect_right, "end_index": bisect_left, "index": bisect_left}
+    return annotation | {
+        name: place + count(breaks, place)
+        for name, count in counts.items()
+        if isinstance(place := annotation.get(name), int)
+    }
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return False
+    return True

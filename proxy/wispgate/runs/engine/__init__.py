@@ -1,0 +1,1 @@
+"""Drives runs: the loop of model calls and tool calls, and its scheduler."""

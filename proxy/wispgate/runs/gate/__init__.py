@@ -1,0 +1,1 @@
+"""The gate: the only way that a tool call runs."""

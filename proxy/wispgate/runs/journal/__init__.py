@@ -1,0 +1,1 @@
+"""Stores runs: their events, leases, timers and indexes."""

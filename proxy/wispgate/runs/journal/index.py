@@ -1,0 +1,72 @@
+"""The indexes of runs: by owner and by status, in the order that they began."""
+
+from collections.abc import AsyncIterator
+
+from wispgate.access import personal
+from wispgate.core.caller import Caller
+from wispgate.core.units import iso_time
+from wispgate.runs.journal.reader import find_run, record_key
+from wispgate.runs.state.run import Run, Status
+from wispgate.store import Store
+
+_PAGE = 100
+
+
+def rank(run: Run) -> str:
+    return f"{iso_time(run.first.at)}_{run.id}"
+
+
+def places(run: Run, status: Status) -> dict[str, str]:
+    caller = run.first.caller
+    names = (_index(each, scope) for each in (None, status) for scope in ("all", run.owner))
+    erasable = personal.listing(caller.user_id, caller.key_id, record_key(run.id))
+    return dict.fromkeys(names, rank(run)) | erasable
+
+
+def scope_of(caller: Caller) -> str | None:
+    """Whose runs and approvals it may list. Nobody's for a key that has no user: strangers may share it."""
+    return "all" if caller.kind == "master" else caller.user_id and caller.owner
+
+
+async def newest_first(
+    store: Store, caller: Caller, status: Status | None, before: str | None, limit: int
+) -> AsyncIterator[Run]:
+    if scope := scope_of(caller):
+        for record in await store.scan(_index(status, scope), before=before, limit=limit, reverse=True):
+            if run := await find_run(store, record.key.removeprefix("run/")):
+                yield run
+
+
+async def of_owner(store: Store, owner: str) -> AsyncIterator[Run]:
+    """Yield all of one owner's runs, the oldest first."""
+    async for run in _oldest_first(store, _index(None, owner), None):
+        yield run
+
+
+async def ended_and_begun_before(store: Store, moment: float) -> AsyncIterator[Run]:
+    """Yield the runs that began before the moment and have ended, of all owners."""
+    ends: tuple[Status, ...] = ("completed", "failed", "cancelled")
+    for status in ends:
+        async for run in _oldest_first(store, _index(status, "all"), iso_time(max(0, moment))):
+            if run.ended:
+                yield run
+
+
+async def _oldest_first(store: Store, index: str, before: str | None) -> AsyncIterator[Run]:
+    after: str | None = None
+    while page := await store.scan(index, after=after, before=before, limit=_PAGE):
+        last = after
+        for record in page:
+            if run := await find_run(store, record.key.removeprefix("run/")):
+                after = rank(run)
+                yield run
+        if after == last:  # The whole page has gone since it was read.
+            break
+
+
+async def count_waiting(store: Store, owner: str, most: int) -> int:
+    return len(await store.scan(_index("waiting", owner), limit=most))
+
+
+def _index(status: Status | None, scope: str) -> str:
+    return f"runs/{status or 'any'}/{scope}"

@@ -1,0 +1,1 @@
+"""Turns a run's events into a reply."""

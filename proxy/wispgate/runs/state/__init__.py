@@ -1,0 +1,1 @@
+"""A run's events, and the state that is folded from them. No I/O."""
