@@ -1,30 +1,27 @@
 """The text that tells a person, inside the reply, what the run is waiting for."""
 
-import re
 from collections.abc import Sequence
 
 from wispgate.core.printable import printable
-from wispgate.core.units import iso_time
 from wispgate.runs.approvals.approvals import Approval
 from wispgate.runs.approvals.links import Links
 from wispgate.runs.context.markup import escape_json
-from wispgate.runs.state.events import Parked, Wait
+from wispgate.runs.state.events import Parked
+from wispgate.runs.state.run import notice_mark
+from wispgate.runs.state.waits import ConsentWait, QuestionWait, Wait
 from wispgate.wire import json
 
 _SHOWN = 500
-_MARK = re.compile(r"\[Wispgate (run_[0-9a-f]{24})\]")
 
 
 def write(run_id: str, pending: Sequence[Approval], waits: Sequence[Wait]) -> str:
-    sentences = [
-        *map(_about, pending),
-        *(f"Waiting for the signal `{w.signal}`." for w in waits if w.kind == "signal"),
-    ]
-    sentences += [f"Waiting until {iso_time(wait.until)}." for wait in waits if wait.kind == "timer"]
-    sentences += {wait.server: _invitation(wait) for wait in waits if wait.link}.values()
-    # Only the first, since the user's next message answers one. It is not our text, so it comes last.
-    sentences += [_question(wait) for wait in waits if wait.question][:1]
-    return f"[Wispgate {run_id}] " + (" ".join(sentences) or "A tool is still at work.")
+    plain = sorted((wait for wait in waits if not wait.asks_user), key=lambda wait: wait.kind)
+    sign_ins = {wait.server: wait for wait in waits if isinstance(wait, ConsentWait)}
+    questions = [wait for wait in waits if isinstance(wait, QuestionWait) and wait.question]
+    # One question, since the user's next message answers only one. It is not our text, so it is last.
+    described: list[Wait] = [*plain, *sign_ins.values(), *questions[:1]]
+    sentences = [*map(_about, pending), *filter(None, (wait.sentence() for wait in described))]
+    return f"{notice_mark(run_id)} " + (" ".join(sentences) or "A tool is still at work.")
 
 
 def with_links(parked: Parked, links: Links) -> str:
@@ -37,23 +34,10 @@ def with_links(parked: Parked, links: Links) -> str:
     return notice
 
 
-def run_in(text: str) -> str | None:
-    match = _MARK.search(text)
-    return match and match[1]
-
-
 def asks(text: str, wait: Wait) -> bool:
     """Clients trim and wrap text in their own ways."""
-    return bool(wait.question) and "".join(text.split()).endswith("".join(_question(wait).split()))
-
-
-def _question(wait: Wait) -> str:
-    asker = f"The MCP server {wait.server}" if wait.server else "The assistant"
-    return f"{asker} asks: {wait.question}"
-
-
-def _invitation(wait: Wait) -> str:
-    return f"To connect {wait.server}, sign in at {wait.link} and reply with the code that you get."
+    question = wait.sentence() if isinstance(wait, QuestionWait) else None
+    return question is not None and "".join(text.split()).endswith("".join(question.split()))
 
 
 def _about(approval: Approval) -> str:

@@ -31,6 +31,7 @@ from wispgate.runs.journal.writer import Journal, LeaseLostError
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call
 from wispgate.runs.state.run import error_result
+from wispgate.runs.state.waits import ApprovalWait, ClientWait, QuestionWait
 from wispgate.store import Change, ConflictError, StoreDownError
 from wispgate.wire import json
 
@@ -171,14 +172,16 @@ class Loop:
 
     async def _park(self, pauses: list[Pause]) -> None:
         run = self.journal.run
-        pending = [(p.wait.call_id, p.approval) for p in pauses if p.approval and p.wait.approval_id]
+        pending = [
+            (p.wait.call_id, p.approval) for p in pauses if p.approval and isinstance(p.wait, ApprovalWait)
+        ]
         stubs = [
             ToolCall(call_id, approval.tool, json.encode(approval.arguments).decode())
             for call_id, approval in pending
             if run.attended and approval.verdict == "confirm" and run.asked.confirms_itself(approval.tool)
         ]
         waits = [pause.wait for pause in pauses]
-        if any(wait.question for wait in waits):
+        if any(isinstance(wait, QuestionWait) and wait.question for wait in waits):
             said = await self._history() + run.messages()
             allowed = AllowedAddresses(said, self.gate.settings.runs.image_hosts)
             waits = [filter_question(run, wait, allowed) for wait in waits]
@@ -208,7 +211,7 @@ class Loop:
             # Such a run's client reads its calls from the events, however long ago its reply ended.
             until = now + self.gate.settings.approvals.expires
             if handed := await client_calls.screen(self.gate.checks, self.journal, calls):
-                waits = tuple(ev.Wait(call.id, until, "client") for call in handed)
+                waits = tuple(ClientWait(call.id, until) for call in handed)
                 await self.journal.commit(ev.Parked(waits, handed=handed))
         else:
             gone = error_result("This tool runs in the user's client, which is no longer connected.")

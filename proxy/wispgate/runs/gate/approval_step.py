@@ -14,6 +14,7 @@ from wispgate.runs.gate.execution import UNKNOWN, Ending
 from wispgate.runs.journal import timers
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call
+from wispgate.runs.state.waits import OutcomeWait, Wait
 from wispgate.store import Change
 from wispgate.tools.definition import Tool
 
@@ -95,13 +96,13 @@ async def telling_joiners(approvals: Approvals, trail: Trail, ending: Ending) ->
     return [approvals.saving(told), *(timers.at(each, time.time()) for each in others)]
 
 
-async def share_ending(approvals: Approvals, trail: Trail, approval: Approval) -> ev.Wait | None:
+async def share_ending(approvals: Approvals, trail: Trail, approval: Approval) -> Wait | None:
     """An identical call used the approval, so its result is this call's too, once there is one."""
     settings = approvals.settings
     if approval.ending is None:
         if time.time() > approval.expires_at + settings.approvals.expires:
             raise RefusedError("unknown", f"An identical call started and never finished. {UNKNOWN}")
-        return ev.Wait(trail.call.id, time.time() + settings.runs.lease, "outcome")
+        return OutcomeWait(trail.call.id, time.time() + settings.runs.lease)
     ended = ev.CallEnded(
         trail.call.id, *approval.ending, approval.labels, is_withheld=approval.tool == LOAD_SKILL
     )

@@ -11,8 +11,8 @@ from wispgate.core.tool import Consent
 from wispgate.runs.gate import signals
 from wispgate.runs.gate.call_record import RefusedError, Trail
 from wispgate.runs.journal import timers
-from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import run_of
+from wispgate.runs.state.waits import ConsentWait, Wait
 from wispgate.store import Change, StoreDownError
 
 if TYPE_CHECKING:
@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 _MOST_TIMES = 3
 
 
-async def ask(
-    connections: "Connections | None", settings: Settings, trail: Trail, needed: Consent
-) -> ev.Wait:
+async def ask(connections: "Connections | None", settings: Settings, trail: Trail, needed: Consent) -> Wait:
     call, caller, name = trail.call, trail.journal.run.asked.caller, needed.connection
     if not (connections and name in settings.connections and caller.grant.may_connect(f"{name}__")):
         raise RefusedError("errored", f"The user has not connected {name}, and can't with this credential.")
@@ -36,7 +34,7 @@ async def ask(
         raise
     except GatewayError as error:
         raise RefusedError("errored", f"The user can't connect {name} just now. {error}") from None
-    return ev.Wait(call.id, until, "consent", signal=_signal(call.id), server=name, link=link)
+    return ConsentWait(call.id, until, signal=_signal(call.id), server=name, link=link)
 
 
 def waking(settings: Settings, caller: Caller, wake_in: float, call_ids: Sequence[str]) -> list[Change]:

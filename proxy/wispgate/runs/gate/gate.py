@@ -27,6 +27,7 @@ from wispgate.runs.journal import index
 from wispgate.runs.journal.writer import Journal
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call
+from wispgate.runs.state.waits import ApproveWait, ConfirmWait, Wait
 from wispgate.store import ConflictError, OverLimitError
 from wispgate.tools.catalogue import Catalogue
 from wispgate.tools.definition import Tool
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 class Pause:
     """A call has to wait. Its approval is as the gate last saw it."""
 
-    wait: ev.Wait
+    wait: Wait
     approval: Approval | None = None
 
 
@@ -83,10 +84,11 @@ class Gate:
             if time.time() < wait.until:
                 return Pause(wait)
             if call.consent:
-                raise RefusedError("errored", f"The user did not connect {wait.server} in time.")
+                raise RefusedError("errored", f"The user did not connect {call.consent.server} in time.")
         approval = await approval_step.approval_of(self.approvals, call)
         if approval and approval.status == "pending":
-            return Pause(ev.Wait(call.id, approval.expires_at, approval.verdict, approval.id), approval)
+            kind = ConfirmWait if approval.verdict == "confirm" else ApproveWait
+            return Pause(kind(call.id, approval.expires_at, approval.id), approval)
         if approval and approval.consumed_by not in (None, call.id):
             wait = await approval_step.share_ending(self.approvals, trail, approval)
             return Pause(wait, approval) if wait else None

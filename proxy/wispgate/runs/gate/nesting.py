@@ -9,6 +9,7 @@ from wispgate.core.messages import ToolCall
 from wispgate.core.tool import Subagent, Suspend, ToolUse
 from wispgate.runs.gate.call_record import RefusedError, Trail
 from wispgate.runs.state import events as ev
+from wispgate.runs.state.waits import NestedWait
 from wispgate.tools.catalogue import Catalogue
 from wispgate.wire import json
 
@@ -20,7 +21,7 @@ def use(trail: Trail, wanted: ToolUse, suspend: Suspend, limits: Limits) -> ev.C
     if trail.journal.size > limits.run_bytes:
         raise RefusedError("errored", f"The run grew past {limits.run_bytes} bytes (limits.run_bytes).")
     call = ToolCall(trail.call.id, wanted.name, json.encode(wanted.arguments).decode())
-    return ev.CallSuspended(ev.Wait(trail.call.id, 0, "nested"), suspend.state, use=call)
+    return ev.CallSuspended(NestedWait(trail.call.id, 0), suspend.state, use=call)
 
 
 async def spawn(
@@ -48,4 +49,4 @@ async def spawn(
         )
     tools = ours if wanted.tools is None else wanted.tools
     given = tuple(name for name in tools if name != call.asked.name or depth < limits.subagent_depth)
-    return ev.CallSuspended(ev.Wait(call.id, 0, "nested"), subagent=Subagent(wanted.task, given))
+    return ev.CallSuspended(NestedWait(call.id, 0), subagent=Subagent(wanted.task, given))

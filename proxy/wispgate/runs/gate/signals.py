@@ -14,6 +14,7 @@ from wispgate.runs.gate.call_record import Trail
 from wispgate.runs.journal import storage
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run
+from wispgate.runs.state.waits import QuestionWait, SignalledWait, SignalWait, TimerWait, Wait
 from wispgate.store import Change, Check, Delete, Put, Store
 
 KIND = "signal"
@@ -36,7 +37,11 @@ async def send(
     owner = run.first.caller
     changes = await sending(store, settings, run, name, data, sender)
     changes += storage.counting_today(store, settings.limits, owner, changes)
-    fill = Fill.UNDER_WAY if any(wait.signal == name for wait in run.waits) else Fill.NEW
+    fill = (
+        Fill.UNDER_WAY
+        if any(isinstance(wait, SignalledWait) and wait.signal == name for wait in run.waits)
+        else Fill.NEW
+    )
     await Shares(store, settings.limits).commit(owner, fill, *changes, *also, durable=True)
 
 
@@ -59,26 +64,30 @@ def _putting(record: str, value: object, if_version: int | None, owner: Caller, 
     return Put(record, msgspec.json.encode(value), if_version, expires_at, listed)
 
 
-def wait_of(call_id: str, wanted: Timer | Signal | Question) -> ev.Wait:
+def wait_of(call_id: str, wanted: Timer | Signal | Question) -> Wait:
     match wanted:
         case Signal(until, name):
-            return ev.Wait(call_id, until, "signal", signal=name)
+            return SignalWait(call_id, until, signal=name)
         case Question(until, text, server, schema):
             written = None if schema is None else msgspec.json.encode(schema)
-            return ev.Wait(
-                call_id, until, "question", signal=ANSWER, question=text, server=server, schema=written
-            )
-    return ev.Wait(call_id, wanted.until, "timer")
+            return QuestionWait(call_id, until, signal=ANSWER, question=text, server=server, schema=written)
+    return TimerWait(call_id, wanted.until)
 
 
-def still_absent(run_id: str, waits: list[ev.Wait]) -> list[Check]:
+def still_absent(run_id: str, waits: list[Wait]) -> list[Check]:
     """Guards the commit that parks a run, which would otherwise sleep through a signal just sent."""
-    return [Check(key(run_id, name), 0) for name in {wait.signal for wait in waits} if name]
+    return [
+        Check(key(run_id, name), 0)
+        for name in {wait.signal for wait in waits if isinstance(wait, SignalledWait)}
+        if name
+    ]
 
 
-async def deliver(trail: Trail, wait: ev.Wait) -> bool:
+async def deliver(trail: Trail, wait: Wait) -> bool:
     """Moves the signal that a call waits for into the journal, if it has come."""
-    record = wait.signal and await trail.journal.store.get(key(trail.journal.run.id, wait.signal))
+    if not isinstance(wait, SignalledWait):
+        return False
+    record = await trail.journal.store.get(key(trail.journal.run.id, wait.signal))
     if record:
         answered = ev.CallAnswered(wait.call_id, msgspec.json.decode(record.value))
         [receipt] = await receipts.find(trail.journal.store, [record.key])

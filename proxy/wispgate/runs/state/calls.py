@@ -10,6 +10,7 @@ from wispgate.core.messages import Message, ToolCall, Turn
 from wispgate.core.picks import Pick
 from wispgate.core.tool import Subagent, Tier
 from wispgate.runs.state import events as ev
+from wispgate.runs.state.waits import ConsentWait, Wait
 from wispgate.wire import json
 
 CallStatus = Literal["new", "waiting", "started"] | ev.Outcome
@@ -34,7 +35,7 @@ class Call:
     approval_id: str | None = None
     suspended: ev.CallSuspended | None = None
     answer: Any = None
-    consent: ev.Wait | None = None
+    consent: ConsentWait | None = None
     """Set while it waits for its user to sign in."""
     consents: int = 0
     handed_at: int | None = None
@@ -91,7 +92,7 @@ class Call:
         return self.status == "new" and not self.cleared
 
     @property
-    def awaited(self) -> ev.Wait | None:
+    def awaited(self) -> Wait | None:
         """What it waits for, approvals aside."""
         return self.consent or (self.suspended.wait if self.suspended and not self.answer else None)
 

@@ -8,26 +8,9 @@ from wispgate.core.caller import Caller
 from wispgate.core.errors import Problem
 from wispgate.core.messages import Answerer, Block, Message, Prompt, ToolCall, Turn
 from wispgate.core.tool import Subagent, Tier
+from wispgate.runs.state.waits import Wait
 
 Outcome = Literal["executed", "errored", "invalid", "denied", "rejected", "unknown"]
-
-
-class Wait(Struct, frozen=True, omit_defaults=True):
-    """Why a call can't go on yet, and the latest that its run will look again."""
-
-    call_id: str
-    until: float
-    kind: Literal[
-        "confirm", "approve", "client", "timer", "signal", "question", "consent", "outcome", "nested"
-    ]
-    approval_id: str | None = None
-    signal: str | None = None
-    question: str | None = None
-    server: str | None = None
-    """The MCP server that asks, or that is to be connected."""
-    schema: bytes | None = None
-    """Of the answer to that server's question, as JSON, since a wait must be hashable."""
-    link: str | None = None
 
 
 class _Event(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -198,13 +181,11 @@ class Parked(_Event, frozen=True):
     def for_others(self) -> list[Wait]:
         """Those that someone has to act on, outside the client's own dialog."""
         handed = {call.id for call in self.handed}
-        return [
-            each for each in self.waits if (each.approval_id or each.signal) and each.call_id not in handed
-        ]
+        return [wait for wait in self.waits if wait.needs_action and wait.call_id not in handed]
 
     @property
     def asks_user(self) -> bool:
-        return not self.handed and any(wait.question or wait.link for wait in self.waits)
+        return not self.handed and any(wait.asks_user for wait in self.waits)
 
 
 class Ended(_Event, frozen=True):

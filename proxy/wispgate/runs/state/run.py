@@ -11,11 +11,13 @@ from wispgate.core.messages import Answerer, Message, ToolCall, Turn
 from wispgate.core.usage import Usage
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call, Round
+from wispgate.runs.state.waits import ConsentWait, Wait
 from wispgate.wire import json
 from wispgate.wire.responses.tools import DEFAULT_NAMESPACE
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 
+_NOTICE_MARK = re.compile(r"\[Wispgate (run_[0-9a-f]{24})\]")
 _CALL_ID = re.compile(r"call_([0-9a-f]{24})_[0-9]{1,9}")
 
 
@@ -27,6 +29,17 @@ def run_of(call_id: str | None) -> str | None:
     """The run that minted a call's id, if one did."""
     match = _CALL_ID.fullmatch(call_id or "")
     return match and f"run_{match[1]}"
+
+
+def notice_mark(run_id: str) -> str:
+    """Return the words that open a run's notice, by which a later turn finds the run."""
+    return f"[Wispgate {run_id}]"
+
+
+def run_in_notice(text: str) -> str | None:
+    """Return the id of the run whose notice is in the text, if one is."""
+    match = _NOTICE_MARK.search(text)
+    return match and match[1]
 
 
 def error_result(message: str) -> str:
@@ -48,8 +61,8 @@ class Run:
     status: Status = "running"
     rounds: list[Round] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
-    waits: tuple[ev.Wait, ...] = ()
-    waited_for: set[ev.Wait] = field(default_factory=set)
+    waits: tuple[Wait, ...] = ()
+    waited_for: set[Wait] = field(default_factory=set)
     usage: Usage = field(default_factory=Usage)
     ended: ev.Ended | None = None
     attended: bool = True
@@ -168,9 +181,9 @@ class Run:
                 call = self.calls[event.call_id]
                 call.status, call.tier = "started", event.tier
                 call.labels |= event.labels
-            case ev.CallSuspended(ev.Wait(kind="consent")):
+            case ev.CallSuspended(ConsentWait() as wait):
                 call = self.calls[event.wait.call_id]
-                call.status, call.consent, call.consents = "waiting", event.wait, call.consents + 1
+                call.status, call.consent, call.consents = "waiting", wait, call.consents + 1
             case ev.CallSuspended():
                 call = self.calls[event.wait.call_id]
                 call.status, call.suspended, call.answer = "waiting", event, None
