@@ -1,1 +1,1 @@
-"""Approvals: calls that wait for a person to decide."""
+"""Calls that wait for a person's decision, and how that person is asked. Start at `approvals.py`."""

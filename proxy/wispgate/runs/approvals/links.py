@@ -1,6 +1,6 @@
 """Links that decide one `confirm` call, as the credential that asked.
 
-A link's secret is derived whenever it is told, so the store, and all that is made from it, never holds one.
+A link's secret is derived each time it is shown, so the store, and all that is made from it, never holds one.
 """
 
 import hmac
@@ -12,8 +12,7 @@ from wispgate.config import Settings
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.link_secrets import PREFIX
-from wispgate.runs.approvals import deciders
-from wispgate.runs.approvals.approvals import Approval, Approvals
+from wispgate.runs.approvals.approvals import Approval, Approvals, may_have_link
 from wispgate.runs.state.events import Confirmable
 
 _SECRET = re.compile(rf"{PREFIX}([0-9a-f]{{24}})[0-9a-f]{{32}}")
@@ -21,40 +20,41 @@ _SECRET = re.compile(rf"{PREFIX}([0-9a-f]{{24}})[0-9a-f]{{32}}")
 
 @dataclass(frozen=True, slots=True)
 class Links:
-    """Those that one reader of a run may be given."""
+    """Makes the links that one reader of a run may be given."""
 
     settings: Settings
     reader: Identity
 
-    def to(self, call: Confirmable) -> str | None:
+    def url_for(self, call: Confirmable) -> str | None:
         caller = self.reader.caller
         if not (
             self.settings.has_links and caller.key_id == call.key_id and caller.grant.has_tool(call.tool)
         ):
             return None
         # In the fragment, which a browser puts in no request and no Referer.
-        secret = _secret(self.settings, call.approval_id, self.reader.key_hash)
+        secret = _derive_secret(self.settings, call.approval_id, self.reader.key_hash)
         return f"{self.settings.public_url}/approval#{secret}"
 
 
-def confirmable(approval: Approval) -> Confirmable | None:
-    if not deciders.may_have_link(approval):
+def confirmable_for(approval: Approval) -> Confirmable | None:
+    if not may_have_link(approval):
         return None
     return Confirmable(approval.id, approval.tool, approval.caller.key_id)
 
 
-async def follow(approvals: Approvals, callers: Callers, secret: str) -> tuple[Approval, Caller]:
-    """The call, and its asker as they stand now. Whatever has ended their credential has ended the link."""
-    settings, named = approvals.settings, _SECRET.fullmatch(secret)
-    approval = await approvals.get(f"apr_{named[1]}") if named and settings.has_links else None
-    if approval and deciders.may_have_link(approval):
+async def resolve(approvals: Approvals, callers: Callers, secret: str) -> tuple[Approval, Caller]:
+    """Return a link's approval and its requester as they stand now. A link dies with their credential."""
+    settings = approvals.settings
+    match = _SECRET.fullmatch(secret)
+    approval = await approvals.get(f"apr_{match[1]}") if match and settings.has_links else None
+    if approval and may_have_link(approval):
         for key_hash in await callers.key_hashes(approval.caller):
-            if hmac.compare_digest(secret, _secret(settings, approval.id, key_hash)):
-                return approval, await _asker(callers, approval)
+            if hmac.compare_digest(secret, _derive_secret(settings, approval.id, key_hash)):
+                return approval, await _refresh_requester(callers, approval)
     raise _dead_link()
 
 
-async def _asker(callers: Callers, approval: Approval) -> Caller:
+async def _refresh_requester(callers: Callers, approval: Approval) -> Caller:
     try:
         return await callers.renew(approval.caller)
     except GatewayError as error:
@@ -65,6 +65,6 @@ def _dead_link() -> GatewayError:
     return GatewayError(404, "link_not_found", "This link is incomplete, or no longer works.")
 
 
-def _secret(settings: Settings, approval_id: str, key_hash: str) -> str:
+def _derive_secret(settings: Settings, approval_id: str, key_hash: str) -> str:
     proof = hmac.new(settings.secret_key.encode(), f"link {approval_id} {key_hash}".encode(), "sha256")
     return PREFIX + approval_id.removeprefix("apr_") + proof.hexdigest()[:32]

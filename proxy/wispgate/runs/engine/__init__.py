@@ -1,1 +1,1 @@
-"""Drives runs: the loop of model calls and tool calls, and its scheduler."""
+"""Drives runs. Start at `loop.py`, which alternates model calls and tool calls; `scheduler.py` starts it."""

@@ -1,6 +1,6 @@
-"""Asks the model for one turn, the run's own or a subagent's, and journals it."""
+"""One model call of a run: builds the prompt, calls the model, and journals the turn."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -8,8 +8,11 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from wispgate import audit
-from wispgate.agents.hooks import context_of
+from wispgate.access.callers import Callers
+from wispgate.agents.agent import Agent
+from wispgate.agents.hooks import Hooks, context_of
 from wispgate.agents.hooks_on_request import through_hooks
+from wispgate.config import Settings
 from wispgate.core.errors import GatewayError
 from wispgate.core.messages import Answerer, Delta, Message, Prompt, Turn
 from wispgate.core.usage import Usage
@@ -20,186 +23,208 @@ from wispgate.runs.context import hosted_tools
 from wispgate.runs.context.history import with_recalled
 from wispgate.runs.context.reply_filter import AllowedAddresses, TurnFilter, as_written
 from wispgate.runs.context.taint import labels_of
-from wispgate.runs.engine.subscribers import Audience
-from wispgate.runs.gate.gate import Gate
+from wispgate.runs.engine.subscribers import Subscribers
 from wispgate.runs.journal.writer import Journal, LeaseLostError
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call
 from wispgate.store import StoreDownError
+from wispgate.tools.catalogue import Catalogue
 
-_PATIENCE = 65
-_BRIEFING = Message(
+_RATE_LIMIT_WAIT_SECONDS = 65
+_SUBAGENT_INSTRUCTIONS = Message(
     "system",
     "You are a subagent. Do the task, and end with its result: only your last message is passed on.",
     origin="gateway",
 )
 
 
-class _Heard:
-    """A turn's text, kept back."""
-
-    def __init__(self, require_room: Callable[[int], None]) -> None:
-        self._require_room, self._size = require_room, 0
-        self.answerer: Answerer | None = None
-        self.pieces: list[str] = []
-
-    def begin(self, answerer: Answerer) -> Emit:
-        self.answerer = answerer
-        return self._keep
-
-    async def _keep(self, deltas: list[Delta]) -> None:
-        self.pieces += (each.text for each in deltas if each.text)
-        self._size += sum(len(each.text) + len(each.reasoning) for each in deltas)
-        self._require_room(self._size)
-
-
 @dataclass(frozen=True, slots=True)
-class Speaker:
-    models: Models
-    gate: Gate
+class ModelStep:
     journal: Journal
-    audience: Audience
+    subscribers: Subscribers
+    models: Models
+    catalogue: Catalogue
+    callers: Callers
+    hooks: Hooks
+    agents: Mapping[str, Agent]
+    settings: Settings
 
-    async def ask(self, history: list[Message]) -> None:
-        run, heard = self.journal.run, _Heard(self._require_room)
-        prompt, done = run.asked.prompt, len(run.rounds) - run.counted_from
+    async def run_turn(self, history: list[Message]) -> None:
+        """Get the run's next turn. It is streamed to the journal, unless a hook must see its text first."""
+        run = self.journal.run
+        rounds_done = len(run.rounds) - run.counted_from
         prompt = replace(
-            prompt,
-            messages=with_recalled(history, run.first.recalled) + run.messages(),
+            run.request.prompt,
+            messages=with_recalled(history, run.initial_request.recalled) + run.messages(),
             # A model that must call a tool in every round never answers.
-            tool_choice="auto" if prompt.forces_tool and done else None,
+            tool_choice="auto" if run.request.prompt.forces_tool and rounds_done else None,
         )
         prompt = hosted_tools.with_those_in_history(prompt)
         # A client can repeat a request that was refused, but not a reply that is half made.
-        can_wait = len(run.rounds) > run.replied_from or run.is_background or not run.attended
-        is_checked = self.gate.hooks.has(run.asked.caller.agent, "after_response")
-        markup = self._filter(history, is_structured=prompt.structured)
-        listener = Listener(
-            begin=heard.begin if is_checked else markup.before(self._begin),
+        can_wait = len(run.rounds) > run.replied_from or run.is_background or not run.client_connected
+        has_hook = self.hooks.has(run.request.caller.agent, "after_response")
+        turn_filter = self._turn_filter(history, is_structured=prompt.structured)
+        buffer = _BufferedOutput(self._require_room)
+        options = Listener(
+            begin=buffer.begin if has_hook else turn_filter.before(self._begin_streaming),
             run_id=run.id,
-            before_sending=self.journal.admit,
-            patience=0 if self.journal.is_proposed else _PATIENCE * can_wait,
-            prefers=run.answerer,
+            before_sending=self.journal.admit_model_call,
+            patience=_RATE_LIMIT_WAIT_SECONDS if can_wait and not self.journal.is_proposed else 0,
+            prefers=run.served_by,
         )
-        turn, correction = await self.audience.while_present(
-            partial(self._turn, prompt, listener, done, None)
-        )
-        if heard.answerer:
-            text = "".join(heard.pieces)
-            checked = text and await self.gate.hooks.apply(
-                "after_response", text, context_of(run.asked.caller, run.id)
-            )
-            checked, turn = markup.whole(checked, turn)
-            self.journal.say(ev.Said(checked, by=heard.answerer))
-        await self.journal.commit(ev.TurnEnded(await markup.finish(turn), correction))
+        call_model = partial(self._call_model, prompt, options, rounds_done, None)
+        turn, correction = await self.subscribers.cancel_on_disconnect(call_model)
+        if buffer.served_by:
+            if text := buffer.text:
+                text = await self.hooks.apply("after_response", text, context_of(run.request.caller, run.id))
+            text, turn = turn_filter.whole(text, turn)
+            self.journal.append_delta(ev.OutputDelta(text, by=buffer.served_by))
+        await self.journal.commit(ev.TurnEnded(await turn_filter.finish(turn), correction))
 
-    async def ask_subagent(self, call: Call, history: list[Message]) -> None:
+    async def run_subagent_turn(self, call: Call, history: list[Message]) -> None:
+        """Get the next turn of a call's subagent. A failure answers that call, and the run goes on."""
         assert call.subagent
-        run, heard = self.journal.run, _Heard(self._require_room)
+        run = self.journal.run
         task = Message("user", call.subagent.task, origin="model")
+        earlier = (message for round in call.rounds for message in round.messages())
         prompt = Prompt(
-            model=run.asked.prompt.model,
+            model=run.request.prompt.model,
             stream=True,
             fields={"stream": True},
-            picks=call.picks,
-            messages=[_BRIEFING, task, *(message for each in call.rounds for message in each.messages())],
+            picks=call.tool_filters,
+            messages=[_SUBAGENT_INSTRUCTIONS, task, *earlier],
         )
-        listener = Listener(begin=heard.begin, run_id=run.id, call_id=call.id, patience=_PATIENCE)
-        listener = replace(listener, before_sending=self.journal.admit)
+        buffer = _BufferedOutput(self._require_room)
+        options = Listener(
+            begin=buffer.begin,
+            run_id=run.id,
+            call_id=call.id,
+            before_sending=self.journal.admit_model_call,
+            patience=_RATE_LIMIT_WAIT_SECONDS,
+        )
         try:
-            turn, correction = await self._turn(prompt, listener, len(call.rounds), call)
+            turn, correction = await self._call_model(prompt, options, len(call.rounds), call)
         except (LeaseLostError, StoreDownError):
             raise
         except GatewayError as error:
-            return await self.journal.commit(ev.CallAnswered(call.id, {"error": error.problem.message}))
-        text, turn = self._filter(history, is_structured=False).whole("".join(heard.pieces), turn)
-        events: list[ev.Event] = [ev.SubTurnEnded(call.id, turn, text, correction)]
-        if not (turn.calls or correction) and (turn.finish != "stop" or not text.strip()):
-            fault = (
-                "It gave no answer."
-                if turn.finish == "stop"
-                else f"Its answer was cut short ({turn.finish})."
-            )
-            events.append(ev.CallAnswered(call.id, {"error": fault}))
-        return await self.journal.commit(*events)
+            await self.journal.commit(ev.CallAnswered(call.id, {"error": error.problem.message}))
+            return
+        text, turn = self._turn_filter(history, is_structured=False).whole(buffer.text, turn)
+        events: list[ev.Event] = [ev.SubagentTurnEnded(call.id, turn, text, correction)]
+        is_answer = not (turn.calls or correction)
+        if is_answer and turn.finish != "stop":
+            events.append(ev.CallAnswered(call.id, {"error": f"Its answer was cut short ({turn.finish})."}))
+        elif is_answer and not text.strip():
+            events.append(ev.CallAnswered(call.id, {"error": "It gave no answer."}))
+        await self.journal.commit(*events)
 
-    def _filter(self, history: list[Message], *, is_structured: bool) -> TurnFilter:
-        run = self.journal.run
-        allowed = AllowedAddresses(history + run.messages(), self.gate.settings.runs.image_hosts)
-        return TurnFilter(run, allowed, self._require_room, is_structured=is_structured)
-
-    async def _turn(
-        self, prompt: Prompt, listener: Listener, done: int, inside: Call | None
+    async def _call_model(
+        self, prompt: Prompt, options: Listener, rounds_done: int, parent: Call | None
     ) -> tuple[Turn, str | None]:
-        """Also gives what to tell the model, if its provider refused the turn."""
-        run, gate = self.journal.run, self.gate
+        """Add the agent's instructions and the server's tools to a prompt, and call the model.
+
+        Returns the turn, and what to tell the model if its provider refused that turn.
+        """
+        run = self.journal.run
         self._require_room()
-        caller = await gate.callers.renew(run.asked.caller)
+        caller = await self.callers.renew(run.request.caller)
         prompt = replace(prompt, messages=as_written(prompt.messages or ()))
-        agent = gate.agents.get(caller.agent or "")
+        agent = self.agents.get(caller.agent or "")
         if agent:
             instructions = await agent.instructions(caller)
             if gained := labels_of(instructions) - run.labels:
                 await self.journal.commit(ev.Tainted(gained))
-            told = [*instructions, *(prompt.messages or ())]
-            prompt = replace(prompt, model=agent.config.model, defaults=agent.config.params, messages=told)
-        # By name, since an MCP server may list its tools in any order, and a new one loses the prompt cache.
-        tools = await gate.catalogue.offered(caller, prompt.picks)
-        offered = sorted((tool.spec for tool in tools), key=lambda spec: spec.name)
-        prompt = replace(
-            prompt, server_tools=tuple(each for each in offered if not inside or inside.lets_use(each.name))
-        )
-        most = (agent and agent.config.max_rounds) or gate.settings.runs.max_rounds
-        if is_last := done + 1 >= most:
+            messages = [*instructions, *(prompt.messages or ())]
+            prompt = replace(
+                prompt, model=agent.config.model, defaults=agent.config.params, messages=messages
+            )
+        tools = await self.catalogue.offered(caller, prompt.picks)
+        specs = (tool.spec for tool in tools if not parent or parent.allows_tool(tool.spec.name))
+        # Sorted, since an MCP server may list its tools in any order, and a new order loses the prompt cache.
+        prompt = replace(prompt, server_tools=tuple(sorted(specs, key=lambda spec: spec.name)))
+        max_rounds = (agent and agent.config.max_rounds) or self.settings.runs.max_rounds
+        is_last = rounds_done + 1 >= max_rounds
+        if is_last:
             prompt = replace(prompt, tool_choice="none")
-            await self._audit("max_tool_rounds_reached", rounds=most, parent_call_id=listener.call_id)
-        prompt = await through_hooks(gate.hooks, prompt, context_of(caller, run.id, call_id=listener.call_id))
+            await self._audit("max_tool_rounds_reached", rounds=max_rounds, parent_call_id=options.call_id)
+        prompt = await through_hooks(self.hooks, prompt, context_of(caller, run.id, call_id=options.call_id))
         try:
-            return self._within_limits(await self.models.call(caller, prompt, listener), is_last), None
+            return self._check_calls(await self.models.call(caller, prompt, options), is_last), None
         except GatewayError as error:
             if error.problem.code != "tool_use_failed" or is_last:
                 raise
             # Groq checks calls itself. Its refusal is the model's mistake, not an outage.
             await self._audit(
-                "validation_failed", error=error.problem.message, parent_call_id=listener.call_id
+                "validation_failed", error=error.problem.message, parent_call_id=options.call_id
             )
             return Turn((), "stop", Usage()), f"Your tool call was not valid: {error.problem.message}"
 
-    def _within_limits(self, turn: Turn, is_last: bool) -> Turn:
-        most = self.gate.settings.limits.calls_per_round
+    def _check_calls(self, turn: Turn, is_last: bool) -> Turn:
+        """Hold a turn's calls to the limits, and return the turn with those that can be trusted."""
+        limit = self.settings.limits.calls_per_round
         if turn.finish != "tool_calls":
-            return replace(turn, calls=())  # Cut short, so no call in it is to be trusted.
+            return replace(turn, calls=())  # It was cut short, so any call in it may be incomplete.
         if is_last:
             message = "The model still called tools in the run's last round (runs.max_rounds)."
             raise GatewayError(502, "max_tool_rounds_reached", message)
-        if not 0 < len(turn.calls) <= most:
-            message = f"The model made {len(turn.calls)} calls in one round; 1 to {most} are allowed"
+        if not 0 < len(turn.calls) <= limit:
+            message = f"The model made {len(turn.calls)} calls in one round; 1 to {limit} are allowed"
             raise GatewayError(502, "too_many_tool_calls", f"{message} (limits.calls_per_round).")
         return turn
 
-    def _begin(self, answerer: Answerer) -> Emit:
-        self.journal.say(ev.Said(by=answerer))
-        return self._say
+    def _turn_filter(self, history: list[Message], *, is_structured: bool) -> TurnFilter:
+        run = self.journal.run
+        allowed = AllowedAddresses(history + run.messages(), self.settings.runs.image_hosts)
+        return TurnFilter(run, allowed, self._require_room, is_structured=is_structured)
 
-    async def _say(self, deltas: list[Delta]) -> None:
-        for said in _joined(deltas):
-            self.journal.say(said)
+    def _begin_streaming(self, served_by: Answerer) -> Emit:
+        self.journal.append_delta(ev.OutputDelta(by=served_by))
+        return self._stream
+
+    async def _stream(self, deltas: list[Delta]) -> None:
+        for event in _coalesce(deltas):
+            self.journal.append_delta(event)
         self._require_room()
-        await self.audience.keep_pace(len(self.journal.run.events))
+        await self.subscribers.apply_backpressure(len(self.journal.run.events))
 
-    def _require_room(self, held: int = 0) -> None:
-        if self.journal.size + held > (most := self.gate.settings.limits.run_bytes):
-            raise GatewayError(413, "run_too_large", f"The run grew past {most} bytes (limits.run_bytes).")
+    def _require_room(self, buffered: int = 0) -> None:
+        limit = self.settings.limits.run_bytes
+        if self.journal.size + buffered > limit:
+            raise GatewayError(413, "run_too_large", f"The run grew past {limit} bytes (limits.run_bytes).")
 
     async def _audit(self, kind: audit.RecordType, **fields: object) -> None:
         run = self.journal.run
-        await self.journal.commit(also=[audit.record(kind, run.asked.caller, run_id=run.id, **fields)])
+        await self.journal.commit(also=[audit.record(kind, run.request.caller, run_id=run.id, **fields)])
 
 
-def _joined(deltas: list[Delta]) -> Iterator[ev.Said]:
-    """As few events as keep their order."""
-    for _, alike in groupby(deltas, lambda each: id(each) if each.block else bool(each.text)):
+class _BufferedOutput:
+    """Collects a turn's text without streaming it, for a hook or from a subagent."""
+
+    def __init__(self, require_room: Callable[[int], None]) -> None:
+        self.served_by: Answerer | None = None
+        self._require_room = require_room
+        self._pieces: list[str] = []
+        self._size = 0
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def begin(self, served_by: Answerer) -> Emit:
+        self.served_by = served_by
+        return self._add
+
+    async def _add(self, deltas: list[Delta]) -> None:
+        self._pieces += (delta.text for delta in deltas if delta.text)
+        self._size += sum(len(delta.text) + len(delta.reasoning) for delta in deltas)
+        self._require_room(self._size)
+
+
+def _coalesce(deltas: list[Delta]) -> Iterator[ev.OutputDelta]:
+    """Join deltas into as few events as keep their order."""
+    for _, alike in groupby(deltas, lambda delta: id(delta) if delta.block else bool(delta.text)):
         group = list(alike)
-        text, reasoning = "".join(each.text for each in group), "".join(each.reasoning for each in group)
+        text = "".join(delta.text for delta in group)
+        reasoning = "".join(delta.reasoning for delta in group)
         if text or reasoning or group[0].block:
-            yield ev.Said(text, reasoning, group[0].block)
+            yield ev.OutputDelta(text, reasoning, group[0].block)

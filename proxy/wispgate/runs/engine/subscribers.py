@@ -1,4 +1,4 @@
-"""The requests in this process that follow one run."""
+"""The requests in this process that follow a run, with backpressure and cancellation on disconnect."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
@@ -18,118 +18,141 @@ T = TypeVar("T")
 _MAX_LAG = 8
 
 
-class DesertedError(Exception):
-    """Every client that followed the run has left, or the run was asked to stop."""
+class ClientGoneError(Exception):
+    """Every client that followed the run has left, or the run is to be cancelled."""
 
 
-class Audience:
+class Subscribers:
+    """Connects one run's loop, if it is on this process, with the subscriptions to its events."""
+
     def __init__(self, store: Store, run_id: str) -> None:
-        self.store, self.run_id = store, run_id
+        self.run_id = run_id
         self.journal: Journal | None = None
         """Set while the run is on this process."""
-        self.deserted = self.is_stopped = False
-        self._followers: set[Follower] = set()
-        self._work: set[asyncio.Future[Any]] = set()
-        self._moved = asyncio.Event()
+        self.is_abandoned = False
+        """True once the last client has left before its reply was complete."""
+        self.is_cancelled = False
+        self._store = store
+        self._subscriptions: set[Subscription] = set()
+        self._interruptible: set[asyncio.Future[Any]] = set()
+        self._progress = asyncio.Event()
 
     @property
-    def is_followed(self) -> bool:
-        return bool(self._followers)
-
-    def attach(self, journal: Journal) -> None:
-        self.journal, self.deserted, journal.on_change = journal, False, self._notify
-        self.is_stopped = False
-
-    def stop(self) -> None:
-        self.is_stopped = True
-        self._drop_work()
-
-    def detach(self, journal: Journal, failure: GatewayError | None) -> None:
-        """A `failure` is one that the journal couldn't record, so only those here can learn of it."""
-        if self.journal is journal:
-            self.journal = None
-            for follower in self._followers:
-                follower.failure = failure
-        journal.on_change = lambda: None
-        self._notify()
+    def has_subscribers(self) -> bool:
+        return bool(self._subscriptions)
 
     @contextmanager
-    def follow(self, after: int) -> Iterator["Follower"]:
-        follower = Follower(self, after)
-        self._followers.add(follower)
-        self.deserted = False
+    def subscribe(self, after: int) -> Iterator["Subscription"]:
+        """Follow the run from after its first `after` events. The last to leave early abandons the run."""
+        subscription = Subscription(self, self._store, after)
+        self._subscriptions.add(subscription)
+        self.is_abandoned = False
         try:
-            yield follower
+            yield subscription
         finally:
-            self._followers.remove(follower)
-            self._moved.set()
-            goes_on = follower.satisfied or (self.journal and self.journal.run.is_background)
-            if not (self._followers or goes_on):
-                self.deserted = True
-                self._drop_work()
+            self._subscriptions.remove(subscription)
+            self._progress.set()
+            goes_on = subscription.satisfied or (self.journal and self.journal.run.is_background)
+            if not (self._subscriptions or goes_on):
+                self.is_abandoned = True
+                self._interrupt()
 
-    async def while_present(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Do work that is worth nothing once the client has left."""
-        if self.deserted or self.is_stopped:
-            raise DesertedError
+    def attach(self, journal: Journal) -> None:
+        """Serve events from memory, now that the run is on this process."""
+        self.journal = journal
+        journal.watch(self._notify)
+        self.carry_on()
+
+    def detach(self, journal: Journal, failure: GatewayError | None) -> None:
+        """Go back to the store for events, passing on any `failure` that the journal couldn't record."""
+        if self.journal is journal:
+            self.journal = None
+            for subscription in self._subscriptions:
+                subscription.set_failure(failure)
+        journal.watch(None)
+        self._notify()
+
+    def cancel(self) -> None:
+        """Interrupt the run, because it is to be cancelled."""
+        self.is_cancelled = True
+        self._interrupt()
+
+    def carry_on(self) -> None:
+        """Let the run go on, whatever interrupted it before."""
+        self.is_abandoned = False
+        self.is_cancelled = False
+
+    async def cancel_on_disconnect(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Do work that is useless without a client. Raises `ClientGoneError` if it is interrupted."""
+        if self.is_abandoned or self.is_cancelled:
+            raise ClientGoneError
         task = asyncio.create_task(Timed(work()))
-        self._work.add(task)
+        self._interruptible.add(task)
         try:
             return await task
         except asyncio.CancelledError:
-            if (current := asyncio.current_task()) and current.cancelling():
+            current = asyncio.current_task()
+            if current and current.cancelling():
                 raise
-            raise DesertedError from None
+            raise ClientGoneError from None
         finally:
-            self._work.remove(task)
+            self._interruptible.remove(task)
 
-    async def keep_pace(self, count: int) -> None:
-        """Hold the provider back while no client keeps up with the run's `count` events."""
-        while self._followers and all(count - each.seen > _MAX_LAG for each in self._followers):
-            self._moved.clear()
-            await self._moved.wait()
+    async def apply_backpressure(self, event_count: int) -> None:
+        """Hold the provider back while no client keeps up with the run's events."""
+        while self._subscriptions and all(event_count - sub.seen > _MAX_LAG for sub in self._subscriptions):
+            self._progress.clear()
+            await self._progress.wait()
 
-    def moved(self) -> None:
-        self._moved.set()
+    def note_progress(self) -> None:
+        self._progress.set()
 
-    def _drop_work(self) -> None:
-        for work in self._work:
-            work.cancel()
+    def _interrupt(self) -> None:
+        for task in self._interruptible:
+            task.cancel()
 
     def _notify(self) -> None:
-        for follower in self._followers:
-            follower.news.set()
+        for subscription in self._subscriptions:
+            subscription.notify()
 
 
-class Follower:
-    """Reads a run's events in order: from memory while the run is here, else from the store."""
+class Subscription:
+    """Reads a run's events in order: from memory while the run is on this process, else from the store."""
 
-    def __init__(self, audience: Audience, after: int) -> None:
+    def __init__(self, subscribers: Subscribers, store: Store, after: int) -> None:
         self.seen = after
-        self.news = asyncio.Event()
-        self.failure: GatewayError | None = None
         self.satisfied = False
-        """Set when it has its whole reply, so that its leaving stops nothing."""
-        self._audience, self._cursor = audience, 0
+        """True once its client has a complete reply, so that its leaving interrupts nothing."""
+        self._subscribers = subscribers
+        self._store = store
+        self._cursor = 0
+        self._changed = asyncio.Event()
+        self._failure: GatewayError | None = None
 
-    async def next(self, patience: float) -> list[ev.Event]:
-        """All that is new. May give nothing, at the latest after `patience` seconds."""
-        audience = self._audience
-        if journal := audience.journal:
+    async def next(self, timeout: float) -> list[ev.Event]:
+        """Return the new events, waiting up to `timeout` seconds for some. It may return none earlier."""
+        run_id = self._subscribers.run_id
+        if journal := self._subscribers.journal:
             if len(journal.run.events) <= self.seen:
-                self.news.clear()
+                self._changed.clear()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(patience):
-                        await self.news.wait()
+                    async with asyncio.timeout(timeout):
+                        await self._changed.wait()
             events = journal.run.events[self.seen :]
-        elif self.failure:
-            raise self.failure
+        elif self._failure:
+            raise self._failure
         else:
             events, self._cursor = await read_events(
-                audience.store, audience.run_id, seen=self.seen, cursor=self._cursor, wait=patience
+                self._store, run_id, seen=self.seen, cursor=self._cursor, wait=timeout
             )
-            if not events and await is_gone(audience.store, audience.run_id):
+            if not events and await is_gone(self._store, run_id):
                 raise GatewayError.of(cancellation.CANCELLED)  # Its user was erased.
         self.seen += len(events)
-        audience.moved()
+        self._subscribers.note_progress()
         return events
+
+    def notify(self) -> None:
+        self._changed.set()
+
+    def set_failure(self, failure: GatewayError | None) -> None:
+        self._failure = failure

@@ -1,1 +1,1 @@
-"""The gate: the only way that a tool call runs."""
+"""The gate: the only way that a tool call runs. Start at `gate.py`, then `approval_step.py`."""

@@ -1,4 +1,4 @@
-"""The audit records of one call, each committed together with the journal's event for that step."""
+"""Records a call's steps. Each step's audit records are committed together with its event in the journal."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 from wispgate import audit, telemetry
 from wispgate.agents.hooks import context_of
 from wispgate.core.hook import HookContext
-from wispgate.runs.gate.execution import Ending
+from wispgate.runs.gate.execution import CallResult
 from wispgate.runs.journal.writer import Journal
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import WITHHELD, Call
-from wispgate.store import Change
+from wispgate.runs.state.run import Run
+from wispgate.store import Change, Store
 
+# A rejection has its record already, from the moment it was decided.
 _RECORD_TYPES: dict[ev.Outcome, audit.RecordType] = {
     "executed": "function_executed",
     "errored": "function_errored",
@@ -22,71 +24,82 @@ _RECORD_TYPES: dict[ev.Outcome, audit.RecordType] = {
 
 
 class RefusedError(Exception):
-    """Ends a call that doesn't run."""
+    """Ends a call without running it."""
 
     def __init__(self, outcome: ev.Outcome, reason: str) -> None:
-        self.ending = Ending(outcome, reason)
+        self.result = CallResult(outcome, reason)
 
 
-class Trail:
+class CallRecorder:
+    """Collects the audit records and events of one step of a call, until `commit` or `end` stores them."""
+
     def __init__(self, journal: Journal, call: Call) -> None:
-        self.journal, self.call = journal, call
-        self.facts: dict[str, Any] = {
+        self.journal: Journal = journal
+        self.store: Store = journal.store
+        self.run: Run = journal.run
+        self.call: Call = call
+        self._fields: dict[str, Any] = {
             "tier": call.tier,
             "approval_id": call.approval_id,
             "parent_call_id": call.parent and call.parent.id,
         }
-        """What every record says, as it becomes known."""
         self._notes: list[tuple[audit.RecordType, dict[str, Any]]] = []
         self._events: list[ev.Event] = []
 
+    def add_fields(self, **fields: Any) -> None:
+        """Add fields to every audit record that is not committed yet."""
+        self._fields |= fields
+
+    def add_event(self, event: ev.Event) -> None:
+        self._events.append(event)
+
     def note(self, kind: audit.RecordType, **fields: Any) -> None:
+        """Add an audit record."""
         self._notes.append((kind, fields))
 
     def note_if_new(self, kind: audit.RecordType, **fields: Any) -> None:
-        """A call is checked again after each wait, but these steps are recorded once."""
-        if self.call.is_new:
+        """Add an audit record only on the call's first pass, since it is checked again after each wait."""
+        if self.call.state == "new":
             self.note(kind, **fields)
 
-    def note_ruling(self, ruled: ev.CallRuled) -> None:
-        self._events += [ruled] if self.call.is_new else []
-
-    def note_arguments(self, arguments: str) -> None:
-        self._events.append(ev.CallAmended(self.call.id, arguments))
-
-    def for_hooks(self) -> HookContext:
-        run, call = self.journal.run, self.call
-        return context_of(
-            run.asked.caller, run.id, call_id=call.id, tool=call.asked.name, tier=self.facts["tier"]
-        )
+    def hook_context(self) -> HookContext:
+        caller = self.run.request.caller
+        tool = self.call.tool_call.name
+        return context_of(caller, self.run.id, call_id=self.call.id, tool=tool, tier=self._fields["tier"])
 
     async def commit(self, event: ev.Event, *also: Change, durable: bool = False) -> None:
-        run, call = self.journal.run, self.call
-        about = {"run_id": run.id, "call_id": call.id, "function": call.asked.name[:200], **self.facts}
-        records = [audit.record(kind, run.asked.caller, **about | fields) for kind, fields in self._notes]
+        call = self.call
+        shared = {
+            "run_id": self.run.id,
+            "call_id": call.id,
+            "function": call.tool_call.name[:200],
+            **self._fields,
+        }
+        caller = self.run.request.caller
+        records = [audit.record(kind, caller, **shared | fields) for kind, fields in self._notes]
         await self.journal.commit(*self._events, event, also=[*also, *records], durable=durable)
-        self._notes, self._events = [], []
+        self._notes = []
+        self._events = []
 
-    async def end(self, ending: Ending, most: int, also: Sequence[Change] = ()) -> None:
-        # A rejection has its record already, from the moment it was decided.
-        if kind := _RECORD_TYPES.get(ending.outcome):
-            arguments = self.call.arguments
-            if ending.outcome == "executed":
-                self.note(
-                    kind, **audit.result_fields(WITHHELD if ending.is_withheld else ending.text, arguments)
-                )
+    async def end(self, result: CallResult, max_chars: int, also: Sequence[Change] = ()) -> None:
+        """Commit the call's end, with its result trimmed to `max_chars` if it is for a model."""
+        call = self.call
+        if kind := _RECORD_TYPES.get(result.outcome):
+            if result.outcome == "executed":
+                shown = WITHHELD if result.is_withheld else result.text
+                self.note(kind, **audit.result_fields(shown, call.arguments))
             else:
-                self.note(kind, error=audit.preview(ending.text, arguments))
-        if self.call.is_made_by_code:
-            most = len(ending.text)  # It goes to code, which can sift what a model couldn't.
-        event = ev.CallEnded(
-            self.call.id,
-            ending.outcome,
-            ending.for_model(most),
-            ending.labels,
-            ending.images,
-            ending.is_withheld,
-        )
-        await self.commit(event, *also, durable=self.call.tier not in (None, "read"))
-        is_known = bool(self.facts["tier"] or self.call.approval_id)
-        telemetry.count_tool_call(self.call.asked.name, ending.outcome, is_known=is_known)
+                self.note(kind, error=audit.preview(result.text, call.arguments))
+        # Code can sift through a result that is too long for a model.
+        text = result.for_model(len(result.text) if call.is_made_by_code else max_chars)
+        event = ev.CallEnded(call.id, result.outcome, text, result.labels, result.images, result.is_withheld)
+        await self.commit(event, *also, durable=call.tier not in (None, "read"))
+        is_known = bool(self._fields["tier"] or call.approval_id)
+        telemetry.count_tool_call(call.tool_call.name, result.outcome, is_known=is_known)
+
+
+def errored_audit_change(run: Run, call: Call, error: str, **more: str | None) -> Change:
+    """Return the audit record of a call that is dropped because its run ends."""
+    fields: dict[str, str | None] = {"run_id": run.id, "call_id": call.id, "function": call.tool_call.name}
+    fields |= {"tier": call.tier, "approval_id": call.approval_id, **more}
+    return audit.record("function_errored", run.request.caller, **fields, error=error)

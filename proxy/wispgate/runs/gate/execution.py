@@ -1,7 +1,10 @@
-"""Runs a handler within its limits, and says how that ended in words fit for a model."""
+"""Runs a tool's handler within its limits, and turns what comes of it into a result for the model."""
 
 import asyncio
+import math
+import time
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +12,7 @@ import msgspec
 import structlog
 
 from wispgate.config import Limits
+from wispgate.core.errors import GatewayError
 from wispgate.core.secrets import Secrets
 from wispgate.core.tool import (
     Illustrated,
@@ -19,34 +23,41 @@ from wispgate.core.tool import (
     Suspend,
     ToolError,
 )
-from wispgate.runs.state.events import Outcome
+from wispgate.runs.journal.writer import Journal
+from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import error_result
 from wispgate.tools.definition import Tool
 
-UNKNOWN = "It may or may not have taken effect. Check before you try it again."
+UNKNOWN_ADVICE = "It may or may not have taken effect. Check before you try it again."
+
+_PROGRESS_INTERVAL = 0.2
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
-    outcome: Outcome
+class CallResult:
+    """How a call ended."""
+
+    outcome: ev.Outcome
     text: str
     """The result if it was executed, else the error."""
     images: tuple[str, ...] = ()
     labels: frozenset[str] = frozenset()
     is_withheld: bool = False
 
-    def for_model(self, most: int) -> str:
+    def for_model(self, max_chars: int) -> str:
         text = self.text
-        if len(text) > most:
-            text = f"{text[:most]}\n[Trimmed: these are the first {most} of {len(text)} characters.]"
+        if len(text) > max_chars:
+            note = f"[Trimmed: these are the first {max_chars} of {len(text)} characters.]"
+            text = f"{text[:max_chars]}\n{note}"
         return text if self.outcome == "executed" else error_result(text)
 
 
 async def execute(
     tool: Tool, arguments: dict[str, Any], context: InnerContext, secrets: Secrets, limits: Limits
-) -> Ending | Suspend:
+) -> CallResult | Suspend:
+    """Run the handler once. Its failure is a result too, and secrets are scrubbed from either."""
     # Its own task, so that the time limit holds even for a handler that swallows cancellation.
     task = asyncio.ensure_future(tool.handler(arguments, context))
     try:
@@ -59,47 +70,75 @@ async def execute(
             raise OutcomeUnknownError(f"The tool didn't finish within {tool.timeout:g} s.")
         if task.cancelled():
             raise OutcomeUnknownError("The tool was cancelled from within.")
-        result = task.result()
+        returned = task.result()
     except NotConnectedError as error:
         return Suspend(error.consent)
     except OutcomeUnknownError as error:
-        ending = (
-            Ending("errored", str(error)) if tool.tier == "read" else Ending("unknown", f"{error} {UNKNOWN}")
-        )
+        if tool.tier == "read":
+            result = CallResult("errored", str(error))
+        else:
+            result = CallResult("unknown", f"{error} {UNKNOWN_ADVICE}")
     except ToolError as error:
-        ending = Ending("errored", str(error))
+        result = CallResult("errored", str(error))
     except Exception as error:
         trace = secrets.scrub("".join(traceback.format_exception(error)))
         log.warning("tool raised", tool=tool.spec.name, call_id=context.call_id, traceback=trace)
-        ending = Ending("errored", f"{type(error).__name__}: {error}")
+        result = CallResult("errored", f"{type(error).__name__}: {error}")
     else:
-        if isinstance(result, Suspend):
-            return result
-        result, labels = (
-            (result.result, result.labels) if isinstance(result, Labelled) else (result, frozenset())
-        )
-        result, images = (result.text, result.images) if isinstance(result, Illustrated) else (result, ())
-        ending = replace(
-            _returned(result, tool, limits.tool_result),
-            images=images,
-            labels=labels,
-            is_withheld=tool.is_prompt,
-        )
-    return replace(ending, text=secrets.scrub(ending.text.encode(errors="replace").decode()))
+        if isinstance(returned, Suspend):
+            return returned
+        result = _to_result(returned, tool, limits.tool_result)
+    return replace(result, text=secrets.scrub(result.text.encode(errors="replace").decode()))
 
 
-def _returned(result: Any, tool: Tool, most: int) -> Ending:
+def _to_result(returned: Any, tool: Tool, max_bytes: int) -> CallResult:
+    labels: frozenset[str] = frozenset()
+    images: tuple[str, ...] = ()
+    if isinstance(returned, Labelled):
+        labels = returned.labels
+        returned = returned.result
+    if isinstance(returned, Illustrated):
+        images = returned.images
+        returned = returned.text
+    result = _encode_result(returned, tool, max_bytes)
+    return replace(result, images=images, labels=labels, is_withheld=tool.is_prompt)
+
+
+def _encode_result(value: Any, tool: Tool, max_bytes: int) -> CallResult:
     try:
-        text = result if isinstance(result, str) else msgspec.json.encode(result, enc_hook=_plain).decode()
-        if len(text.encode(errors="replace")) <= most:
-            return Ending("executed", text)
-        fault = f"is larger than {most} bytes (limits.tool_result)"
+        text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=_to_json).decode()
+        if len(text.encode(errors="replace")) <= max_bytes:
+            return CallResult("executed", text)
+        fault = f"is larger than {max_bytes} bytes (limits.tool_result)"
     except Exception as error:
         fault = f"is not JSON ({error})"
     # A write did happen, and a model that was told otherwise would repeat it.
-    return Ending("errored" if tool.tier == "read" else "executed", f"The tool ran, but its result {fault}.")
+    outcome: ev.Outcome = "errored" if tool.tier == "read" else "executed"
+    return CallResult(outcome, f"The tool ran, but its result {fault}.")
 
 
-def _plain(value: Any) -> Any:
-    """Pydantic models as their fields, and anything else that JSON lacks as text."""
+def _to_json(value: Any) -> Any:
+    """Encode a Pydantic model as its fields, and anything else that JSON lacks as text."""
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
+
+
+class ProgressReporter:
+    """Puts a handler's reports of progress into the journal, a few times a second at most."""
+
+    def __init__(self, journal: Journal, call_id: str, secrets: Secrets) -> None:
+        self._journal = journal
+        self._call_id = call_id
+        self._secrets = secrets
+        self._quiet_until = 0.0
+
+    async def report(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        if time.monotonic() < self._quiet_until or not math.isfinite(done + (total or 0)):
+            return
+        self._quiet_until = time.monotonic() + _PROGRESS_INTERVAL
+        text = message and self._secrets.scrub(message.encode(errors="replace").decode())[:500]
+        with suppress(GatewayError):
+            await self._journal.commit(ev.CallProgressed(self._call_id, done, total, text))
+
+    def close(self) -> None:
+        """Drop any later reports, since the run may be on another process by then."""
+        self._quiet_until = math.inf

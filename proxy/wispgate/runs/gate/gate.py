@@ -1,34 +1,55 @@
-"""The only way that a tool runs: validated, allowed, and recorded before it starts."""
+"""The gate: the only way that a tool runs. Each call is validated, authorized and recorded before it starts.
+
+The gate keeps nothing in memory between steps. Each step reads the call's state, commits to the journal, and
+starts again from the top. So a process that resumes a run after a crash needs no recovery code: it takes the
+same steps from whatever was committed. A write that needs confirmation has four atomic commits:
+
+1. `ApprovalRequested`, with the new approval. The loop then suspends the run, which tells the user.
+2. The person's decision, on the approval alone.
+3. `CallStarted`, which uses up the approval. Only after this does the handler run.
+4. `CallEnded`, with the result.
+
+    A crash       leaves the call      and when the run is resumed
+    before 1      new                  it is checked again, and then asks. Nobody had been asked.
+    from 1 to 2   awaiting_approval    it waits on the same approval, until that is decided or expires.
+    from 2 to 3   awaiting_approval    it is checked again, as things are by then, and runs if it passes.
+    from 3 to 4   started              it ends as `unknown`, and the model is told to check what happened.
+    after 4       ended                the model is given the stored result.
+
+From 3 to 4, the journal can't tell whether the handler had not begun, was running or had returned. It is
+never run again, so a write happens at most once. A read in that state is simply run again.
+"""
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from wispgate import telemetry
 from wispgate.access.callers import Callers
 from wispgate.access.sessions import name_of
-from wispgate.agents.agent import Agent
 from wispgate.agents.hooks import HookError, Hooks
 from wispgate.config import Settings
+from wispgate.core.messages import ToolCall
 from wispgate.core.secrets import Secrets
-from wispgate.core.tool import Consent, InnerContext, NotConnectedError, Resumed, Subagent, Suspend, ToolUse
+from wispgate.core.tool import InnerContext, NotConnectedError, Resumed, Suspend
 from wispgate.policy import Policy
 from wispgate.runs.approvals.approvals import Approval, Approvals
-from wispgate.runs.gate import approval_step, consent, nesting, progress, signals
-from wispgate.runs.gate.call_record import RefusedError, Trail
-from wispgate.runs.gate.checks import Checks, Ruling
-from wispgate.runs.gate.execution import UNKNOWN, Ending, execute
-from wispgate.runs.journal import index
+from wispgate.runs.gate import client_tools, signals
+from wispgate.runs.gate.approval_step import ApprovalStep, require_same_terms, wait_for_decision
+from wispgate.runs.gate.call_record import CallRecorder, RefusedError, errored_audit_change
+from wispgate.runs.gate.checks import Authorization, Authorizer
+from wispgate.runs.gate.execution import UNKNOWN_ADVICE, CallResult, ProgressReporter, execute
+from wispgate.runs.gate.suspension import Suspender
+from wispgate.runs.journal.cancellation import CANCELLED
 from wispgate.runs.journal.writer import Journal
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call
-from wispgate.runs.state.waits import ApproveWait, ConfirmWait, Wait
-from wispgate.store import ConflictError, OverLimitError
+from wispgate.runs.state.run import error_result
+from wispgate.runs.state.waits import Wait
+from wispgate.store import Change, ConflictError, OverLimitError
 from wispgate.tools.catalogue import Catalogue
 from wispgate.tools.definition import Tool
 
@@ -38,132 +59,160 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Pause:
-    """A call has to wait. Its approval is as the gate last saw it."""
+    """Says that a call has to wait. Its approval is as the gate last saw it."""
 
     wait: Wait
     approval: Approval | None = None
 
 
-@dataclass(frozen=True, slots=True)
 class Gate:
-    catalogue: Catalogue
-    policies: Mapping[str, Policy]
-    callers: Callers
-    approvals: Approvals
-    secrets: Secrets
-    settings: Settings
-    connections: "Connections | None"
-    hooks: Hooks
-    agents: Mapping[str, Agent]
+    """Takes the calls of any run through their steps, under one version of the config."""
 
-    @property
-    def checks(self) -> Checks:
-        return Checks(
-            self.catalogue, self.policies, self.callers, self.approvals.store, self.settings, self.hooks
-        )
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        policies: Mapping[str, Policy],
+        callers: Callers,
+        approvals: Approvals,
+        secrets: Secrets,
+        settings: Settings,
+        connections: "Connections | None",
+        hooks: Hooks,
+    ) -> None:
+        self._authorizer = Authorizer(catalogue, policies, callers, hooks, settings)
+        self._approval_step = ApprovalStep(approvals, settings)
+        self._suspender = Suspender(catalogue, connections, settings)
+        self._hooks = hooks
+        self._secrets = secrets
+        self._limits = settings.limits
 
-    async def take(self, journal: Journal, call: Call) -> Pause | None:
-        """Take a call to its end, a wait or work inside it. After those it comes here again, whole."""
-        while call.result is None and not call.has_work_inside:
-            trail = Trail(journal, call)
+    async def process(self, journal: Journal, call: Call) -> Pause | None:
+        """Advance a server tool's call until it ends, starts nested work, or has to wait."""
+        while call.state not in ("ended", "nested"):
+            recorder = CallRecorder(journal, call)
             try:
-                if pause := await self._step(trail, call):
+                if pause := await self._step(recorder):
                     return pause
             except RefusedError as refusal:
-                await self._end(trail, refusal.ending)
+                await self._end(recorder, refusal.result)
             except (ConflictError, OverLimitError):
                 continue  # Another call changed the approval first, or took the last place under a cap.
         return None
 
-    async def _step(self, trail: Trail, call: Call) -> Pause | None:
-        if call.status == "started" and call.tier != "read":
-            raise RefusedError("unknown", f"The gateway stopped while this call was running. {UNKNOWN}")
-        if call.status == "waiting" and (wait := call.awaited):
-            if await signals.deliver(trail, wait):
+    async def _step(self, recorder: CallRecorder) -> Pause | None:
+        call = recorder.call
+        # A write that gets here as started lost its process, since `_run` would have moved it on.
+        if call.is_started_write:
+            raise RefusedError(
+                "unknown", f"The gateway stopped while this call was running. {UNKNOWN_ADVICE}"
+            )
+
+        # Is it waiting for a timer, a signal or a sign-in? A wait that has run out falls through.
+        if call.state != "started" and (wait := call.awaited):
+            if await signals.deliver(recorder, wait):
                 return None
             if time.time() < wait.until:
                 return Pause(wait)
             if call.consent:
                 raise RefusedError("errored", f"The user did not connect {call.consent.server} in time.")
-        approval = await approval_step.approval_of(self.approvals, call)
+
+        # Has it asked for approval? One that was rejected or has expired ends the call here.
+        approval = await self._approval_step.load(call)
         if approval and approval.status == "pending":
-            kind = ConfirmWait if approval.verdict == "confirm" else ApproveWait
-            return Pause(kind(call.id, approval.expires_at, approval.id), approval)
+            return Pause(wait_for_decision(call, approval), approval)
         if approval and approval.consumed_by not in (None, call.id):
-            wait = await approval_step.share_ending(self.approvals, trail, approval)
+            wait = await self._approval_step.adopt_shared_result(recorder, approval)
             return Pause(wait, approval) if wait else None
 
+        # Credential, tool, arguments and policy are checked afresh every time, even after an approval.
         try:
-            tool, ruling = await self.checks.server_call(trail)
+            tool, authorization = await self._authorizer.authorize_server_call(recorder)
         except NotConnectedError as error:
-            await self._suspend(trail, Suspend(error.consent))
+            await self._suspender.suspend(recorder, Suspend(error.consent))
             return None
+
         if approval:
-            approval_step.require_same_terms(approval, tool, ruling)
-        elif ruling.decision.verdict != "allow":
-            await approval_step.ask(self.approvals, trail, tool, ruling)
+            require_same_terms(approval, tool, authorization)
+        elif authorization.decision.verdict != "allow":
+            await self._approval_step.request(recorder, tool, authorization)
             return None
-        await self._run(trail, tool, ruling, approval)
+        await self._run(recorder, tool, authorization, approval)
         return None
 
-    async def _run(self, trail: Trail, tool: Tool, ruling: Ruling, approval: Approval | None) -> None:
-        call, approver = trail.call, approval.approver if approval else None
-        arguments = approval.arguments if approval else ruling.facts.arguments
-        consume = [self.approvals.saving(replace(approval, consumed_by=call.id))] if approval else []
-        if tool.tier != "read":
-            # An intent that is stored but not acknowledged would leave the outcome unknown. This leaves none.
-            await trail.journal.store.require_replicas()
-        trail.note("function_started", args=arguments)
-        started = ev.CallStarted(call.id, tool.tier, labels=tool.labels)
-        await trail.commit(started, *consume, *ruling.counting, durable=tool.tier != "read")
+    async def _run(
+        self, recorder: CallRecorder, tool: Tool, authorization: Authorization, approval: Approval | None
+    ) -> None:
+        """Commit the call's start, run its handler, and commit what came of it."""
+        call = recorder.call
+        facts = authorization.facts
+        arguments = approval.arguments if approval else facts.arguments
+        is_write = tool.tier != "read"
 
-        reports = progress.Recorder(trail.journal, call.id, self.secrets)
+        if is_write:
+            # Fail early: a start that is stored but not acknowledged would leave the outcome unknown.
+            await recorder.store.require_replicas()
+        consumed = [self._approval_step.consume_change(call, approval)] if approval else []
+        recorder.note("function_started", args=arguments)
+        started = ev.CallStarted(call.id, tool.tier, labels=tool.labels)
+        await recorder.commit(started, *consumed, *authorization.cap_reservations, durable=is_write)
+
+        progress = ProgressReporter(recorder.journal, call.id, self._secrets)
         context = InnerContext(
             call_id=call.id,
-            run_id=trail.journal.run.id,
-            user=ruling.facts.caller.user,
-            key_id=ruling.facts.caller.key_id,
-            approver=name_of(approver) if approver else None,
+            run_id=recorder.run.id,
+            user=facts.caller.user,
+            key_id=facts.caller.key_id,
+            approver=name_of(approval.approver) if approval and approval.approver else None,
             resumed=Resumed(call.suspended.state, call.answer) if call.suspended else None,
-            progress=reports.take,
-            caller=ruling.facts.caller,
-            labels=ruling.facts.run_labels,
+            progress=progress.report,
+            caller=facts.caller,
+            labels=facts.run_labels,
         )
-        with closing(reports), telemetry.ToolWatch(tool.spec.name, tool.tier, context) as watch:
-            ending = await execute(tool, arguments, context, self.secrets, self.settings.limits)
-            watch.outcome = "suspended" if isinstance(ending, Suspend) else ending.outcome
-        if isinstance(ending, Suspend):
-            await self._suspend(trail, ending)
-        else:
-            await self._end(trail, await self._through_hooks(trail, ending))
+        with closing(progress), telemetry.ToolWatch(tool.spec.name, tool.tier, context) as span:
+            result = await execute(tool, arguments, context, self._secrets, self._limits)
+            span.outcome = "suspended" if isinstance(result, Suspend) else result.outcome
 
-    async def _through_hooks(self, trail: Trail, ending: Ending) -> Ending:
-        """They can change what is said of a call, but not whether it ran."""
-        if ending.outcome != "executed":
-            return dataclasses.replace(ending, text=await self.hooks.reword(ending.text, trail.for_hooks()))
+        if isinstance(result, Suspend):
+            await self._suspender.suspend(recorder, result)
+        else:
+            await self._end(recorder, await self._apply_hooks(recorder, result))
+
+    async def _apply_hooks(self, recorder: CallRecorder, result: CallResult) -> CallResult:
+        """Let the hooks change a result's text. They can't change whether the call ran."""
+        context = recorder.hook_context()
+        if result.outcome != "executed":
+            return dataclasses.replace(result, text=await self._hooks.reword(result.text, context))
         try:
-            text = await self.hooks.apply("after_tool", ending.text, trail.for_hooks())
+            text = await self._hooks.apply("after_tool", result.text, context)
         except HookError as error:
             text = f"The tool ran, but its result was withheld: {error.problem.message}"
-        return ending if text == ending.text else dataclasses.replace(ending, text=text, images=())
+        return result if text == result.text else dataclasses.replace(result, text=text, images=())
 
-    async def _suspend(self, trail: Trail, suspend: Suspend) -> None:
-        limits, most = self.settings.limits, self.settings.limits.open_waits
-        if isinstance(suspend.wait, ToolUse):
-            return await trail.commit(nesting.use(trail, suspend.wait, suspend, limits))
-        if isinstance(suspend.wait, Subagent):
-            caller = trail.journal.run.asked.caller
-            return await trail.commit(
-                await nesting.spawn(trail, suspend.wait, self.catalogue, caller, limits)
-            )
-        if await index.count_waiting(trail.journal.store, trail.journal.run.owner, most) >= most:
-            raise RefusedError("errored", "Too many of this user's runs are waiting (limits.open_waits).")
-        if isinstance(suspend.wait, Consent):
-            wait = await consent.ask(self.connections, self.settings, trail, suspend.wait)
-        else:
-            wait = signals.wait_of(trail.call.id, suspend.wait)
-        return await trail.commit(ev.CallSuspended(wait, suspend.state), durable=True)
+    async def _end(self, recorder: CallRecorder, result: CallResult) -> None:
+        shared = await self._approval_step.share_result_changes(recorder.run, recorder.call, result)
+        await recorder.end(result, self._limits.tool_result_chars, shared)
 
-    async def _end(self, trail: Trail, ending: Ending) -> None:
-        for_joiners = await approval_step.telling_joiners(self.approvals, trail, ending)
-        await trail.end(ending, self.settings.limits.tool_result_chars, for_joiners)
+    async def screen_client_calls(self, journal: Journal, calls: Sequence[Call]) -> tuple[ToolCall, ...]:
+        """Return the calls of the client's own tools that it may be handed, and end the others."""
+        return await client_tools.screen(self._authorizer, journal, calls, self._limits.tool_result_chars)
+
+    async def cancel_open_calls(self, journal: Journal) -> tuple[list[ev.CallEnded], list[Change]]:
+        """Wind up a cancelled run's calls. Return the events and changes to commit with the run's end."""
+        run = journal.run
+        unfinished = CallResult("errored", "The run was cancelled before this call finished.")
+        changes: list[Change] = []
+        for call in run.open_calls:
+            if call.is_started_write:
+                await self.process(journal, call)  # Its process died, so this ends it as `unknown`.
+            elif call.tier:
+                changes += await self._approval_step.share_result_changes(run, call, unfinished)
+            else:
+                changes += await self._approval_step.withdraw(run, call)
+        result = error_result(unfinished.text)
+        ends = [
+            ev.CallEnded(call.id, "errored" if call.tier else "rejected", result) for call in run.open_calls
+        ]
+        changes += [
+            errored_audit_change(run, call, CANCELLED.message) for call in run.open_calls if call.tier
+        ]
+        return ends, changes

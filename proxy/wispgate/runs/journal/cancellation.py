@@ -1,4 +1,7 @@
-"""Requests to cancel a run. Its owner carries them out, so that a write under way keeps its outcome."""
+"""Requests to cancel a run.
+
+The process that holds the run's lease carries one out, so that a write under way keeps its outcome.
+"""
 
 import time
 
@@ -12,26 +15,29 @@ CANCELLED = Problem(410, "run_cancelled", "The run was cancelled.")
 _INDEX = "stops"
 
 
-class StoppedError(Exception):
-    """The run may begin nothing more."""
+class RunCancelledError(Exception):
+    """The run is to be cancelled, so it may start nothing more."""
 
 
-def requesting(run_id: str) -> list[Change]:
+def request_changes(run_id: str) -> list[Change]:
     now = time.time()
-    return [Put(key(run_id), run_id.encode(), None, now + 30 * DAY, {_INDEX: run_id}), timers.at(run_id, now)]
+    return [
+        Put(key(run_id), run_id.encode(), None, now + 30 * DAY, {_INDEX: run_id}),
+        timers.schedule_change(run_id, now),
+    ]
 
 
 def key(run_id: str) -> str:
     return f"stop/{run_id}"
 
 
-def unrequested(run_id: str) -> Check:
+def guard_not_requested(run_id: str) -> Check:
     return Check(key(run_id), 0)
 
 
-def done(run_id: str) -> Delete:
+def clear_change(run_id: str) -> Delete:
     return Delete(key(run_id))
 
 
-async def requested(store: Store) -> set[str]:
+async def requested_run_ids(store: Store) -> set[str]:
     return {record.value.decode() for record in await store.scan(_INDEX, limit=1000)}

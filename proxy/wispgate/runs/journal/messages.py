@@ -14,26 +14,26 @@ from wispgate.core.errors import GatewayError
 from wispgate.core.ids import digest
 from wispgate.core.messages import Message
 from wispgate.core.units import DAY, KIB, MIB
-from wispgate.runs.state.events import Asked
+from wispgate.runs.state.events import RequestReceived
 from wispgate.store import Change, ConflictError, Put, Record, Store
 
 KIND = "message"
 
 # A record costs the store about the same time whatever its size, so a long history is stored in bundles.
 _BUNDLE_FROM = 256
-_LARGEST_BUNDLED = 128 * KIB
+_MAX_BUNDLED_BYTES = 128 * KIB
 _BUNDLE_BYTES = MIB
 _MIN_BUNDLE = 48
 
 _decode = msgspec.json.Decoder(Message | list[Message]).decode
 
 
-def key_of(message_id: str) -> str:
+def key_for(message_id: str) -> str:
     return f"message/{message_id}"
 
 
 def lifetime(settings: Settings) -> float:
-    """How long a message is kept after the last moment at which a run could begin with it."""
+    """Return how long a message is kept after the last moment at which a run could begin with it."""
     return max(settings.runs.retention, longest_wait(settings))
 
 
@@ -41,18 +41,18 @@ def longest_wait(settings: Settings) -> float:
     return settings.approvals.expires + settings.runs.lease
 
 
-async def keep(
+async def save_changes(
     store: Store, settings: Settings, caller: Caller, messages: Sequence[Message]
 ) -> tuple[tuple[str, ...], list[Change]]:
     """Return the ids that `load` takes, and the changes that store and charge the new messages."""
     parts: Sequence[Message | list[Message]] = messages
     if len(messages) > _BUNDLE_FROM:
-        parts = list(_bundled(messages))
+        parts = list(_split_into_bundles(messages))
     ids = tuple(digest(caller.owner, caller.key_id, part) for part in parts)
-    return ids, await _storing(store, settings, caller, dict(zip(map(key_of, ids), parts, strict=True)))
+    return ids, await _put_changes(store, settings, caller, dict(zip(map(key_for, ids), parts, strict=True)))
 
 
-async def _storing(
+async def _put_changes(
     store: Store, settings: Settings, caller: Caller, unique: dict[str, Message | list[Message]]
 ) -> list[Change]:
     now = time.time()
@@ -63,8 +63,8 @@ async def _storing(
         # The receipt says that a message has most of its life left, without reading the message.
         if earlier and now < earlier.since:
             continue
-        listed = personal.listing(caller.user_id, caller.key_id, key)
-        put = Put(key, msgspec.json.encode(part), None, fresh_until + lifetime(settings), listed)
+        indexes = personal.listing(caller.user_id, caller.key_id, key)
+        put = Put(key, msgspec.json.encode(part), None, fresh_until + lifetime(settings), indexes)
         receipt = Receipt(
             key, expires_at=put.expires_at, kind=KIND, since=fresh_until, needed_until=needed_until
         )
@@ -72,17 +72,19 @@ async def _storing(
     return changes
 
 
-async def renew(store: Store, settings: Settings, asked: Asked) -> list[Change]:
-    """A message is kept for one wait. A run that waits again needs its history for longer."""
-    records = await _records(store, asked.history, allow_gaps=False)
-    return await _storing(store, settings, asked.caller, {each.key: _decode(each.value) for each in records})
+async def renew_changes(store: Store, settings: Settings, request: RequestReceived) -> list[Change]:
+    """Return the changes that keep a run's history through another wait. It is first stored for only one."""
+    records = await _read_records(store, request.history, allow_gaps=False)
+    return await _put_changes(
+        store, settings, request.caller, {record.key: _decode(record.value) for record in records}
+    )
 
 
 async def rewrite(
     store: Store, settings: Settings, caller: Caller, ids: Sequence[str], edit: Callable[[Message], Message]
 ) -> None:
     """Edit stored messages in place. They keep their ids, their expiry and their charge."""
-    for key in map(key_of, ids):
+    for key in map(key_for, ids):
         while record := await store.get(key):
             part = _decode(record.value)
             edited = list(map(edit, part)) if isinstance(part, list) else edit(part)
@@ -90,28 +92,29 @@ async def rewrite(
                 break
             [receipt] = await receipts.find(store, [key])
             expires_at = (receipt and receipt.expires_at) or time.time() + lifetime(settings)
-            listed = personal.listing(caller.user_id, caller.key_id, key)
-            put = Put(key, msgspec.json.encode(edited), record.version, expires_at, listed)
+            indexes = personal.listing(caller.user_id, caller.key_id, key)
+            put = Put(key, msgspec.json.encode(edited), record.version, expires_at, indexes)
             with suppress(ConflictError):
                 await store.commit(put, durable=True)
 
 
 async def load(store: Store, ids: Sequence[str], *, allow_gaps: bool = False) -> list[Message]:
+    """Read messages by their ids. One that has expired is an error, unless `allow_gaps` is set."""
     found: list[Message] = []
-    for record in await _records(store, ids, allow_gaps=allow_gaps):
+    for record in await _read_records(store, ids, allow_gaps=allow_gaps):
         part = _decode(record.value)
         found += part if isinstance(part, list) else [part]
     return found
 
 
-async def _records(store: Store, ids: Sequence[str], *, allow_gaps: bool) -> list[Record]:
-    records = await store.get_many(list(map(key_of, ids)))
+async def _read_records(store: Store, ids: Sequence[str], *, allow_gaps: bool) -> list[Record]:
+    records = await store.get_many(list(map(key_for, ids)))
     if not allow_gaps and not all(records):
         raise GatewayError(410, "history_expired", "The run's conversation has expired (runs.retention).")
     return [record for record in records if record]
 
 
-def _bundled(messages: Sequence[Message]) -> Iterator[Message | list[Message]]:
+def _split_into_bundles(messages: Sequence[Message]) -> Iterator[Message | list[Message]]:
     """Group the small messages. Large ones stay single, as do those after the last whole bundle.
 
     A bundle's end depends on its content, so later turns make the same ones even if they drop old messages.
@@ -120,16 +123,18 @@ def _bundled(messages: Sequence[Message]) -> Iterator[Message | list[Message]]:
     size = 0
     for message in messages:
         length = len(msgspec.json.encode(message))
-        if length > _LARGEST_BUNDLED:
+        if length > _MAX_BUNDLED_BYTES:
             if bundle:
                 yield bundle
             yield message
-            bundle, size = [], 0
+            bundle = []
+            size = 0
             continue
         bundle.append(message)
         size += length
         is_boundary = len(bundle) >= _MIN_BUNDLE and digest(message).endswith("0")
         if is_boundary or size >= _BUNDLE_BYTES or len(bundle) >= _BUNDLE_FROM:
             yield bundle
-            bundle, size = [], 0
+            bundle = []
+            size = 0
     yield from bundle

@@ -9,7 +9,7 @@ from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run
 from wispgate.store import Store
 
-_PAGE = 1000
+_PAGE_SIZE = 1000
 
 
 class Batch(Struct, frozen=True):
@@ -32,21 +32,22 @@ def journal_key(run_id: str) -> str:
 
 
 async def is_gone(store: Store, run_id: str) -> bool:
-    """It has expired, or was erased."""
+    """Return whether the run has expired or was erased."""
     return not await store.get(record_key(run_id))
 
 
 async def read_events(
     store: Store, run_id: str, *, seen: int = 0, cursor: int = 0, wait: float = 0
 ) -> tuple[list[ev.Event], int]:
-    """Every event after the first `seen`, and the log's position to go on from."""
+    """Return every event after the first `seen`, and the position in the log to go on from."""
     events: list[ev.Event] = []
     while True:
-        entries = await store.read(journal_key(run_id), after=cursor, limit=_PAGE, wait=wait)
+        entries = await store.read(journal_key(run_id), after=cursor, limit=_PAGE_SIZE, wait=wait)
         for entry in entries:
-            batch, cursor = _decode(entry.value), entry.position
+            batch = _decode(entry.value)
+            cursor = entry.position
             events += batch.events[max(0, seen - batch.first) :]
-        if len(entries) < _PAGE:
+        if len(entries) < _PAGE_SIZE:
             return events, cursor
         wait = 0
 
@@ -56,7 +57,8 @@ async def find_run(store: Store, run_id: str) -> Run | None:
     return Run.fold(run_id, events) if events else None
 
 
-async def run_for(store: Store, caller: Caller, run_id: str) -> Run:
+async def get_visible_run(store: Store, caller: Caller, run_id: str) -> Run:
+    """Return the run, or raise a 404 if it is missing or the caller may not see it."""
     run = await find_run(store, run_id)
     if run is None or not caller.may_see(run.owner):
         raise not_found("run", run_id)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from wispgate.access import receipts, shares
 from wispgate.access.receipts import Receipt
 from wispgate.access.shares import Fill, Share, ShareFullError, Shares
-from wispgate.config import Limits, Settings
+from wispgate.config import Limits
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import DAY, KIB
@@ -24,7 +24,7 @@ from wispgate.store import Append, Change, Put, Reserve, Settle, Store
 
 KIND = "run"
 
-_AHEAD = 64 * KIB
+_PREPAID_BYTES = 64 * KIB
 _FIXED_COST = 3500
 """Measured on Redis: the run's log itself, its receipt, and its own index of audit records."""
 _RESULT_RECORDS = 8 * KIB
@@ -43,9 +43,11 @@ class Bill(Struct, frozen=True):
 
 
 class RunAccount:
-    def __init__(self, store: Store, settings: Settings, charged: int) -> None:
+    """Tracks what one run takes of the store, and commits its changes within its shares."""
+
+    def __init__(self, store: Store, charged: int) -> None:
         self._store = store
-        self._settings = settings
+        self._limits: Limits | None = None
         self.charged = charged
         self._used = charged
         self._shares: list[Share] = []
@@ -56,28 +58,34 @@ class RunAccount:
         if self._full:
             raise self._full
 
-    async def bill(self, run: Run, entry: bytes, also: Sequence[Change], last: ev.Event | None) -> Bill:
-        store, limits = self._store, self._settings.limits
-        self._shares = self._shares or await Shares(store, limits).of(run.first.caller)
+    async def bill(
+        self, run: Run, limits: Limits, entry: bytes, also: Sequence[Change], last: ev.Event | None
+    ) -> Bill:
+        """Work out the bill for committing this entry of the log and the changes in `also`."""
+        if limits is not self._limits:
+            self._shares = await Shares(self._store, limits).of(run.initial_request.caller)
+            self._limits = limits
         # A guarded `Put` of a record that exists, such as an approval's, replaces what was counted before.
         added = [
-            each for each in receipts.without_receipts(also) if not (type(each) is Put and each.if_version)
+            change
+            for change in receipts.without_receipts(also)
+            if not (type(change) is Put and change.if_version)
         ]
         if entry:
             added.append(Append(journal_key(run.id), entry))
         if not self._used:
-            added.append(Put(record_key(run.id), b"", None, 0, index.places(run, "completed")))
-        used = (self._used or _FIXED_COST) + store.footprint(added)
-        if isinstance(last, ev.Ended | ev.Parked):
+            added.append(Put(record_key(run.id), b"", None, 0, index.index_entries(run, "completed")))
+        used = (self._used or _FIXED_COST) + self._store.footprint(added)
+        if isinstance(last, ev.RunEnded | ev.RunSuspended):
             return Bill(used, used, None)
         needed = used
         if isinstance(last, ev.CallStarted):
-            running = 1 + sum(call.status == "started" for call in run.open_calls)
+            running = 1 + sum(call.state == "started" for call in run.open_calls)
             needed += running * (limits.tool_result_chars + _RESULT_RECORDS)
         charged = self.charged
         if needed > charged:
-            charged = needed + min(_AHEAD, self._shares[0].size // 100)
-        return Bill(used, charged, _fill(run, last, also, used - self._used))
+            charged = needed + min(_PREPAID_BYTES, self._shares[0].size // 100)
+        return Bill(used, charged, _fill_limit(run, last, also, used - self._used))
 
     async def require_payable(self, bill: Bill, also: Sequence[Change]) -> None:
         """Raise what `commit` would raise now for this bill and the charges in `also`, and change nothing."""
@@ -86,16 +94,19 @@ class RunAccount:
         meters = [share.meter for share in self._shares]
         growth = [Reserve(meter, bill.charged - self.charged) for meter in meters]
         needs = {
-            each.meter: each.amount for each in receipts.netted([*also, *growth]) if type(each) is Reserve
+            change.meter: change.amount
+            for change in receipts.netted([*also, *growth])
+            if type(change) is Reserve
         }
         for share, reading in zip(self._shares, await self._store.readings(meters), strict=True):
             needed = needs.get(share.meter, 0)
             if needed and reading.reserved + needed > share.size * bill.fill:
                 raise ShareFullError(share, reading.reserved, needed, bill.fill)
 
-    def charging(self, run: Run, bill: Bill, since: float, expires_at: float) -> list[Change]:
+    def charge_changes(self, run: Run, bill: Bill, since: float, expires_at: float) -> list[Change]:
         """Return the changes that update the run's receipt. The run's own fence guards them."""
-        key, meters = record_key(run.id), tuple(share.meter for share in self._shares)
+        key = record_key(run.id)
+        meters = tuple(share.meter for share in self._shares)
         earlier = Receipt(key, meters, self.charged, version=None)
         return Receipt(key, meters, bill.charged, expires_at, kind=KIND, since=since).charging(earlier)
 
@@ -109,18 +120,18 @@ class RunAccount:
         return results[0]
 
 
-def _fill(run: Run, last: ev.Event | None, also: Sequence[Change], growth: int) -> Fill | None:
-    """Only what begins new work can be refused. What records work already done never is."""
+def _fill_limit(run: Run, last: ev.Event | None, also: Sequence[Change], growth: int) -> Fill | None:
+    """Return how full a commit may make its shares. One that records work already done is never refused."""
     match last:
-        case ev.Asked() if last is run.first:
+        case ev.RequestReceived() if last is run.initial_request:
             return Fill.UNDER_WAY if last.call and last.call.name in _DELETING_TOOLS else Fill.NEW
-        case ev.Asked():
-            is_decision = run.with_client and any(call.approval_id for call in run.open_calls)
-            charges = (each.amount for each in receipts.netted(also) if type(each) is Reserve)
+        case ev.RequestReceived():
+            is_decision = run.awaits_client_results and any(call.approval_id for call in run.open_calls)
+            charges = (change.amount for change in receipts.netted(also) if type(change) is Reserve)
             return (
                 None if is_decision and growth + max(charges, default=0) < _SMALL_DECISION else Fill.UNDER_WAY
             )
-        case ev.Resumed() if last.caller:  # A repeated request.
+        case ev.RunResumed() if last.caller:  # A repeated request.
             return Fill.UNDER_WAY
         case ev.ApprovalRequested():
             return Fill.UNDER_WAY
@@ -138,7 +149,9 @@ def require_run_fits(size: int, limits: Limits) -> None:
         raise GatewayError(413, "run_too_large", message)
 
 
-def counting_today(store: Store, limits: Limits, caller: Caller, changes: Sequence[Change]) -> list[Change]:
+def daily_count_changes(
+    store: Store, limits: Limits, caller: Caller, changes: Sequence[Change]
+) -> list[Change]:
     """Return the change that counts these towards `limits.user_bytes_per_day`, if that is set."""
     if limits.user_bytes_per_day is None:
         return []
@@ -152,13 +165,14 @@ async def require_room(store: Store, limits: Limits, caller: Caller) -> None:
             "The gateway's store is nearly full, so no new run can start. Its operator should free space."
         )
         raise GatewayError(503, "store_full", message)
-    if (most := limits.user_bytes_per_day) is None:
+    limit = limits.user_bytes_per_day
+    if limit is None:
         return
     [stored] = await store.readings([_daily_meter(caller)])
-    if stored.used >= most:
-        message = f"This user's runs have stored {most} bytes today (limits.user_bytes_per_day)."
-        wait = {"retry-after": str(int(DAY - time.time() % DAY) + 1)}
-        raise GatewayError(429, "storage_limit", message, headers=wait)
+    if stored.used >= limit:
+        message = f"This user's runs have stored {limit} bytes today (limits.user_bytes_per_day)."
+        headers = {"retry-after": str(int(DAY - time.time() % DAY) + 1)}
+        raise GatewayError(429, "storage_limit", message, headers=headers)
 
 
 def _daily_meter(caller: Caller) -> str:

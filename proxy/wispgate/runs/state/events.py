@@ -1,4 +1,7 @@
-"""Everything that can happen to a run. Its journal is a list of these."""
+"""Everything that can happen to a run. Its journal is a list of these events.
+
+Their tags (the class's name, unless one is given) and their fields' names are part of the stored format.
+"""
 
 from typing import Any, Literal
 
@@ -17,13 +20,13 @@ class _Event(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
 
 
-class Asked(_Event, frozen=True):
+class RequestReceived(_Event, frozen=True, tag="Asked"):
     """A request began the run, or answered what the run handed out."""
 
     at: float
     caller: Caller
     prompt: Prompt
-    """Without its messages."""
+    """The request, without its messages."""
     history: tuple[str, ...]
     """Ids of the messages that come before the run's own."""
     hold_until: float
@@ -37,7 +40,7 @@ class Asked(_Event, frozen=True):
     trace: str = ""
     """The request's `traceparent`, if traces are on."""
     labels: frozenset[str] = frozenset()
-    """Of all that the request brought: its history and its results."""
+    """The taint of all that the request brought: its history and its results."""
     background: bool = False
     recalled: Message | None = None
     """What its agent remembered."""
@@ -50,34 +53,38 @@ class Asked(_Event, frozen=True):
         return tool in self.stubs or (prompt.api == "responses" and not prompt.ignores_approval_requests)
 
 
-class Resumed(_Event, frozen=True):
-    """A process took the run up again. A round left half done starts over."""
+class RunResumed(_Event, frozen=True, tag="Resumed"):
+    """A process took the run's lease again. A model turn that was left half done starts over."""
 
     at: float
     hold_until: float | None = None
-    """Set when a repeated request did it."""
+    """How long the reply is held open, if a repeated request resumed the run."""
     caller: Caller | None = None
-    """Likewise. The same user, perhaps with a new token."""
+    """That request's caller: the same user, perhaps with a new token."""
     left: bool = False
     """Set when the client of a held reply has gone."""
 
 
-class Said(_Event, frozen=True, gc=False):
+class OutputDelta(_Event, frozen=True, gc=False, tag="Said"):
+    """The model streamed a piece of its turn."""
+
     text: str = ""
     reasoning: str = ""
     block: Block | None = None
     by: Answerer | None = None
-    """Set on the first of a round, which says nothing else."""
+    """The model that answers. Only a turn's first delta has it."""
 
 
 class TurnEnded(_Event, frozen=True):
+    """The model finished a turn, which makes a round of the run."""
+
     turn: Turn
     correction: str | None = None
     """What to tell the model when its provider refused the turn."""
 
 
-class SubTurnEnded(_Event, frozen=True):
-    """A turn of the subagent that a call spawned. No client is told its text."""
+class SubagentTurnEnded(_Event, frozen=True, tag="SubTurnEnded"):
+    """A call's subagent finished a turn. No client is sent its text."""
 
     call_id: str
     turn: Turn
@@ -92,19 +99,21 @@ class Tainted(_Event, frozen=True):
 
 
 class CallAmended(_Event, frozen=True):
-    """The arguments as the hooks left them, which are the ones that count."""
+    """The `before_tool` hooks have run. The arguments as they left them are the ones that count."""
 
     call_id: str
     arguments: str
 
 
 class ApprovalRequested(_Event, frozen=True):
+    """A call needs a person's decision. That is stored on the approval, and is not an event."""
+
     call_id: str
     approval_id: str
 
 
-class CallRuled(_Event, frozen=True):
-    """What the policy first said of a call, for a replay to compare with."""
+class PolicyEvaluated(_Event, frozen=True, tag="CallRuled"):
+    """The policy judged a call for the first time. A replay compares its own verdict with this."""
 
     call_id: str
     tier: Tier | Literal["client"]
@@ -122,6 +131,8 @@ class CallCleared(_Event, frozen=True):
 
 
 class CallStarted(_Event, frozen=True):
+    """A call's handler is about to run. This is stored first, as a write-ahead intent."""
+
     call_id: str
     tier: Tier
     labels: frozenset[str] = frozenset()
@@ -135,6 +146,8 @@ class CallProgressed(_Event, frozen=True):
 
 
 class CallSuspended(_Event, frozen=True):
+    """A call has to wait. Its handler will be called again with `state`."""
+
     wait: Wait
     state: Any = None
     use: ToolCall | None = None
@@ -143,7 +156,7 @@ class CallSuspended(_Event, frozen=True):
 
 
 class CallAnswered(_Event, frozen=True):
-    """The signal that a suspended call waited for."""
+    """What a suspended call waited for has come."""
 
     call_id: str
     answer: Any
@@ -154,7 +167,7 @@ class CallEnded(_Event, frozen=True):
     outcome: Outcome
     result: str
     labels: frozenset[str] = frozenset()
-    """Of a result that came from another run."""
+    """Taint beyond its tool's own, such as that of a result from another run."""
     images: tuple[str, ...] = ()
     is_withheld: bool = False
 
@@ -165,10 +178,10 @@ class Confirmable(Struct, frozen=True):
     approval_id: str
     tool: str
     key_id: str
-    """Of the credential that asked."""
+    """The credential that asked."""
 
 
-class Parked(_Event, frozen=True):
+class RunSuspended(_Event, frozen=True, tag="Parked"):
     """The run waits in the store, on no process."""
 
     waits: tuple[Wait, ...]
@@ -178,8 +191,8 @@ class Parked(_Event, frozen=True):
     confirmable: tuple[Confirmable, ...] = ()
 
     @property
-    def for_others(self) -> list[Wait]:
-        """Those that someone has to act on, outside the client's own dialog."""
+    def actionable_waits(self) -> list[Wait]:
+        """The waits that someone has to act on, outside the client's own dialog."""
         handed = {call.id for call in self.handed}
         return [wait for wait in self.waits if wait.needs_action and wait.call_id not in handed]
 
@@ -188,28 +201,27 @@ class Parked(_Event, frozen=True):
         return not self.handed and any(wait.asks_user for wait in self.waits)
 
 
-class Ended(_Event, frozen=True):
+class RunEnded(_Event, frozen=True, tag="Ended"):
     at: float
     status: Literal["completed", "failed", "cancelled"]
     problem: Problem | None = None
 
 
+CallEvent = (
+    CallAmended | CallCleared | ApprovalRequested | CallStarted | CallSuspended | CallAnswered | CallEnded
+)
+"""The events that change one call."""
+
 Event = (
-    Asked
-    | Resumed
-    | Said
+    RequestReceived
+    | RunResumed
+    | OutputDelta
     | TurnEnded
-    | SubTurnEnded
+    | SubagentTurnEnded
     | Tainted
-    | CallAmended
-    | ApprovalRequested
-    | CallRuled
-    | CallCleared
-    | CallStarted
+    | CallEvent
+    | PolicyEvaluated
     | CallProgressed
-    | CallSuspended
-    | CallAnswered
-    | CallEnded
-    | Parked
-    | Ended
+    | RunSuspended
+    | RunEnded
 )

@@ -4,14 +4,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-import msgspec
 from msgspec.structs import replace
 
 from wispgate.core.messages import Answerer, Message, ToolCall, Turn
 from wispgate.core.usage import Usage
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call, Round
-from wispgate.runs.state.waits import ConsentWait, Wait
+from wispgate.runs.state.waits import Wait
 from wispgate.wire import json
 from wispgate.wire.responses.tools import DEFAULT_NAMESPACE
 
@@ -21,12 +20,12 @@ _NOTICE_MARK = re.compile(r"\[Wispgate (run_[0-9a-f]{24})\]")
 _CALL_ID = re.compile(r"call_([0-9a-f]{24})_[0-9]{1,9}")
 
 
-def call_id_in(run_id: str, number: int) -> str:
+def call_id_for(run_id: str, number: int) -> str:
     return f"call_{run_id.removeprefix('run_')}_{number}"
 
 
-def run_of(call_id: str | None) -> str | None:
-    """The run that minted a call's id, if one did."""
+def run_id_for(call_id: str | None) -> str | None:
+    """Return the id of the run that minted a call's id, if one did."""
     match = _CALL_ID.fullmatch(call_id or "")
     return match and f"run_{match[1]}"
 
@@ -46,41 +45,39 @@ def error_result(message: str) -> str:
     return json.encode({"error": message}).decode()
 
 
-def _is_namespaced(call: ToolCall) -> bool:
-    """Whether the call is in a namespace. No server tool is, so `client_calls.screen` decides on it."""
-    return bool(call.opaque.get("namespace", DEFAULT_NAMESPACE) != DEFAULT_NAMESPACE)
-
-
 @dataclass(slots=True)
 class Run:
+    """One conversation turn that the gateway drives: model calls, and the tool calls between them."""
+
     id: str
-    first: ev.Asked
-    asked: ev.Asked
+    initial_request: ev.RequestReceived
+    request: ev.RequestReceived
     """The latest request, whose model, tools and history apply."""
     events: list[ev.Event] = field(default_factory=list)
     status: Status = "running"
     rounds: list[Round] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
     waits: tuple[Wait, ...] = ()
-    waited_for: set[Wait] = field(default_factory=set)
+    announced_waits: set[Wait] = field(default_factory=set)
+    """Every wait so far that someone had to act on. The webhook tells of each once."""
     usage: Usage = field(default_factory=Usage)
-    ended: ev.Ended | None = None
-    attended: bool = True
+    ended: ev.RunEnded | None = None
+    client_connected: bool = True
     """Whether a client is thought to be there to take calls."""
     counted_from: int = 0
-    """The first round that counts toward the cap. A client that runs its own tools keeps its own count."""
+    """The first round that counts towards `max_rounds`. A client that runs tools keeps its own count."""
     replied_from: int = 0
     """The first round of the current reply."""
-    answerer: Answerer | None = None
-    """Of the latest round."""
-    _brought: frozenset[str] = frozenset()
+    served_by: Answerer | None = None
+    """The model that gave the latest round."""
+    _input_labels: frozenset[str] = frozenset()
     _hold_until: float = 0
     _text: list[str] = field(default_factory=list)
 
     @classmethod
     def fold(cls, run_id: str, events: list[ev.Event]) -> "Run":
         first = events[0]
-        assert isinstance(first, ev.Asked)
+        assert isinstance(first, ev.RequestReceived)
         run = cls(run_id, first, first)
         for event in events:
             run.apply(event)
@@ -88,11 +85,11 @@ class Run:
 
     @property
     def owner(self) -> str:
-        return self.first.caller.owner
+        return self.initial_request.caller.owner
 
     @property
     def is_background(self) -> bool:
-        return self.first.background or self.asked.background
+        return self.initial_request.background or self.request.background
 
     @property
     def answered(self) -> bool:
@@ -100,17 +97,17 @@ class Run:
 
     @property
     def open_calls(self) -> list[Call]:
-        """Those inside others too."""
-        return [call for call in self.calls.values() if call.result is None]
+        """The calls that have not ended, nested ones included."""
+        return [call for call in self.calls.values() if call.state != "ended"]
 
     @property
-    def with_client(self) -> bool:
-        """Whether it waits for the client to answer what it handed out."""
+    def awaits_client_results(self) -> bool:
         last = self.events[-1]
-        return isinstance(last, ev.Parked) and bool(last.handed)
+        return isinstance(last, ev.RunSuspended) and bool(last.handed)
 
     @property
     def wrote(self) -> bool:
+        """True if any call that is not a read has started."""
         return any(call.tier not in (None, "read") for call in self.calls.values())
 
     @property
@@ -118,21 +115,21 @@ class Run:
         return bool(self._text)
 
     @property
-    def was_stopped(self) -> bool:
-        """Cancelled on request, and not just left by its client."""
+    def was_cancelled(self) -> bool:
+        """True if it was cancelled on request, and not just left by its client."""
         return self.status == "cancelled" and bool(self.ended and self.ended.problem)
 
     @property
-    def is_over(self) -> bool:
-        """Any other run can still be taken up again."""
-        return self.status == "completed" or self.was_stopped
+    def is_final(self) -> bool:
+        """True if it has ended for good. A retry can resume a run that failed or was left."""
+        return self.status == "completed" or self.was_cancelled
 
     @property
-    def is_echo(self) -> bool:
-        """Whether nobody attends it and another run, asked the same, carried out one of its calls."""
+    def is_detached_duplicate(self) -> bool:
+        """True if no client is connected and a duplicate run already executed one of its approved calls."""
         executed = [call for call in self.calls.values() if call.status == "executed" and call.approval_id]
         used_here = {call.approval_id for call in self.calls.values() if call.tier}
-        return not self.attended and any(call.approval_id not in used_here for call in executed)
+        return not self.client_connected and any(call.approval_id not in used_here for call in executed)
 
     @property
     def has_unknown_outcome(self) -> bool:
@@ -140,121 +137,119 @@ class Run:
 
     @property
     def labels(self) -> frozenset[str]:
-        return self._brought.union(*(call.labels for call in self.calls.values()))
+        return self._input_labels.union(*(call.labels for call in self.calls.values()))
 
     def labels_before(self, call: Call) -> frozenset[str]:
-        """The model wrote a turn's calls before it saw any of their results."""
-        earlier = (c for c in self.calls.values() if all(each.round != call.round for each in c.lineage()))
-        return self._brought.union(*(each.labels for each in earlier))
+        """Return the taint that could have shaped a call. The model wrote it before its turn's results."""
+        earlier = (
+            other
+            for other in self.calls.values()
+            if all(outer.round != call.round for outer in other.lineage())
+        )
+        return self._input_labels.union(*(other.labels for other in earlier))
 
     def messages(self) -> list[Message]:
-        return [message for each in self.rounds for message in each.messages()]
+        return [message for round in self.rounds for message in round.messages()]
 
     def apply(self, event: ev.Event) -> None:
         match event:
-            case ev.Said():
+            case ev.OutputDelta():
                 self._text.append(event.text)
-                self.answerer = event.by or self.answerer
-            case ev.Asked():
-                self._take_up(event.at, event.hold_until)
-                self._take_answers(event)
-            case ev.Resumed():
-                self._hold_until = 0 if event.left else self._hold_until
-                self._take_up(event.at, event.hold_until)
-                self.asked = replace(self.asked, caller=event.caller or self.asked.caller)
+                self.served_by = event.by or self.served_by
+            case ev.RequestReceived():
+                self._resume(event.at, event.hold_until)
+                self._take_request(event)
+            case ev.RunResumed():
+                if event.left:
+                    self._hold_until = 0
+                self._resume(event.at, event.hold_until)
+                self.request = replace(self.request, caller=event.caller or self.request.caller)
             case ev.TurnEnded():
-                self._close_round(event)
-            case ev.SubTurnEnded():
+                self._close_round(event.turn, event.correction)
+            case ev.SubagentTurnEnded():
                 call = self.calls[event.call_id]
-                call.rounds.append(made := self._round(event.text, event.turn, event.correction, call))
-                call.answer = {"result": event.text} if made.is_answer else None
+                call.add_round(self._new_round(event.text, event.turn, event.correction, call))
             case ev.Tainted():
-                self._brought |= event.labels
-            case ev.CallAmended():
-                self.calls[event.call_id].amended = event.arguments
-            case ev.ApprovalRequested():
-                call = self.calls[event.call_id]
-                call.status, call.approval_id = "waiting", event.approval_id
-            case ev.CallCleared():
-                self.calls[event.call_id].cleared = True
-            case ev.CallStarted():
-                call = self.calls[event.call_id]
-                call.status, call.tier = "started", event.tier
-                call.labels |= event.labels
-            case ev.CallSuspended(ConsentWait() as wait):
-                call = self.calls[event.wait.call_id]
-                call.status, call.consent, call.consents = "waiting", wait, call.consents + 1
+                self._input_labels |= event.labels
             case ev.CallSuspended():
                 call = self.calls[event.wait.call_id]
-                call.status, call.suspended, call.answer = "waiting", event, None
+                call.apply(event)
                 if event.use:
-                    call.rounds.append(self._round("", Turn((event.use,), "tool_calls", Usage()), None, call))
-            case ev.CallAnswered() if (call := self.calls[event.call_id]).consent:
-                call.consent = None
-                call.status = "waiting" if call.was_let_through or call.approval_id else "new"
-            case ev.CallAnswered():
-                self.calls[event.call_id].answer = event.answer
-            case ev.CallEnded():
-                call = self.calls[event.call_id]
-                call.status, call.result, call.images = event.outcome, event.result, event.images
-                call.is_withheld = event.is_withheld
-                if call.parent and call.is_made_by_code:
-                    is_done = event.outcome == "executed"
-                    call.parent.answer = (
-                        {"result": event.result} if is_done else msgspec.json.decode(event.result)
-                    )
-                call.labels |= event.labels
-            case ev.Parked():
-                self.status, self.waits = "waiting", event.waits
-                self.waited_for.update(event.for_others)
-                self._hold_until = 0 if event.asks_user else self._hold_until
-                for handed in event.handed:
-                    call = self.calls[handed.id]
-                    call.status, call.handed_at = "waiting", len(self.events)
-                    self._hold_until, self.replied_from = 0, len(self.rounds)
-            case ev.Ended():
-                self.status, self.ended = event.status, event
+                    call.add_round(self._new_round("", _turn_calling(event.use), None, call))
+            case ev.RunSuspended():
+                self._suspend(event)
+            case ev.RunEnded():
+                self.status = event.status
+                self.ended = event
+            case ev.PolicyEvaluated() | ev.CallProgressed():
+                pass
+            case _:
+                self.calls[event.call_id].apply(event)
         self.events.append(event)
 
-    def _take_up(self, at: float, hold_until: float | None) -> None:
-        self.status, self.ended, self._text = "running", None, []
-        self.attended = hold_until is not None or at < self._hold_until
+    def _resume(self, at: float, hold_until: float | None) -> None:
+        self.status = "running"
+        self.ended = None
+        self._text = []
+        self.client_connected = hold_until is not None or at < self._hold_until
         self._hold_until = hold_until or self._hold_until
 
-    def _take_answers(self, asked: ev.Asked) -> None:
-        # An answer that names no server must not widen the run to all of them.
-        prompt = replace(asked.prompt, picks=asked.prompt.picks or self.asked.prompt.picks)
-        self.asked, self.replied_from = replace(asked, prompt=prompt), len(self.rounds)
-        self._brought |= asked.labels
-        for call_id, result in asked.results.items():
-            call = self.calls[call_id]
-            call.status, call.result = "executed", result.content or ""
-            call.given = result
-            self.counted_from = len(self.rounds)
-        if asked.after:
-            self.rounds[-1].after += asked.after
-        if asked.call:
-            self._close_round(ev.TurnEnded(Turn((asked.call,), "tool_calls", Usage())))
+    def _suspend(self, event: ev.RunSuspended) -> None:
+        self.status = "waiting"
+        self.waits = event.waits
+        self.announced_waits.update(event.actionable_waits)
+        if event.handed or event.asks_user:
+            self._hold_until = 0  # The reply ends here.
+        for handed in event.handed:
+            self.calls[handed.id].hand_over(len(self.events))
+            self.replied_from = len(self.rounds)
 
-    def _close_round(self, event: ev.TurnEnded) -> None:
-        self.rounds.append(self._round("".join(self._text), event.turn, event.correction, None))
+    def _take_request(self, request: ev.RequestReceived) -> None:
+        # An answer that names no server must not widen the run to all of them.
+        prompt = replace(request.prompt, picks=request.prompt.picks or self.request.prompt.picks)
+        self.request = replace(request, prompt=prompt)
+        self.replied_from = len(self.rounds)
+        self._input_labels |= request.labels
+        for call_id, result in request.results.items():
+            self.calls[call_id].take_client_result(result)
+            self.counted_from = len(self.rounds)
+        if request.after:
+            last = self.rounds[-1]
+            self.rounds[-1] = Round(last.text, last.calls, last.turn, last.after + request.after)
+        if request.call:
+            self._close_round(_turn_calling(request.call), None)
+
+    def _close_round(self, turn: Turn, correction: str | None) -> None:
+        self.rounds.append(self._new_round("".join(self._text), turn, correction, None))
         self._text = []
 
-    def _round(self, text: str, turn: Turn, correction: str | None, parent: Call | None) -> Round:
-        prompt, first = self.asked.prompt, len(self.calls) + 1
+    def _new_round(self, text: str, turn: Turn, correction: str | None, parent: Call | None) -> Round:
+        """Make a round from a turn, and add its calls and usage to the run's."""
+        prompt = self.request.prompt
+        first_number = len(self.calls) + 1
         calls = [
             Call(
-                call_id_in(self.id, number),
-                asked,
-                for_client=not parent and (asked.name in prompt.client_tools or _is_namespaced(asked)),
+                call_id_for(self.id, number),
+                tool_call,
+                for_client=not parent
+                and (tool_call.name in prompt.client_tools or _is_namespaced(tool_call)),
                 parent=parent,
-                picks=parent.picks if parent else prompt.picks,
-                round=first,
+                tool_filters=parent.tool_filters if parent else prompt.picks,
+                round=first_number,
             )
-            for number, asked in enumerate(turn.calls, first)
+            for number, tool_call in enumerate(turn.calls, first_number)
         ]
         self.calls |= {call.id: call for call in calls}
         self.usage += turn.usage
-        return Round(
-            text, calls, turn, (Message("user", correction, origin="gateway"),) if correction else ()
-        )
+        after = (Message("user", correction, origin="gateway"),) if correction else ()
+        return Round(text, calls, turn, after)
+
+
+def _turn_calling(call: ToolCall) -> Turn:
+    """Return a turn for a call that no model made."""
+    return Turn((call,), "tool_calls", Usage())
+
+
+def _is_namespaced(call: ToolCall) -> bool:
+    """Return whether the call is in a namespace. No server tool is, so `client_tools.screen` decides."""
+    return bool(call.opaque.get("namespace", DEFAULT_NAMESPACE) != DEFAULT_NAMESPACE)

@@ -1,6 +1,6 @@
 """The things that a call can wait for, as a tagged union.
 
-A new kind is a class here, added to `Wait`. If a tool asks for it, it also needs a case in `gate/suspension.py`.
+To add a kind, add a class here and to `Wait`, and a case in `gate/suspension.py` if tools ask for it.
 """
 
 from typing import Any

@@ -1,0 +1,148 @@
+"""The tools that a client declares: its own, whose calls are screened before it sees them, and stubs.
+
+A stub is a copy of a server tool that a client declares, so that its own dialog confirms that tool's calls.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from wispgate.core.caller import Caller
+from wispgate.core.errors import GatewayError, bad_request
+from wispgate.core.messages import Message, Prompt, ToolCall
+from wispgate.runs.gate.call_record import CallRecorder, RefusedError
+from wispgate.runs.gate.checks import Authorizer
+from wispgate.runs.gate.execution import CallResult
+from wispgate.runs.journal.writer import Journal
+from wispgate.runs.state import events as ev
+from wispgate.runs.state.calls import Call
+from wispgate.runs.state.run import Run
+from wispgate.store import OverLimitError
+from wispgate.tools.catalogue import Catalogue
+from wispgate.tools.definition import Tool
+from wispgate.wire import json
+from wispgate.wire.codec import codec_of
+from wispgate.wire.request import Function
+from wispgate.wire.responses import tools
+from wispgate.wire.responses.calls import payload_fault
+
+STUB_MARKER = "[wispgate:stub]"
+
+
+async def screen(
+    authorizer: Authorizer, journal: Journal, calls: Sequence[Call], max_result_chars: int
+) -> tuple[ToolCall, ...]:
+    """Return the calls that the client may be handed. End the others, telling the model why."""
+    request = journal.run.request
+    prompt = request.prompt
+    is_governed = await authorizer.governs_client_calls(request.caller)
+    declared = tools.by_name(tools.declared_in(prompt.fields)) if prompt.api == "responses" else {}
+    schemas = _schemas(prompt) if is_governed else {}
+    handed = []
+    for call in calls:
+        tool_call = call.tool_call
+        refusal = None
+        if not _was_declared(journal.run, tool_call.name):
+            refusal = CallResult("denied", f"There is no tool {tool_call.name[:100]!r}.")
+        elif fault := payload_fault(tool_call, declared):
+            refusal = CallResult("invalid", f"The arguments are not valid: {fault}.")
+        elif is_governed:
+            handed.append(
+                await _clear(authorizer, journal, call, schemas.get(tool_call.name), max_result_chars)
+            )
+        elif prompt.api == "messages" and tool_call.parsed is None:
+            refusal = CallResult("invalid", "The arguments are not valid: they are not a JSON object.")
+        else:
+            handed.append(_for_client(call, tool_call.arguments))
+        if refusal:
+            recorder = CallRecorder(journal, call)
+            recorder.add_fields(runs_on="client")
+            await recorder.end(refusal, max_result_chars)
+    return tuple(filter(None, handed))
+
+
+async def _clear(
+    authorizer: Authorizer, journal: Journal, call: Call, schema: Any, max_result_chars: int
+) -> ToolCall | None:
+    """Hold a call to the policy. Return it as the client should get it, or end it and return None."""
+    while True:
+        recorder = CallRecorder(journal, call)
+        try:
+            authorization = await authorizer.authorize_client_call(recorder, schema)
+            if call.state == "new":
+                recorder.note("function_handed_over", args=authorization.facts.arguments)
+                await recorder.commit(ev.CallCleared(call.id), *authorization.cap_reservations)
+        except RefusedError as refusal:
+            await recorder.end(refusal.result, max_result_chars)
+            return None
+        except OverLimitError:
+            continue  # Another call took the last place under a cap, which the checks will now see.
+        # Encoded anew: of two fields with one name, the client's parser might keep the one we didn't judge.
+        return _for_client(call, json.encode(authorization.facts.arguments).decode())
+
+
+def _was_declared(run: Run, name: str) -> bool:
+    """Return whether any of the run's requests declared the tool. One that only approves may list none."""
+    requests = (event for event in run.events if isinstance(event, ev.RequestReceived))
+    return any(name in request.prompt.client_tools for request in requests)
+
+
+def _schemas(prompt: Prompt) -> dict[str, Any]:
+    """Return the schema of each of the client's tools, by the name that the model calls."""
+    if prompt.api == "responses":
+        definitions = filter(None, (tool.function for tool in tools.declared_in(prompt.fields)))
+        return {definition["name"]: definition.get("parameters") for definition in definitions}
+    functions = filter(None, map(codec_of(prompt.api).function_of, prompt.fields.get("tools") or ()))
+    return {function.name: function.parameters for function in functions}
+
+
+def _for_client(call: Call, arguments: str) -> ToolCall:
+    """Return the call under our id, and without what only its provider should see."""
+    namespace = call.tool_call.opaque.get("namespace", tools.DEFAULT_NAMESPACE)
+    opaque = {} if namespace == tools.DEFAULT_NAMESPACE else {"namespace": namespace}
+    return ToolCall(call.id, call.tool_call.name, arguments, opaque)
+
+
+def describe_stub(tool: Tool) -> dict[str, Any]:
+    """Return a tool's stub. Forgewisp compiles its schema with Ajv, and checks each call against it."""
+    from wispgate.tools.schema_dialects import for_draft_7_validators  # referencing is slow to import
+
+    return {
+        "name": tool.spec.name,
+        "description": f"{tool.spec.description} {STUB_MARKER}".lstrip(),
+        "parameters": for_draft_7_validators(tool.spec.parameters),
+        "tier": tool.tier,
+    }
+
+
+def find_stubs(functions: Iterable[Function], catalogue: Catalogue, caller: Caller) -> tuple[str, ...]:
+    """Return the names of the stubs among a client's tools, and refuse a false or an unmarked one."""
+    stubs = []
+    for function in functions:
+        is_marked = STUB_MARKER in (function.description or "")
+        is_ours = bool(caller.grant.tools or caller.agent) and catalogue.claims(caller, function.name)
+        if is_marked and not is_ours:
+            # As an ordinary client tool, it would answer "approved" and nothing would run.
+            message = (
+                f"The stub {function.name!r} stands for no server tool that this credential was granted."
+            )
+            raise GatewayError(403, "tool_not_granted", message, param="tools")
+        if is_ours and not is_marked:
+            raise bad_request(
+                f"{function.name!r} is the name of a server tool. Rename your tool or, to confirm the "
+                "server's in your own dialog, copy its definition from GET /v1/tools unchanged.",
+                "tools",
+            )
+        if is_marked:
+            stubs.append(function.name)
+    return tuple(stubs)
+
+
+def is_stub_approval(result: Message) -> bool:
+    """Return whether a client's result for a stub's call says that its user approved."""
+    try:
+        answer = msgspec.json.decode(result.text)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return isinstance(answer, dict) and answer.keys() == {"approved"} and answer["approved"] is True
