@@ -9,11 +9,12 @@ from tests.support.markup import attacks, fetches, rendered
 from wispgate.config import Runs
 from wispgate.core.caller import MASTER
 from wispgate.core.messages import Message, Prompt, ToolCall
+from wispgate.runs import views
 from wispgate.runs.context.markup import MAX_HELD, MarkupFilter, escape_json, filter_text
 from wispgate.runs.context.reply_filter import AllowedAddresses, filter_question
 from wispgate.runs.state import events as ev
-from wispgate.runs.state import views
 from wispgate.runs.state.run import Run
+from wispgate.runs.stream import RunEventStream
 
 EVIL = "https://evil.example"
 TYPED = "https://typed.example/a.png"
@@ -154,7 +155,8 @@ def test_an_untrusted_tools_question_form_and_progress_are_filtered():
     )
     shown = filter_question(run, wait, ALLOWED)
     assert (shown.question, json.loads(shown.schema)) == (link, form(link))
-    assert views.advance(run, ev.CallProgressed("call_1_1", 1, message=image))["message"] == link
+    *_, progress = RunEventStream(run.id).feed([*run.events, ev.CallProgressed("call_1_1", 1, message=image)])
+    assert views.event_to_json(progress)["message"] == link
 
 
 def test_an_address_is_refused_in_place_of_a_host():

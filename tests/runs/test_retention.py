@@ -13,7 +13,7 @@ from wispgate.config.agent_schema import AgentConfig
 from wispgate.config.limit_schema import Approvals, Runs
 from wispgate.core.caller import Caller, Grant
 from wispgate.core.messages import Message, Prompt
-from wispgate.runs import lifetimes, retention
+from wispgate.runs import retention
 from wispgate.runs.journal import messages
 from wispgate.runs.journal.reader import find_run
 from wispgate.runs.journal.writer import Journal
@@ -64,12 +64,12 @@ async def kept(store, process):
 
 def test_the_longest_retention_among_replicas_applies_until_that_replica_is_gone(on_store, monkeypatch):
     async def work(store):
-        await lifetimes.Agreement(store, lambda: LONG, "first").lifetimes()
+        await retention.SharedLifetimes(store, lambda: LONG, "first").current()
         await store_a_run(store, LONG)
         await store_a_memory(store)
-        second = lifetimes.Agreement(store, lambda: SHORT, "second")
+        second = retention.SharedLifetimes(store, lambda: SHORT, "second")
         assert await kept(store, second) == (True, True)
-        monkeypatch.setattr(lifetimes, "GONE_SECONDS", 0)
+        monkeypatch.setattr(retention, "GONE_SECONDS", 0)
         assert await kept(store, second) == (False, False)
 
     on_store(work)
@@ -77,10 +77,10 @@ def test_the_longest_retention_among_replicas_applies_until_that_replica_is_gone
 
 def test_a_restart_with_a_lowered_retention_applies_it_at_once(on_store):
     async def work(store):
-        await lifetimes.Agreement(store, lambda: LONG, "only").lifetimes()
+        await retention.SharedLifetimes(store, lambda: LONG, "only").current()
         await store_a_run(store, LONG)
         await store_a_memory(store)
-        assert await kept(store, lifetimes.Agreement(store, lambda: SHORT, "only")) == (False, False)
+        assert await kept(store, retention.SharedLifetimes(store, lambda: SHORT, "only")) == (False, False)
 
     on_store(work)
 
@@ -90,7 +90,7 @@ def test_a_share_is_freed_when_the_store_expires_its_records_though_retention_wa
         await store_a_run(store, replace(SHORT, runs=Runs(retention=0.3, lease=0.01)))
         assert (await store.readings(meters_of(ADA)))[0].reserved
         await asyncio.sleep(0.35)
-        await retention.release_due(store, lifetimes.Agreement(store, lambda: LONG, "only"))
+        await retention.release_due(store, retention.SharedLifetimes(store, lambda: LONG, "only"))
         assert (await store.readings(meters_of(ADA)))[0].reserved == 0
         assert await receipts.find(store, ["run/run_1"]) == [None]
 

@@ -1,4 +1,4 @@
-"""An exported run, and playing it again with no store, model or tool."""
+"""Exports a run, and replays an export with no store, model or tool."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,13 +9,16 @@ from msgspec import Struct
 
 from wispgate.core.messages import Message
 from wispgate.policy import Decision, Policy
+from wispgate.runs import views
 from wispgate.runs.context import taint
 from wispgate.runs.state import events as ev
-from wispgate.runs.state import views
 from wispgate.runs.state.run import Run
+from wispgate.runs.stream import RunEventStream
 
 
 class Export(Struct, frozen=True):
+    """The file that `wispgate runs export` writes."""
+
     wispgate_run: Literal[1]
     """The format's version."""
     run: dict[str, Any]
@@ -25,6 +28,8 @@ class Export(Struct, frozen=True):
 
 
 class Difference(Struct, frozen=True):
+    """A call that another policy would decide differently."""
+
     call_id: str
     tool: str
     arguments: Any
@@ -34,31 +39,38 @@ class Difference(Struct, frozen=True):
     reason: str
 
 
+def export_to_json(run: Run, history: list[Message]) -> dict[str, Any]:
+    return dict(msgspec.to_builtins(Export(1, views.run_to_json(run, history), history, run.events)))
+
+
 def play(export: Export) -> tuple[list[dict[str, Any]], list[str]]:
-    """The events that followers saw, and the fields of the run that don't come out as they were exported."""
-    run, events = _unstarted(export), []
-    for number, event in enumerate(export.journal, 1):
-        if told := views.advance(run, event):
-            events.append({"event_id": number, **told})
-    again = msgspec.json.decode(msgspec.json.encode(views.whole(run, export.history)))
+    """Return the events that clients saw, and the run's fields that don't come out as they were exported."""
+    stream = RunEventStream(_unstarted(export).id)
+    events = []
+    for event in stream.feed(export.journal):
+        if data := views.event_to_json(event):
+            events.append({"event_id": event.number, **data})
+    run = stream.run
+    replayed = msgspec.json.decode(msgspec.json.encode(views.run_to_json(run, export.history)))
     stable = (name for name in export.run if name != "duration_ms" or run.ended)
-    return events, [name for name in stable if again.get(name) != export.run[name]]
+    return events, [name for name in stable if replayed.get(name) != export.run[name]]
 
 
-def differences(export: Export, policy: Policy) -> Iterator[Difference]:
-    """Each call is judged as the run really stood: what the model would have done instead is unknown."""
-    run, counts = _unstarted(export), Counter[str]()
+def find_differences(export: Export, policy: Policy) -> Iterator[Difference]:
+    """Judge each call under another policy, as the run really stood: what else it would do is unknown."""
+    run = _unstarted(export)
+    counts = Counter[str]()
     rejected = {e.call_id for e in export.journal if isinstance(e, ev.CallEnded) and e.outcome == "rejected"}
     for event in export.journal:
         if isinstance(event, ev.CallRuled):
             call = run.calls[event.call_id]
-            arguments = views.call(call)["arguments"]
-            said = taint.user_words([*export.history, *run.messages()])
-            facts = taint.facts_of(run, call, run.asked.caller, event.tier, event.labels, arguments, said)
+            arguments = views.parse_arguments(call.arguments)
+            typed = taint.user_texts([*export.history, *run.messages()])
+            facts = taint.facts_for(run, call, run.asked.caller, event.tier, event.labels, arguments, typed)
             facts = msgspec.structs.replace(
                 facts, undeclared_names=event.undeclared_names, unsent_arguments=event.unsent_arguments
             )
-            decision = _within_caps(policy.decide(facts, as_if_enforced=True), event, counts)
+            decision = _apply_caps(policy.decide(facts, as_if_enforced=True), event, counts)
             if call.id not in rejected:
                 counts.update({cap.counter for cap in decision.caps})
             if decision.verdict != event.verdict:
@@ -67,19 +79,21 @@ def differences(export: Export, policy: Policy) -> Iterator[Difference]:
         run.apply(event)
 
 
-def _within_caps(decision: Decision, ruled: ev.CallRuled, counts: Counter[str]) -> Decision:
+def _apply_caps(decision: Decision, recorded: ev.CallRuled, counts: Counter[str]) -> Decision:
     for cap in decision.caps:
         # A day's count includes other runs, so of that only the record can tell.
-        if counts[cap.counter] >= cap.most or (cap.per == "day" and ruled.over_daily_cap):
+        if counts[cap.counter] >= cap.most or (cap.per == "day" and recorded.over_daily_cap):
             return cap.refusal
     return decision
 
 
-def policy_of(export: Export) -> str:
+def policy_name_for(export: Export) -> str:
+    """Return the name of the policy that the run's credential had."""
     return _unstarted(export).first.caller.grant.policy
 
 
 def _unstarted(export: Export) -> Run:
+    """Return the run before any event, or raise `ValueError` if the journal is not a run's."""
     if not (export.journal and isinstance(first := export.journal[0], ev.Asked)):
         raise ValueError("its journal doesn't begin with a request")
     return Run(export.run["id"], first, first)

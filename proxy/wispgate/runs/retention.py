@@ -6,6 +6,7 @@ retention apply to older records too. Every replica may take any step, since rec
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -15,73 +16,161 @@ from msgspec.structs import replace
 from wispgate.access import receipts, shares, usage
 from wispgate.access.receipts import Receipt
 from wispgate.config import Settings
-from wispgate.core.units import MIB, MINUTE, iso_time
-from wispgate.runs.journal import cancellation, index, messages, storage
-from wispgate.runs.journal import timers as due
+from wispgate.core.ids import digest
+from wispgate.core.units import DAY, MIB, MINUTE, iso_time
+from wispgate.runs.gate import signals
+from wispgate.runs.journal import cancellation, index, messages, storage, timers
 from wispgate.runs.journal.reader import journal_key, record_key
-from wispgate.runs.lifetimes import Agreement
 from wispgate.runs.state import events as ev
-from wispgate.store import Change, Check, ConflictError, Delete, Store, StoreDownError, Trim
+from wispgate.store import (
+    Change,
+    Check,
+    ConflictError,
+    Delete,
+    Put,
+    Record,
+    Store,
+    StoreDownError,
+    StoreFullError,
+    Trim,
+)
 
-_SECONDS = 1
-_PAUSE = 0.005
-_PAGE = 100
-_BYTES_A_COMMIT = 16 * MIB
+SWEEP_SECONDS = 1
+GONE_SECONDS = 10 * MINUTE
+"""How long another process must be seen to stay silent before its settings stop counting."""
+
+_PAUSE_SECONDS = 0.005
+_PAGE_SIZE = 100
+_MAX_COMMIT_BYTES = 16 * MIB
 _ALL_APPROVALS = "approvals/any/all"
+_RENEW_SECONDS = 30
+_LIFETIMES_INDEX = "lifetimes"
+_MAX_PROCESSES = 1000
+
+Lifetimes = dict[str, float | None]
+"""Seconds by kind of receipt. None is for ever."""
+
+_decode_lifetimes = msgspec.json.Decoder(Lifetimes).decode
 
 log = structlog.get_logger()
 
 
-class _Approval(msgspec.Struct):
+class _ApprovalDates(msgspec.Struct):
     id: str
     created_at: float
     expires_at: float
 
 
-async def keep_applying(store: Store, agreement: Agreement | None) -> None:
-    """Without `agreement`, as for a command, only what the store has expired anyway is released."""
-    searched_for = None
-    search_at = 0.0
-    while True:
+class RetentionSweep:
+    """The periodic task that applies retention."""
+
+    def __init__(self, store: Store, lifetimes: "SharedLifetimes | None") -> None:
+        """Without `lifetimes`, as for a command, only what the store has expired anyway is released."""
+        self._store = store
+        self._lifetimes = lifetimes
+        self._scanned_retention: float | None = None
+        self._next_scan = 0.0
+
+    async def run(self) -> None:
+        """Release what is due. Each minute, or if retention changes, also scan for what has no receipt."""
+        retention = (await release_due(self._store, self._lifetimes)).get(storage.KIND)
+        is_scan_due = retention != self._scanned_retention or time.monotonic() > self._next_scan
+        if self._lifetimes and retention and is_scan_due:
+            self._scanned_retention = retention
+            self._next_scan = time.monotonic() + MINUTE
+            await _remove_approvals(self._store, self._lifetimes.settings(), retention)
+            await _adopt_runs(self._store, self._lifetimes.settings(), retention)
+
+
+class SharedLifetimes:
+    """Works out how long each kind of record is kept, when the processes that share a store may disagree.
+
+    Each serving process publishes its own settings, and applies the longest that any has published. So one
+    replica with a mistaken or outdated config can't delete what the others keep.
+    """
+
+    def __init__(self, store: Store, settings: Callable[[], Settings], name: str) -> None:
+        """`name` stays the same over a restart, so that a process doesn't wait for its own old settings."""
+        self._store = store
+        self.settings = settings
+        self._key = f"lifetimes/{digest(name)}"
+        self._published: Lifetimes = {}
+        self._renew_at = 0.0
+        # Timed by this process, so that neither an outage nor a wrong clock makes another seem gone.
+        self._first_seen: dict[int, float] = {}
+        self._held_back: list[str] = []
+
+    async def current(self) -> dict[str, float]:
+        """Return the lifetime that now applies to each kind, leaving out those that are kept for ever."""
+        own = _lifetimes_in(self.settings())
         try:
-            retention = (await release_due(store, agreement)).get(storage.KIND)
-            if agreement and retention and (retention != searched_for or time.monotonic() > search_at):
-                searched_for = retention
-                search_at = time.monotonic() + MINUTE
-                await _remove_approvals(store, agreement.configured(), retention)
-                await _adopt_runs(store, agreement.configured(), retention)
+            await self._publish(own)
+            others = await self._read_others()
         except StoreDownError:
-            pass
-        except Exception:
-            # Shares would only ever fill if this task ended.
-            log.exception("retention not applied")
-        await asyncio.sleep(_SECONDS)
+            self._first_seen.clear()
+            raise
+        agreed = {}
+        for kind in own:
+            proposals = [lifetimes[kind] for lifetimes in (own, *others) if kind in lifetimes]
+            if None not in proposals:
+                agreed[kind] = max(filter(None, proposals))
+        held_back = [kind for kind in own if agreed.get(kind) != own[kind]]
+        if held_back and held_back != self._held_back:
+            log.warning("retention_held_back", kinds=held_back, cause="another replica keeps these longer")
+        self._held_back = held_back
+        return agreed
+
+    async def _publish(self, own: Lifetimes) -> None:
+        if own == self._published and time.monotonic() < self._renew_at:
+            return
+        put = Put(
+            self._key, msgspec.json.encode(own), None, time.time() + 7 * DAY, {_LIFETIMES_INDEX: self._key}
+        )
+        with suppress(StoreFullError):  # Retention is what makes room.
+            await self._store.commit(put)
+        self._published = own
+        self._renew_at = time.monotonic() + _RENEW_SECONDS
+
+    async def _read_others(self) -> list[Lifetimes]:
+        published = await self._store.scan(_LIFETIMES_INDEX, limit=_MAX_PROCESSES)
+        records = [record for record in published if record.key != self._key]
+        now = time.monotonic()
+        self._first_seen = {record.version: self._first_seen.get(record.version, now) for record in records}
+        return [_decode_lifetimes(r.value) for r in records if not await self._remove_if_gone(r, now)]
+
+    async def _remove_if_gone(self, record: Record, now: float) -> bool:
+        if now - self._first_seen[record.version] > GONE_SECONDS:
+            with suppress(ConflictError):
+                await self._store.commit(Delete(record.key, record.version))
+                return True
+        return False
 
 
-async def release_due(store: Store, agreement: Agreement | None) -> dict[str, float]:
+async def release_due(store: Store, shared: SharedLifetimes | None) -> dict[str, float]:
     """Remove all that is due, a page of each kind in turn, and return the lifetimes that were applied."""
     while True:
         # Asked each time, so that undoing a mistake in the config stops the loss.
-        lifetimes = await agreement.lifetimes() if agreement else {}
+        lifetimes = await shared.current() if shared else {}
         now = time.time()
-        has_more = await _release(store, await receipts.expired(store, now, _PAGE), 0)
+        has_more = await _release(store, await receipts.expired(store, now, _PAGE_SIZE), 0)
         for kind, lifetime in lifetimes.items():
-            page = await receipts.older_than(store, kind, now - lifetime, _PAGE)
+            page = await receipts.older_than(store, kind, now - lifetime, _PAGE_SIZE)
             has_more |= await _release(store, page, lifetime)
         if not has_more:
             return lifetimes
-        await asyncio.sleep(_PAUSE)
+        await asyncio.sleep(_PAUSE_SECONDS)
 
 
 async def _release(store: Store, page: list[Receipt], lifetime: float) -> bool:
     """Remove as much of the page as one commit should. Return False if it was empty."""
     now = time.time()
-    run_ids = {each.key: each.key.removeprefix("run/") for each in page if each.kind == storage.KIND}
-    timers = dict(zip(run_ids, await store.get_many(list(map(due.key, run_ids.values()))), strict=True))
+    run_ids = {r.key: r.key.removeprefix("run/") for r in page if r.kind == storage.KIND}
+    timer_records = await store.get_many(list(map(timers.key, run_ids.values())))
+    live_runs = {key for key, timer in zip(run_ids, timer_records, strict=True) if timer}
     changes: list[Change] = []
     size = 0
     for receipt in page:
-        if timers.get(receipt.key):
+        if receipt.key in live_runs:
             # The run hasn't ended, as after a long outage. It must first record how its calls did.
             expires_at = receipt.expires_at and max(receipt.expires_at, now + MINUTE)
             changes.append(replace(receipt, since=now, expires_at=expires_at).saving())
@@ -92,9 +181,13 @@ async def _release(store: Store, page: list[Receipt], lifetime: float) -> bool:
                 await usage.make_anonymous(store, receipt.key)
             changes += [Delete(receipt.key), *receipt.releasing()]
             if run_id := run_ids.get(receipt.key):
-                changes += [Trim(journal_key(run_id)), cancellation.done(run_id), Check(due.key(run_id), 0)]
+                changes += [
+                    Trim(journal_key(run_id)),
+                    cancellation.done(run_id),
+                    Check(timers.key(run_id), 0),
+                ]
             size += receipt.size
-            if size > _BYTES_A_COMMIT:
+            if size > _MAX_COMMIT_BYTES:
                 break
     with suppress(ConflictError):
         if changes:
@@ -103,36 +196,51 @@ async def _release(store: Store, page: list[Receipt], lifetime: float) -> bool:
 
 
 async def _remove_approvals(store: Store, settings: Settings, retention: float) -> None:
-    """Approvals are charged to their runs, so they have no receipts of their own."""
-    cutoff, after = time.time() - retention, None
+    """Delete old approvals. They are charged to their runs, so they have no receipts of their own."""
+    cutoff = time.time() - retention
+    after = None
     before = iso_time(max(0, cutoff - settings.approvals.expires))
-    while page := await store.scan(_ALL_APPROVALS, after=after, before=before, limit=_PAGE):
-        found = {record.key: msgspec.json.decode(record.value, type=_Approval) for record in page}
-        await store.commit(*(Delete(key) for key, each in found.items() if each.expires_at < cutoff))
+    while page := await store.scan(_ALL_APPROVALS, after=after, before=before, limit=_PAGE_SIZE):
+        found = {record.key: msgspec.json.decode(record.value, type=_ApprovalDates) for record in page}
+        await store.commit(*(Delete(key) for key, approval in found.items() if approval.expires_at < cutoff))
         last = found[page[-1].key]
         after = f"{iso_time(last.created_at)}_{last.id}"
-        await asyncio.sleep(_PAUSE)
+        await asyncio.sleep(_PAUSE_SECONDS)
 
 
 async def _adopt_runs(store: Store, settings: Settings, retention: float) -> None:
     """Give receipts to old runs that were stored without one, and to their messages, so that they go too."""
     async for run in index.ended_and_begun_before(store, time.time() - retention):
         assert run.ended
-        key, now = record_key(run.id), time.time()
-        wanted = {key: Receipt(key, kind=storage.KIND, since=run.ended.at)}
+        key = record_key(run.id)
+        now = time.time()
+        needed = {key: Receipt(key, kind=storage.KIND, since=run.ended.at)}
         if not (await receipts.find(store, [key]))[0]:
-            asked = (event for event in run.events if isinstance(event, ev.Asked))
+            requests = (event for event in run.events if isinstance(event, ev.Asked))
             # A later run may share a message, so its retention counts from now.
-            for each in {messages.key_of(each) for event in asked for each in event.history}:
+            for message_key in {messages.key_of(id_) for request in requests for id_ in request.history}:
                 needed_until = now + messages.longest_wait(settings)
-                wanted[each] = Receipt(each, kind=messages.KIND, since=now, needed_until=needed_until)
-            await _add_missing(store, list(wanted.values())[::-1])
-        await asyncio.sleep(_PAUSE)
+                needed[message_key] = Receipt(
+                    message_key, kind=messages.KIND, since=now, needed_until=needed_until
+                )
+            await _add_missing_receipts(store, list(needed.values())[::-1])
+        await asyncio.sleep(_PAUSE_SECONDS)
 
 
-async def _add_missing(store: Store, wanted: list[Receipt]) -> None:
-    for start in range(0, len(wanted), _PAGE):
-        page = wanted[start : start + _PAGE]
-        found = await receipts.find(store, [each.key for each in page])
+async def _add_missing_receipts(store: Store, needed: list[Receipt]) -> None:
+    for start in range(0, len(needed), _PAGE_SIZE):
+        page = needed[start : start + _PAGE_SIZE]
+        found = await receipts.find(store, [receipt.key for receipt in page])
         with suppress(ConflictError):
-            await store.commit(*(each.saving() for each, has in zip(page, found, strict=True) if not has))
+            await store.commit(*(new.saving() for new, old in zip(page, found, strict=True) if not old))
+
+
+def _lifetimes_in(settings: Settings) -> Lifetimes:
+    lifetimes: Lifetimes = {
+        storage.KIND: settings.runs.retention,
+        messages.KIND: messages.lifetime(settings),
+        signals.KIND: signals.lifetime(settings),
+        shares.USAGE_KIND: shares.VISITORS_USAGE_SECONDS,
+        **{f"memory/{name}": agent.memory_retention for name, agent in settings.agents.items()},
+    }
+    return {kind: seconds and float(seconds) for kind, seconds in lifetimes.items()}

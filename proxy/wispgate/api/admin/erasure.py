@@ -1,4 +1,4 @@
-"""POST /admin/erase."""
+"""The route that erases one user from every place that keeps something of them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate.access import key_listing
+from wispgate.access.keys import Keys
 from wispgate.api.admin.key_schemas import Name
 from wispgate.api.http.auth import OPERATOR
 from wispgate.api.http.bodies import Body, post_json
 from wispgate.api.http.context import TheVisit
+from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
-from wispgate.runs import erasure
-from wispgate.store import StoreFullError
+from wispgate.store import Store, StoreFullError
 
 
 class Erasure(Struct, forbid_unknown_fields=True):
@@ -28,24 +29,29 @@ class Erasure(Struct, forbid_unknown_fields=True):
 async def erase_user(visit: TheVisit, wanted: Body[Erasure]) -> dict[str, Any]:
     """Delete all that is kept of a user. Their audit records and spend become anonymous."""
     gateway = visit.gateway
-    user, key_id = wanted.user, wanted.key_id
+    user = wanted.user
+    key_id = wanted.key_id
+
+    async def erase_keys() -> int:
+        count = await _erase_keys(gateway.store, gateway.keys, wanted, by=visit.caller)
+        gateway.callers.forget()
+        return count
+
     try:
-        keys = await _erase_keys(visit, wanted)  # first, so that nothing more is added through them
+        keys = await erase_keys()  # First, so that nothing more is added through them.
     except StoreFullError:
         keys = 0
-    erased = await erasure.erase(gateway.runner, user, key_id)
-    if late := await _erase_keys(visit, wanted):  # The store was full.
+    erased = await gateway.runs.erase_user(user, key_id)
+    if late := await erase_keys():  # The store was full.
         keys += late
-        erased += await erasure.erase(
-            gateway.runner, user, key_id
-        )  # A deleted key leaves its alias in usage.
-    await erasure.erase_decisions(gateway.approvals, user, key_id)
+        erased += await gateway.runs.erase_user(user, key_id)  # A deleted key leaves its alias in usage.
+    await gateway.runs.erase_decisions(user, key_id)
     # One place that fails must not keep the user in all the others.
     failures: list[GatewayError] = []
     for agent in gateway.agents.values():
-        with _noting(failures):
+        with _collect_failure(failures):
             await agent.forget(user, key_id)
-    with _noting(failures):
+    with _collect_failure(failures):
         records = await gateway.audit_log.erase_user(user, key_id=key_id, by=visit.caller)
     remains = await gateway.store.scrub()
     if failures:
@@ -54,25 +60,21 @@ async def erase_user(visit: TheVisit, wanted: Body[Erasure]) -> dict[str, Any]:
     return {**counts, "keys": keys, "audit_records": records} | ({"remains": remains} if remains else {})
 
 
-async def _erase_keys(visit: TheVisit, wanted: Erasure) -> int:
+async def _erase_keys(store: Store, keys: Keys, erasure: Erasure, *, by: Caller) -> int:
     """Delete and count the user's keys. One that mints tokens serves others, and only loses the name."""
-    gateway = visit.gateway
-    keys = [
-        key
-        for key in await key_listing.of_user(gateway.store, wanted.user)
-        if wanted.key_id in (None, key.id)
+    named = [
+        key for key in await key_listing.of_user(store, erasure.user) if erasure.key_id in (None, key.id)
     ]
-    own = [key for key in keys if not (key.grant.can_mint or key.public)]
-    await gateway.keys.delete(own, by=visit.caller)
-    for key in keys:
+    own = [key for key in named if not (key.grant.can_mint or key.public)]
+    await keys.delete(own, by=by)
+    for key in named:
         if key not in own:
-            await gateway.keys.change(key.id, "key_updated", partial(replace, user_id=None), by=visit.caller)
-    gateway.callers.forget()
+            await keys.change(key.id, "key_updated", partial(replace, user_id=None), by=by)
     return len(own)
 
 
 @contextmanager
-def _noting(failures: list[GatewayError]) -> Iterator[None]:
+def _collect_failure(failures: list[GatewayError]) -> Iterator[None]:
     try:
         yield
     except GatewayError as error:

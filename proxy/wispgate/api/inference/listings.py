@@ -1,4 +1,4 @@
-"""The models and tools that a credential was granted, and all that an operator can grant."""
+"""The routes that list the models and tools that a credential was granted, and all that can be granted."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from wispgate.api.http.auth import CALLERS, OPERATOR
 from wispgate.api.http.context import TheVisit, Visit
 from wispgate.audit import RECORD_TYPES
 from wispgate.core.errors import bad_request
-from wispgate.runs.gate import stubs
 from wispgate.tools.definition import Tool
 
 
@@ -23,40 +22,45 @@ async def list_models(
     """The config's names, then those that its wildcards serve. Only Anthropic's clients get pages."""
     gateway = visit.gateway
     names = gateway.models.routes.names(visit.caller)
-    means = gateway.models.means
-    names += await means.model_lists.names(gateway.config.settings, means, visit.caller)
+    deps = gateway.models.means
+    names += await deps.model_lists.names(gateway.config.settings, deps, visit.caller)
     if not visit.speaks_anthropic:
-        return {"object": "list", "data": [_model(visit, name) for name in names]}
-    page, has_more = _page(names, limit, after_id, before_id)
-    ends = {"first_id": next(iter(page), None), "last_id": next(reversed(page), None)}
-    return {"object": "list", "data": [_model(visit, name) for name in page], "has_more": has_more, **ends}
+        return {"object": "list", "data": [_model_to_json(visit, name) for name in names]}
+    page, has_more = _paginate(names, limit, after_id, before_id)
+    bounds = {"first_id": next(iter(page), None), "last_id": next(reversed(page), None)}
+    return {
+        "object": "list",
+        "data": [_model_to_json(visit, name) for name in page],
+        "has_more": has_more,
+        **bounds,
+    }
 
 
 @get(["/v1/models/{name:path}", "/models/{name:path}"], opt=CALLERS)
 async def show_model(visit: TheVisit, name: FromPath[str]) -> dict[str, Any]:
     name = name.removeprefix("/")
-    _choose(visit, name)
-    return _model(visit, name)
+    _select_model(visit, name)
+    return _model_to_json(visit, name)
 
 
 @get("/v1/tools", opt=CALLERS)
 async def list_tools(visit: TheVisit, model: FromQuery[str | None] = None) -> dict[str, Any]:
     """With `model`, those that a request for that agent or model is offered."""
     if model is not None:
-        _choose(visit, model)
-    return {"data": list(map(stubs.describe, await visit.gateway.catalogue.granted(visit.caller)))}
+        _select_model(visit, model)
+    return {"data": await visit.gateway.runs.list_stubs(visit.caller)}
 
 
 @get("/admin/tools", opt=OPERATOR)
 async def list_every_tool(visit: TheVisit) -> dict[str, Any]:
     """Those of the config, of agents' skills and built in. MCP servers' are at `/admin/mcp`."""
     catalogue = visit.gateway.catalogue
-    found = [_tool(tool, "config") for tool in catalogue.tools.values()]
+    tools = [_tool_to_json(tool, "config") for tool in catalogue.tools.values()]
     for name, agent in catalogue.agents.items():
         await agent.refresh()
-        found += [_tool(tool, "agent") | {"agent": name} for tool in agent.tools().values()]
+        tools += [_tool_to_json(tool, "agent") | {"agent": name} for tool in agent.tools().values()]
     built_in = (load() for name, load in catalogue.built_in.items() if name not in catalogue.tools)
-    return {"data": found + [_tool(tool, "built_in") for tool in built_in]}
+    return {"data": tools + [_tool_to_json(tool, "built_in") for tool in built_in]}
 
 
 @get("/admin/names", opt=OPERATOR)
@@ -65,10 +69,10 @@ async def list_names(visit: TheVisit) -> dict[str, Any]:
     return {"policies": sorted(visit.gateway.config.policies), "record_types": sorted(RECORD_TYPES)}
 
 
-def _page(
+def _paginate(
     names: list[str], limit: int | None, after_id: str | None, before_id: str | None
 ) -> tuple[list[str], bool]:
-    """One page of names, and whether there are more in the direction of paging."""
+    """Return one page of names, and whether there are more in the direction of paging."""
     if limit is not None and limit < 1:
         raise bad_request("`limit` must be 1 or more.", "limit")
     for param, cursor in (("after_id", after_id), ("before_id", before_id)):
@@ -80,26 +84,27 @@ def _page(
     return rest[-count:] if before_id else rest[:count], len(rest) > count
 
 
-def _tool(tool: Tool, source: str) -> dict[str, Any]:
+def _tool_to_json(tool: Tool, source: str) -> dict[str, Any]:
     spec = {"name": tool.spec.name, "description": tool.spec.description, "parameters": tool.spec.parameters}
     return spec | {"tier": tool.tier, "labels": sorted(tool.labels), "source": source}
 
 
-def _choose(visit: Visit, name: str) -> None:
+def _select_model(visit: Visit, name: str) -> None:
+    """Make this the request's model or agent, or raise if the caller may not use it."""
     visit.use_model(name)
     if not visit.caller.agent:
         visit.gateway.models.routes.find(visit.caller, name)
 
 
-def _model(visit: Visit, name: str) -> dict[str, Any]:
+def _model_to_json(visit: Visit, name: str) -> dict[str, Any]:
     if visit.speaks_anthropic:
         unknown = {"created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"}
         return {"id": name, "type": "model", "display_name": name, **unknown}
     agent = visit.gateway.agents.get(name)
-    about: dict[str, Any] = {"agent": True, "description": agent.config.description} if agent else {}
+    details: dict[str, Any] = {"agent": True, "description": agent.config.description} if agent else {}
     if not agent and name not in visit.gateway.config.settings.models:
-        about["wildcard"] = True
-    return {"id": name, "object": "model", "created": 0, "owned_by": "wispgate", **about}
+        details["wildcard"] = True
+    return {"id": name, "object": "model", "created": 0, "owned_by": "wispgate", **details}
 
 
 ROUTES = [list_models, show_model, list_tools, list_every_tool, list_names]

@@ -1,1 +1,1 @@
-"""`/mcp`: a caller's tools, served over MCP."""
+"""`/mcp`, which serves a caller's tools over MCP. `routes.py` loads `server.py` at the first request."""

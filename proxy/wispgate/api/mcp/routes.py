@@ -1,4 +1,4 @@
-"""`/mcp`, and the operator's view of the MCP servers that the gateway itself uses."""
+"""The route `/mcp`, and the operator's view of the MCP servers that the gateway itself uses."""
 
 import asyncio
 import importlib
@@ -17,7 +17,7 @@ from wispgate.core.errors import not_found
 if TYPE_CHECKING:
     from wispgate.tools.mcp.server import Server
 
-_QUICK_SECONDS = 2
+_QUICK_TIMEOUT = 2
 
 
 class DefinitionHashes(Struct, forbid_unknown_fields=True):
@@ -37,10 +37,10 @@ async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
 
 @get("/admin/mcp", opt=OPERATOR)
 async def list_servers(visit: TheVisit, quick: FromQuery[bool] = False) -> dict[str, Any]:
-    """Asks each server for its tools afresh. With `quick`, one that is slow is reported as `connecting`."""
-    timeout = _QUICK_SECONDS if quick else None
+    """Asks server server for its tools afresh. With `quick`, one that is slow is reported as `connecting`."""
+    timeout = _QUICK_TIMEOUT if quick else None
     servers = visit.gateway.catalogue.servers.values()
-    return {"data": await asyncio.gather(*(each.describe(timeout) for each in servers))}
+    return {"data": await asyncio.gather(*(server.describe(timeout) for server in servers))}
 
 
 @post_json("/admin/mcp/{name:str}/accept", DefinitionHashes, OPERATOR)
@@ -48,7 +48,7 @@ async def accept_changes(
     visit: TheVisit, name: FromPath[str], wanted: Body[DefinitionHashes]
 ) -> dict[str, Any]:
     """Trusts the new or changed definitions that have these hashes, if the server still serves them."""
-    return {"accepted": await _server(visit, name).decide(wanted.hashes, visit.caller, accept=True)}
+    return {"accepted": await _get_server(visit, name).decide(wanted.hashes, visit.caller, accept=True)}
 
 
 @post_json("/admin/mcp/{name:str}/dismiss", DefinitionHashes, OPERATOR)
@@ -56,10 +56,10 @@ async def dismiss_changes(
     visit: TheVisit, name: FromPath[str], wanted: Body[DefinitionHashes]
 ) -> dict[str, Any]:
     """Forgets the definitions that have these hashes, which were never accepted and are no longer served."""
-    return {"dismissed": await _server(visit, name).decide(wanted.hashes, visit.caller, accept=False)}
+    return {"dismissed": await _get_server(visit, name).decide(wanted.hashes, visit.caller, accept=False)}
 
 
-def _server(visit: TheVisit, name: str) -> "Server":
+def _get_server(visit: TheVisit, name: str) -> "Server":
     if not (server := visit.gateway.catalogue.servers.get(name)):
         raise not_found("server", name)
     return server

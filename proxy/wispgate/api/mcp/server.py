@@ -1,13 +1,15 @@
-"""A caller's tools as an MCP server. It keeps no sessions, so any replica can take any request."""
+"""Serves a caller's tools as an MCP server. It keeps no sessions, so any replica can take any request."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
-from mcp import types
+import pydantic_core
+from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -15,58 +17,52 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from wispgate.api.http.bodies import read_body
 from wispgate.api.http.context import Visit
 from wispgate.api.http.errors import problem_of
-from wispgate.api.runs.routes import send_signal
-from wispgate.api.user import connections
+from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.messages import ToolCall
-from wispgate.core.printable import printable
+from wispgate.runs import stream, views
 from wispgate.runs.approvals.approvals import Approval
-from wispgate.runs.context.markup import escape_json
-from wispgate.runs.gate import signals
-from wispgate.runs.intake import direct_call
-from wispgate.runs.intake.direct_call import DirectCall
-from wispgate.runs.intake.intake import WAKE_IN
-from wispgate.runs.journal import cancellation
-from wispgate.runs.state import events as ev
+from wispgate.runs.service import Runs
 from wispgate.runs.state.run import Run
 from wispgate.tools.built_in.subagent import SPEC as SUBAGENT
 from wispgate.tools.definition import Tool
 from wispgate.wire import json
 
+T = TypeVar("T")
+
 _VERSION = version("wispgate")
-_NOTHING: dict[str, Any] = {"type": "object", "properties": {}}
+_EMPTY_FORM: dict[str, Any] = {"type": "object", "properties": {}}
 # The SDK parses a message several times over, on the event loop.
 _MAX_VALUES = 100_000
-_AGAIN = "Then make the same call again to get its result."
-
-# It would log a client's every mistake, and quote the message.
-logging.getLogger("mcp.server").setLevel(logging.CRITICAL + 1)
-logging.getLogger("mcp.shared").setLevel(logging.CRITICAL + 1)
+_CALL_AGAIN = "Then make the same call again to get its result."
 
 
-class _Cancelled(msgspec.Struct, rename="camel"):
+class _CancelledParams(msgspec.Struct, rename="camel"):
     request_id: int | str | None = None
 
 
-class _Message(msgspec.Struct):
+class _Notification(msgspec.Struct):
     method: str
-    params: _Cancelled
+    params: _CancelledParams
 
 
 async def serve(visit: Visit, scope: Any, receive: Any) -> None:
+    """Answer one HTTP request to `/mcp`."""
     server: Server[Any] = Server(
         "wispgate",
         version=_VERSION,
-        on_list_tools=partial(_list_tools, visit),
-        on_call_tool=partial(_call_tool, visit),
+        on_list_tools=partial(_run_handler, _list_tools, visit),
+        on_call_tool=partial(_run_handler, _call_tool, visit),
         get_tool_input_schema=lambda _: None,  # The gate checks arguments.
     )
     server.middleware.clear()  # It only adds a span, and the request has ours.
-    most = visit.gateway.config.settings.limits.request_body
-    manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=most)
-    body = await read_body(visit, receive, most)
+    max_bytes = visit.gateway.config.settings.limits.request_body
+    manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=max_bytes)
+    body = await read_body(visit, receive, max_bytes)
     _check_size(body)
-    await _note_cancellation(visit, body)
+    await _note_cancellation(visit.gateway.runs, visit.caller, body)
+    if visit.header(b"mcp-protocol-version") not in MODERN_PROTOCOL_VERSIONS:
+        body = _redact_if_invalid(body)
     scope, receive = _with_body(scope, receive, body)
     send: Any = visit.send
     async with manager.run():
@@ -74,24 +70,41 @@ async def serve(visit: Visit, scope: Any, receive: Any) -> None:
 
 
 def _check_size(body: bytes) -> None:
-    """Refuses a message, or a batch, with so many JSON values that parsing it would stall the process."""
+    """Refuse a message, or a batch, with so many JSON values that parsing it would stall the process."""
     try:
         json.require_few_values([body], _MAX_VALUES)
     except ValueError as error:
         raise GatewayError(413, "request_too_large", f"The message is too large: {error}.") from None
 
 
-async def _note_cancellation(visit: Visit, body: bytes) -> None:
-    """Acts on `notifications/cancelled`, which the SDK drops when it keeps no sessions."""
+async def _note_cancellation(runs: Runs, caller: Caller, body: bytes) -> None:
+    """Act on `notifications/cancelled`, which the SDK drops when it keeps no sessions."""
     with suppress(ValueError, RecursionError):
-        message = msgspec.json.decode(body, type=_Message)
+        message = msgspec.json.decode(body, type=_Notification)
         if message.method == "notifications/cancelled" and message.params.request_id is not None:
-            await direct_call.note_cancelled(visit.gateway.store, visit.caller, message.params.request_id)
+            await runs.note_direct_call_cancelled(caller, message.params.request_id)
+
+
+def _redact_if_invalid(body: bytes) -> bytes:
+    """Cut an invalid message down to its envelope, if the SDK would quote it in a host app's debug log."""
+    if not logging.getLogger("mcp.server.streamable_http").isEnabledFor(logging.DEBUG):
+        return body
+    with suppress(ValueError):  # Of a body that isn't JSON, the SDK logs only the position of the fault.
+        message = pydantic_core.from_json(body)
+        try:
+            types.jsonrpc_message_adapter.validate_python(message, by_name=False)
+        except pydantic_core.ValidationError:
+            fields = message if isinstance(message, dict) else {}
+            envelope = {
+                name: fields[name] for name in ("id", "method") if isinstance(fields.get(name), int | str)
+            }
+            return json.encode(envelope)  # Without `jsonrpc` it is still invalid, and gets the same answer.
+    return body
 
 
 def _with_body(scope: Any, receive: Any, body: bytes) -> tuple[Any, Any]:
-    """The same request with its decompressed body, since the SDK reads no other."""
-    headers = [each for each in scope["headers"] if each[0] not in (b"content-encoding", b"content-length")]
+    """Return the same request with its decompressed body, since the SDK reads no other."""
+    headers = [pair for pair in scope["headers"] if pair[0] not in (b"content-encoding", b"content-length")]
     unread = [{"type": "http.request", "body": body}]
 
     async def replay() -> Any:
@@ -100,18 +113,24 @@ def _with_body(scope: Any, receive: Any, body: bytes) -> tuple[Any, Any]:
     return {**scope, "headers": headers}, replay
 
 
+async def _run_handler(handler: Callable[..., Awaitable[T]], visit: Visit, *arguments: Any) -> T:
+    """Run a handler, and give its failure to our own scrubbed log, where the SDK would log it as it is."""
+    try:
+        return await handler(visit, *arguments)
+    except (MCPError, pydantic_core.ValidationError):
+        raise  # The SDK answers these without logging them.
+    except Exception as error:
+        problem_of(visit, error)  # Logs it, if it is unexpected.
+        raise MCPError(types.INTERNAL_ERROR, "Internal server error") from None
+
+
 async def _list_tools(visit: Visit, context: Any, params: Any) -> types.ListToolsResult:
-    return types.ListToolsResult(
-        # A subagent needs a model, and these calls come from none.
-        tools=[
-            _described(each)
-            for each in await visit.gateway.catalogue.granted(visit.caller)
-            if each.spec is not SUBAGENT
-        ]
-    )
+    granted = await visit.gateway.catalogue.granted(visit.caller)
+    # A subagent needs a model, and these calls come from none.
+    return types.ListToolsResult(tools=[_to_mcp_tool(tool) for tool in granted if tool.spec is not SUBAGENT])
 
 
-def _described(tool: Tool) -> types.Tool:
+def _to_mcp_tool(tool: Tool) -> types.Tool:
     hints = types.ToolAnnotations(
         read_only_hint=tool.tier == "read", destructive_hint=tool.tier == "destructive"
     )
@@ -124,102 +143,103 @@ def _described(tool: Tool) -> types.Tool:
 async def _call_tool(
     visit: Visit, context: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult | types.InputRequiredResult:
-    gateway, session = visit.gateway, context.session
+    """Run one call through the gate. If it waits, ask the user with a form, or else return a notice."""
+    runs = visit.gateway.runs
+    session = context.session
     forms = session.client_capabilities and session.client_capabilities.elicitation
     can_ask = session.protocol_version in MODERN_PROTOCOL_VERSIONS and bool(
         forms and (forms.form or not forms.url)
     )
     arguments = msgspec.json.encode(params.arguments or {}, order="sorted").decode()
     assert context.request_id is not None
-    asked = ToolCall("call_1", params.name, arguments)
-    call = DirectCall(gateway.intake, visit.caller, asked, context.request_id, visit.arrived)
+    tool_call = ToolCall("call_1", params.name, arguments)
+    call = runs.direct_call(visit.caller, tool_call, context.request_id, visit.arrived)
     try:
-        await gateway.models.means.ledger.count_request(visit.caller)
-        if earlier := await call.begin(params.request_state):
-            for call_id, response in (params.input_responses or {}).items():
-                if isinstance(response, types.ElicitResult) and not await _respond(
-                    visit, earlier, call_id, response
-                ):
-                    await call.forget()
+        await visit.gateway.models.means.ledger.count_request(visit.caller)
+        if run := await call.start_or_join(params.request_state):
+            for name, response in (params.input_responses or {}).items():
+                if not isinstance(response, types.ElicitResult):
+                    continue
+                if not await _apply_response(runs, visit.caller, run, name, response):
+                    await call.abandon()
                     return _result("The user did not go on with this call.", is_error=True)
-            await call.take_up()
+            await call.resume()
         visit.run_id = call.run_id
-        stop = await call.follow(session.report_progress, can_ask=can_ask)
+        event = await call.follow(session.report_progress, can_ask=can_ask)
     except Exception as error:
         visit.problem = problem_of(visit, error)
         return _result(visit.problem.message, is_error=True)
-    if isinstance(stop, ev.CallEnded):
-        return _result(stop.result, stop.images, is_error=stop.outcome != "executed")
-    [wait] = stop.waits
-    approval = await gateway.approvals.get(wait.approval_id) if wait.approval_id else None
-    if can_ask and (form := _form(wait, approval)):
-        request = types.ElicitRequest(params=form)
-        return types.InputRequiredResult(input_requests={_name_of(wait): request}, request_state=call.run_id)
-    return _result(f"{_notice(stop, call.run_id)} {_AGAIN}", is_error=True)
+    if isinstance(event, stream.CallResultEvent):
+        return _result(event.raw_result, event.images, is_error=event.call.status != "executed")
+    [wait] = event.waits
+    approval = await runs.find_approval(wait.approval_id) if wait.approval_id else None
+    if can_ask and (form := _form_for(wait, approval)):
+        requests: types.InputRequests = {_request_name(wait): types.ElicitRequest(params=form)}
+        return types.InputRequiredResult(input_requests=requests, request_state=call.run_id)
+    return _result(f"{_notice_for(event, call.run_id)} {_CALL_AGAIN}", is_error=True)
 
 
-def _name_of(wait: ev.Wait) -> str:
-    """So that a response sent twice can't answer the next question."""
+def _request_name(wait: stream.WaitInfo) -> str:
+    """Name a form after its wait, so that a response sent twice can't answer the next question."""
     return f"{wait.kind}-{wait.until}"
 
 
-def _form(wait: ev.Wait, approval: Approval | None) -> types.ElicitRequestFormParams | None:
+def _form_for(wait: stream.WaitInfo, approval: Approval | None) -> types.ElicitRequestFormParams | None:
     match wait.kind:
         case "confirm" if approval:
-            arguments = escape_json(printable(msgspec.json.encode(approval.arguments).decode()))
-            message, schema = f"Run {approval.tool} with {arguments}?", _NOTHING
+            message = f"Run {approval.tool} with {views.format_arguments(approval.arguments)}?"
+            schema = _EMPTY_FORM
         case "consent":
             message = f"To connect {wait.server}, sign in at {wait.link} and enter the code that you get."
-            schema = _one_field("code")
+            schema = _one_field_form("code")
         case "question" if wait.schema:
-            message, schema = (
-                f"The MCP server {wait.server} asks: {wait.question}",
-                msgspec.json.decode(wait.schema),
-            )
+            message = f"The MCP server {wait.server} asks: {wait.question}"
+            schema = msgspec.json.decode(wait.schema)
         case "question":
-            message, schema = wait.question or "", _one_field("answer")
+            message = wait.question or ""
+            schema = _one_field_form("answer")
         case _:
             return None
     return types.ElicitRequestFormParams(message=message, requested_schema=schema)
 
 
-def _one_field(name: str) -> dict[str, Any]:
+def _one_field_form(name: str) -> dict[str, Any]:
     return {"type": "object", "properties": {name: {"type": "string"}}, "required": [name]}
 
 
-async def _respond(visit: Visit, run: Run, name: str, response: types.ElicitResult) -> bool:
-    """False if the run has nothing to go on with."""
-    accepts, values = response.action == "accept", response.content or {}
-    match [wait for wait in run.waits if _name_of(wait) == name and not run.ended]:
-        case [ev.Wait(kind="confirm", approval_id=str(approval_id))]:
-            await visit.gateway.approvals.decide(
-                visit.caller, approval_id, approve=accepts, reason=None, wake_in=WAKE_IN
-            )
-        case [ev.Wait(kind="consent")] if accepts:
-            await connections.confirm(visit, str(values.get("code")).strip(), WAKE_IN)
-        case [ev.Wait(kind="consent")]:
-            await visit.gateway.store.commit(*cancellation.requesting(run.id))
+async def _apply_response(
+    runs: Runs, caller: Caller, run: Run, name: str, response: types.ElicitResult
+) -> bool:
+    """End the wait that a form's response is for. Return False if the user declined to sign in."""
+    accepts = response.action == "accept"
+    values = response.content or {}
+    match [wait for wait in stream.describe_waits(run) if _request_name(wait) == name and not run.ended]:
+        case [stream.WaitInfo(kind="confirm", approval_id=str(approval_id))]:
+            await runs.decide(caller, approval_id, approve=accepts, reason=None, will_resume=True)
+        case [stream.WaitInfo(kind="consent")] if accepts:
+            await runs.confirm_connection(caller, str(values.get("code")).strip(), will_resume=True)
+        case [stream.WaitInfo(kind="consent")]:
             return False
-        case [ev.Wait(kind="question", schema=schema)]:
-            answer = (values if schema else values.get("answer")) if accepts else "decline"
-            await send_signal(visit, run, signals.ANSWER, answer, WAKE_IN)
+        case [stream.WaitInfo(kind="question", schema=schema)]:
+            answer = values if schema else values.get("answer")
+            await runs.answer(caller, run, answer if accepts else "decline")
     return True
 
 
-def _notice(parked: ev.Parked, run_id: str) -> str:
-    """For a client that can't ask its user, and whose model will read this."""
-    [wait] = parked.waits
+def _notice_for(event: stream.WaitEvent, run_id: str) -> str:
+    """Word a wait for the model of a client that can't ask its user."""
+    [wait] = event.waits
     if wait.link:
         return f"The user has to connect {wait.server} first, with `wispgate mcp login {wait.server}`."
     if wait.question:
         command = f"wispgate runs signal {run_id} answer '\"THEIR ANSWER\"'"
-        return f"{parked.notice}\n\nThe user answers with `{command}`."
-    return parked.notice
+        return f"{event.notice}\n\nThe user answers with `{command}`."
+    return event.notice
 
 
 def _result(text: str, images: tuple[str, ...] = (), *, is_error: bool) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=text)]
     for url in images:
-        kind, _, data = url.removeprefix("data:").partition(";base64,")
-        content.append(types.ImageContent(data=data, mime_type=kind))
+        mime_type, _, data = url.removeprefix("data:").partition(";base64,")
+        content.append(types.ImageContent(data=data, mime_type=mime_type))
     return types.CallToolResult(content=content, is_error=is_error)

@@ -1,1 +1,4 @@
-"""What a conversation holds: its history, and its taint labels."""
+"""What a conversation holds: its true history, its taint labels, and the filter on a tainted run's output.
+
+Start at `history.py` and `taint.py`.
+"""

@@ -1,12 +1,12 @@
 """Puts hidden rounds back into the history that a client sends.
 
-A *stretch* is what lies between two user messages. Each is traced to its run by an id that the run
+A *segment* is what lies between two user messages. Each is traced to its run by an id that the run
 handed out, else by a digest of the visible transcript, else by a notice, and replaced by the run's rounds.
-Those carry the run's flow labels. What can't be traced may have come from anywhere, and is labelled so.
+Those carry the run's taint labels. What can't be traced may have come from anywhere, and is labelled so.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -16,34 +16,36 @@ from msgspec.structs import replace
 
 from wispgate.core.caller import Caller
 from wispgate.core.ids import digest
-from wispgate.core.messages import Message
-from wispgate.runs.approvals import notices
+from wispgate.core.messages import Message, Prompt
 from wispgate.runs.journal.reader import find_run
-from wispgate.runs.state.run import Run, run_of
+from wispgate.runs.state.run import Run, run_in_notice, run_of
 from wispgate.store import Change, Put, Store
+from wispgate.wire.responses import tools
 
 
-class _Note(Struct, frozen=True, omit_defaults=True):
-    """What is kept under a transcript's digest. Of a run that hid nothing, its labels will do."""
+class _TranscriptRecord(Struct, frozen=True, omit_defaults=True):
+    """What is stored under a transcript's digest. For a run that hid nothing, its labels are enough."""
 
     run_id: str | None = None
     labels: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
-class _Stretch:
+class _Segment:
+    """Consecutive messages that are either all a reply (the model's and tools') or all the client's."""
+
     messages: list[Message]
     is_reply: bool
     key: str | None = None
 
     @property
     def text(self) -> str:
-        return next((each.text for each in reversed(self.messages) if each.role == "assistant"), "")
+        return next((message.text for message in reversed(self.messages) if message.role == "assistant"), "")
 
     @property
     def is_only_text(self) -> bool:
-        """Whether its digest covers all of it."""
-        return [(each.role, each.calls) for each in self.messages] == [("assistant", ())]
+        """True if its digest covers all of it."""
+        return [(message.role, message.calls) for message in self.messages] == [("assistant", ())]
 
 
 async def restore(
@@ -55,129 +57,170 @@ async def restore(
     before: Sequence[Message] = (),
     stop_at: str | None = None,
 ) -> tuple[list[Message], str | None]:
-    """The true history, up to the run `stop_at`, and the transcript's digest for the reply to come."""
-    stretches, transcript = _split(caller, visible)
-    replies = [stretch for stretch in stretches if stretch.is_reply]
-    keys = [stretch.key for stretch in replies if stretch.key]
+    """Return the true history, up to the run `stop_at`, and the digest for the reply to come."""
+    segments, transcript = _split(caller, visible)
+    replies = [segment for segment in segments if segment.is_reply]
+    keys = [segment.key for segment in replies if segment.key]
     records = filter(None, await store.get_many(keys))
-    noted: dict[str | None, _Note] = {
-        each.key: msgspec.json.decode(each.value, type=_Note) for each in records
+    transcripts: dict[str | None, _TranscriptRecord] = {
+        record.key: msgspec.json.decode(record.value, type=_TranscriptRecord) for record in records
     }
-    ids = [_handed_by(s) or noted.get(s.key, _Note()).run_id or notices.run_in(s.text) for s in replies]
-    wanted = list({*filter(None, ids)} - {stop_at})
-    found = dict(zip(wanted, await asyncio.gather(*(find_run(store, each) for each in wanted)), strict=True))
+    ids = [
+        _find_run_id(s) or transcripts.get(s.key, _TranscriptRecord()).run_id or run_in_notice(s.text)
+        for s in replies
+    ]
+    unique_ids = list({*filter(None, ids)} - {stop_at})
+    found = await asyncio.gather(*(find_run(store, run_id) for run_id in unique_ids))
+    runs = dict(zip(unique_ids, found, strict=True))
 
     history = list(before)
-    began: dict[str, int] = {}
+    run_starts: dict[str, int] = {}
     run_ids = iter(ids)
     earlier: Run | None = None
-    for place, stretch in enumerate(stretches):
-        run_id = next(run_ids) if stretch.is_reply else None
-        if stretch.is_reply:
-            if not run_id and earlier and _ends(earlier, *stretches[place - 2 : place + 1]):
+    for position, segment in enumerate(segments):
+        run_id = next(run_ids) if segment.is_reply else None
+        if segment.is_reply:
+            if not run_id and earlier and _is_answer_of(earlier, *segments[position - 2 : position + 1]):
                 run_id = earlier.id
-            earlier = found.get(run_id or "")
+            earlier = runs.get(run_id or "")
         if run_id and run_id == stop_at:
             break
-        if run_id and (run := found[run_id]) and run.owner == caller.owner:
-            if run_id not in began and run.first.recalled and run.first.recalled.memory:
-                history = with_recalled(history, run.first.recalled)
-            # A run that took in a user's message spans several stretches.
-            del history[began.setdefault(run_id, len(history)) :]
-            history += _rounds(run, stretch, unmatched)
-        elif (note := noted.get(stretch.key)) and not note.run_id and stretch.is_only_text:
-            history += labelled(stretch.messages, note.labels)
+        if run_id and (run := runs[run_id]) and run.owner == caller.owner:
+            if run_id not in run_starts and run.first.recalled and run.first.recalled.memory:
+                history = insert_recalled(history, run.first.recalled)
+            # A run that took in a user's message spans several segments.
+            del history[run_starts.setdefault(run_id, len(history)) :]
+            history += _expand(run, segment, unmatched)
+        elif (record := transcripts.get(segment.key)) and not record.run_id and segment.is_only_text:
+            history += with_labels(segment.messages, record.labels)
         else:
-            history += labelled(stretch.messages, unmatched)
+            history += with_labels(segment.messages, unmatched)
     return history, transcript
 
 
-def with_recalled(history: list[Message], recalled: Message | None) -> list[Message]:
-    """Puts a run's memories just before the user's latest words.
+def insert_recalled(history: list[Message], recalled: Message | None) -> list[Message]:
+    """Insert a run's memories just before the user's latest words.
 
     Later turns have them in the same place, so that what a provider has cached and signed still holds.
     """
     if not recalled:
         return history
-    place = max((place for place, each in enumerate(history) if each.role == "user"), default=len(history))
-    return [*history[:place], recalled, *history[place:]]
+    from_user = (position for position, message in enumerate(history) if message.role == "user")
+    position = max(from_user, default=len(history))
+    return [*history[:position], recalled, *history[position:]]
 
 
-def remembering(run: Run, expires_at: float) -> list[Change]:
-    """The changes by which the next turn finds a finished run from its text alone."""
+def add_hosted_tools(prompt: Prompt) -> Prompt:
+    """Add the hosted tools that only the history declares, so that the grant and budget apply to them too."""
+    found = dict.fromkeys((*prompt.hosted_tools, *_hosted_tools_in(prompt.messages or ())))
+    return replace(prompt, hosted_tools=tuple(found))
+
+
+def transcript_changes(run: Run, expires_at: float) -> list[Change]:
+    """Return the changes by which the next turn finds a finished run from its text alone."""
     if run.asked.transcript is None:
         return []
     # Clients keep the last round's text, the last reply's, or that of every reply.
     starts = (len(run.rounds) - 1, run.replied_from, 0)
-    keys = {_key(run.asked.transcript, "".join(each.text for each in run.rounds[start:])) for start in starts}
+    keys = {
+        _transcript_key(run.asked.transcript, "".join(r.text for r in run.rounds[start:])) for start in starts
+    }
     # The client's copy of a filtered reply is not what the model wrote, and may have lost a signature.
     may_differ = "untrusted" in run.labels and any(r.turn.written or r.turn.blocks for r in run.rounds)
     hid_something = run.calls or run.first.recalled or may_differ
-    note = msgspec.json.encode(_Note(run.id) if hid_something else _Note(labels=run.labels))
-    return [Put(key, note, expires_at=expires_at) for key in keys]
+    record = msgspec.json.encode(
+        _TranscriptRecord(run.id) if hid_something else _TranscriptRecord(labels=run.labels)
+    )
+    return [Put(key, record, expires_at=expires_at) for key in keys]
 
 
-def labelled(messages: Sequence[Message], labels: frozenset[str]) -> list[Message]:
-    """What people wrote stays as it is."""
+def with_labels(messages: Sequence[Message], labels: frozenset[str]) -> list[Message]:
+    """Put taint labels on the model's and tools' messages. What people wrote stays as it is."""
     return [
-        replace(each, labels=labels) if each.role in ("assistant", "tool", "function") else each
-        for each in messages
+        replace(message, labels=labels) if message.role in ("assistant", "tool", "function") else message
+        for message in messages
     ]
 
 
-def _split(caller: Caller, visible: Sequence[Message]) -> tuple[list[_Stretch], str | None]:
+def _split(caller: Caller, visible: Sequence[Message]) -> tuple[list[_Segment], str | None]:
+    """Return the segments, each reply with its key, and the digest of what comes before the next reply."""
     groups = groupby(visible, lambda message: message.role in ("assistant", "tool"))
-    stretches = [_Stretch(list(messages), is_reply) for is_reply, messages in groups]
+    segments = [_Segment(list(messages), is_reply) for is_reply, messages in groups]
     if caller.user_id is None:
         # Strangers may share this key, and the same words must not lead one to another's run.
-        return stretches, None
+        return segments, None
     transcript = before_reply = digest(caller.owner)
-    for stretch in stretches:
-        if stretch.is_reply:
+    for segment in segments:
+        if segment.is_reply:
             before_reply = transcript
-            transcript = stretch.key = _key(transcript, stretch.text)
+            transcript = segment.key = _transcript_key(transcript, segment.text)
         else:
             # System prompts are left out: they often hold the time.
-            said = [_squeezed(message.text) for message in stretch.messages if message.role == "user"]
-            before_reply = transcript = digest(transcript, said)
-    return stretches, before_reply
+            texts = [
+                _strip_whitespace(message.text) for message in segment.messages if message.role == "user"
+            ]
+            before_reply = transcript = digest(transcript, texts)
+    return segments, before_reply
 
 
-def _key(transcript: str, reply: str) -> str:
-    return f"transcript/{digest(transcript, _squeezed(reply))}"
+def _transcript_key(transcript: str, reply: str) -> str:
+    return f"transcript/{digest(transcript, _strip_whitespace(reply))}"
 
 
-def _squeezed(text: str) -> str:
-    """Clients trim and join text in their own ways."""
+def _strip_whitespace(text: str) -> str:
+    """Remove all whitespace, since clients trim and join text in their own ways."""
     # Deleting ASCII's spaces first spares a long text from being split into millions of words.
     packed = text.encode(errors="surrogatepass").translate(None, b" \t\n\r\v\f\x1c\x1d\x1e\x1f")
     return "".join(packed.decode(errors="surrogatepass").split())
 
 
-def _handed_by(stretch: _Stretch) -> str | None:
-    messages = stretch.messages[::-1]
-    ids = (each for m in messages for each in (m.run_id, *map(run_of, (m.call_id, *(c.id for c in m.calls)))))
-    return next(filter(None, ids), None)
+def _find_run_id(segment: _Segment) -> str | None:
+    """Return the run that the segment's latest id of ours belongs to."""
+    for message in reversed(segment.messages):
+        call_ids = (message.call_id, *(call.id for call in message.calls))
+        for run_id in (message.run_id, *map(run_of, call_ids)):
+            if run_id:
+                return run_id
+    return None
 
 
-def _ends(run: Run, calls: _Stretch, between: _Stretch, reply: _Stretch) -> bool:
-    """Whether `reply` is the run's answer, parted from its calls by what came with their results."""
+def _is_answer_of(run: Run, calls: _Segment, between: _Segment, reply: _Segment) -> bool:
+    """Return True if `reply` is the run's answer, parted from its calls by what came with their results."""
     if not (run.answered and reply.is_only_text and calls.messages[-1].role == "tool"):
         return False
-    came_with = [(each.role, _squeezed(each.text)) for each in run.asked.after]
-    is_same = came_with == [(each.role, _squeezed(each.text)) for each in between.messages]
-    return is_same and _squeezed(reply.text).endswith(_squeezed(run.rounds[-1].text))
+    came_with = [(message.role, _strip_whitespace(message.text)) for message in run.asked.after]
+    is_same = came_with == [(message.role, _strip_whitespace(message.text)) for message in between.messages]
+    return is_same and _strip_whitespace(reply.text).endswith(_strip_whitespace(run.rounds[-1].text))
 
 
-def _rounds(run: Run, stretch: _Stretch, unmatched: frozenset[str]) -> list[Message]:
-    messages, last = labelled(run.messages(), run.labels), stretch.messages[-1]
-    said = _squeezed(last.text) if last.role == "assistant" and not last.calls else ""
-    if said and not notices.run_in(last.text):
+def _expand(run: Run, segment: _Segment, unmatched: frozenset[str]) -> list[Message]:
+    """Return the run's own messages, to take the place of the segment."""
+    messages = with_labels(run.messages(), run.labels)
+    last = segment.messages[-1]
+    text = _strip_whitespace(last.text) if last.role == "assistant" and not last.calls else ""
+    if text and not run_in_notice(last.text):
         # The client's wording stands, if it edited the answer or kept only part of it.
-        answer = _squeezed(run.rounds[-1].text) if run.answered else ""
-        if not (answer and said.endswith(answer)):
-            return [*messages[: -1 if answer else None], *labelled([last], run.labels | unmatched)]
+        answer = _strip_whitespace(run.rounds[-1].text) if run.answered else ""
+        if not (answer and text.endswith(answer)):
+            return [*messages[: -1 if answer else None], *with_labels([last], run.labels | unmatched)]
     if messages and messages[-1].role == "tool":
         # Some providers refuse a user's message straight after a tool's.
         messages.append(Message("assistant", "(No answer yet.)", origin="gateway"))
     return messages
+
+
+def _hosted_tools_in(messages: Iterable[Message]) -> Iterator[str]:
+    for message in messages:
+        if message.api == "responses":
+            items = [message.opaque, *message.blocks]
+            if message.origin == "model":
+                # No other item of a provider's declares tools, and one may use the field for anything.
+                items = [item for item in items if item.get("type") == "tool_search_output"]
+            yield from (tool.type for tool in tools.declared_in({"input": items}) if tool.is_hosted)
+        elif message.api == "messages":
+            for block in (*message.blocks, *(message.content if isinstance(message.content, list) else ())):
+                match block:
+                    case {"type": "tool_addition", "tool": {"type": "tool_reference"}}:
+                        pass
+                    case {"type": "tool_addition"}:
+                        yield "tool_addition"

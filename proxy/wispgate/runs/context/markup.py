@@ -44,7 +44,7 @@ _INERT_ATTRIBUTES = frozenset(
 )
 
 
-def nothing_allowed(address: str) -> bool:
+def allow_nothing(address: str) -> bool:
     return False
 
 
@@ -54,7 +54,7 @@ class MarkupFilter:
     A part is safe beside any other, so a client may show the parts apart or joined.
     """
 
-    def __init__(self, is_allowed: IsAllowed = nothing_allowed) -> None:
+    def __init__(self, is_allowed: IsAllowed = allow_nothing) -> None:
         self.breaks: list[int] = []
         """The offsets in the input before which a space was inserted."""
         self._is_allowed = is_allowed
@@ -65,45 +65,45 @@ class MarkupFilter:
         self._may_be_definition = True
 
     def feed(self, piece: str, *, is_last: bool = False) -> str:
-        """Returns the text that is ready. The rest is held until it is known to be harmless or not."""
+        """Return the text that is ready. The rest is held until it is known to be harmless or not."""
         text = self._before + self._held + piece
         start = copied = len(self._before)
         end = len(text)
         breaks = []
         for special in _SPECIAL.finditer(text, start):
-            place = special.start()
-            is_harmless = self._is_harmless(text, place, is_last)
+            position = special.start()
+            is_harmless = self._is_harmless(text, position, is_last)
             if is_harmless is None:
-                end = place
+                end = position
                 break
             if not is_harmless:
-                breaks.append(place + 1 if special[0] == "<" else place)
+                breaks.append(position + 1 if special[0] == "<" else position)
         if is_last and text.endswith("]") and self._may_be_definition:
             breaks.append(end)  # The next part might begin with a colon.
 
         pieces = []
-        for place in breaks:
-            pieces.append(text[copied:place])
-            copied = place
+        for position in breaks:
+            pieces.append(text[copied:position])
+            copied = position
         pieces.append(text[copied:end])
-        self.breaks += (self._offset + place - start for place in breaks)
+        self.breaks += (self._offset + position - start for position in breaks)
         self._offset += end - start
         self._before = text[max(0, end - 2) : end]
         self._held = text[end:]
         return " ".join(pieces)
 
-    def _is_harmless(self, text: str, place: int, is_last: bool) -> bool | None:
-        """Judges the special character at `place`. Returns None if that takes more text."""
-        if text[place] == ":":
+    def _is_harmless(self, text: str, position: int, is_last: bool) -> bool | None:
+        """Judge the special character at `position`. Return None if that takes more text."""
+        if text[position] == ":":
             return not self._may_be_definition
-        if text[place] == "[":
-            self._may_be_definition = not _MID_SENTENCE.search(text, max(0, place - 2), place)
-            if text[place - 1] != "!":
+        if text[position] == "[":
+            self._may_be_definition = not _MID_SENTENCE.search(text, max(0, position - 2), position)
+            if text[position - 1] != "!":
                 return True
-            if place == 1 and not self._offset:
+            if position == 1 and not self._offset:
                 return False  # The `!` is only assumed, and a link needn't wait.
-        is_tag = text[place] == "<"
-        extent = (_TAG_EXTENT if is_tag else _IMAGE_EXTENT).match(text, place, place + MAX_HELD)
+        is_tag = text[position] == "<"
+        extent = (_TAG_EXTENT if is_tag else _IMAGE_EXTENT).match(text, position, position + MAX_HELD)
         assert extent
         if extent["end"]:
             return self._is_harmless_tag(extent[0]) if is_tag else self._is_allowed_image(extent[0])
@@ -131,18 +131,18 @@ class MarkupFilter:
         return attribute in _INERT_ATTRIBUTES and bool(re.fullmatch(_LABEL, value))
 
 
-def filter_text(text: str, is_allowed: IsAllowed = nothing_allowed) -> str:
-    """Filters a whole part."""
+def filter_text(text: str, is_allowed: IsAllowed = allow_nothing) -> str:
+    """Filter one complete part."""
     return MarkupFilter(is_allowed).feed(text, is_last=True)
 
 
 def escape_json(text: str) -> str:
-    """Makes one line of a JSON object harmless without changing its value, by escapes in place of spaces."""
+    """Make one line of a JSON object harmless without changing its value, by escapes instead of spaces."""
     markup = MarkupFilter()
     markup.feed(text, is_last=True)
     characters = list(text)
-    for place in markup.breaks:
+    for position in markup.breaks:
         # Both can occur only inside a string. A definition can't begin in the middle of a line.
-        if place and text[place - 1] in "<!":
-            characters[place - 1] = f"\\u{ord(text[place - 1]):04x}"
+        if position and text[position - 1] in "<!":
+            characters[position - 1] = f"\\u{ord(text[position - 1]):04x}"
     return "".join(characters)

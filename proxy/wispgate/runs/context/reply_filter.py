@@ -1,4 +1,4 @@
-"""Applies `markup` to what a run says once its conversation is `untrusted`.
+"""Applies `markup` to a run's output once its conversation is tainted as `untrusted`.
 
 This happens before the text is journalled, so every API, replay and replica shows the same. The model is
 still sent what it wrote.
@@ -19,7 +19,7 @@ from wispgate.core.globs import matches
 from wispgate.core.messages import Answerer, Block, Delta, Message, Turn
 from wispgate.providers.reading import Emit
 from wispgate.runs.context.markup import IsAllowed, MarkupFilter, filter_text
-from wispgate.runs.context.taint import user_words
+from wispgate.runs.context.taint import user_texts
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run
 
@@ -41,8 +41,8 @@ class AllowedAddresses:
 
     @cached_property
     def _typed(self) -> set[str]:
-        found = {each for text in user_words(self.messages) for each in _TYPED_ADDRESS.findall(text)}
-        return found | {each.rstrip(".,;:!?*") for each in found}
+        found = {address for text in user_texts(self.messages) for address in _TYPED_ADDRESS.findall(text)}
+        return found | {address.rstrip(".,;:!?*") for address in found}
 
 
 class TurnFilter:
@@ -64,59 +64,63 @@ class TurnFilter:
         """Whether the open part is `text` or `reasoning`, if one is open."""
         self._thought_is_altered = False
 
-    def before(self, begin: Callable[[Answerer], Emit]) -> Callable[[Answerer], Emit]:
-        """Puts the filter in front of a listener."""
+    def wrap(self, begin: Callable[[Answerer], Emit]) -> Callable[[Answerer], Emit]:
+        """Put the filter in front of the callback that receives a model's output."""
 
-        def begin_filtered(answerer: Answerer) -> Emit:
+        def begin_filtered(served_by: Answerer) -> Emit:
             if "untrusted" not in self._run.labels:
-                return begin(answerer)
-            self._emit = emit = begin(answerer)
-            return lambda deltas: emit([out for delta in deltas for out in self._take(delta)])
+                return begin(served_by)
+            self._emit = emit = begin(served_by)
+            return lambda deltas: emit([out for delta in deltas for out in self._filter_delta(delta)])
 
         return begin_filtered
 
     async def finish(self, turn: Turn) -> Turn:
-        """Emits what was held back. Returns the turn, with what the model wrote if that was altered."""
+        """Emit what was held back. Return the turn, with what the model wrote if that was altered."""
         if not self._emit:
             return turn
         rest = list(self._end_part())
         written = "".join(self._written)
         if self._is_structured:
-            rest.append(Delta(self._structured(written, turn)))
+            rest.append(Delta(self._filter_structured(written, turn)))
         await self._emit(rest)
         return replace(turn, written=written) if self._is_altered else turn
 
-    def whole(self, text: str, turn: Turn) -> tuple[str, Turn]:
-        """Filters a turn's text that was not streamed."""
+    def filter_buffered(self, text: str, turn: Turn) -> tuple[str, Turn]:
+        """Filter a turn's text that was not streamed."""
         if "untrusted" not in self._run.labels:
             return text, turn
-        shown = self._structured(text, turn) if self._is_structured else filter_text(text, self._is_allowed)
+        shown = (
+            self._filter_structured(text, turn)
+            if self._is_structured
+            else filter_text(text, self._is_allowed)
+        )
         return shown, turn if shown == text else replace(turn, written=text)
 
-    def _structured(self, text: str, turn: Turn) -> str:
-        """Only the end of the turn tells the JSON that was asked for from a refusal or a remark."""
+    def _filter_structured(self, text: str, turn: Turn) -> str:
+        """Filter structured output, unless the turn's end shows that it is the JSON that was asked for."""
         if not (turn.refused or turn.calls) and _is_json(text):
             return text
         shown = filter_text(text, self._is_allowed)
         self._is_altered |= shown != text
         return shown
 
-    def _take(self, delta: Delta) -> Iterator[Delta]:
+    def _filter_delta(self, delta: Delta) -> Iterator[Delta]:
         if delta.block == _TEXT_BOUNDARY:  # Unlike other blocks, it comes before its delta's text.
             yield from self._end_block(_TEXT_BOUNDARY)
         if delta.reasoning:
-            yield from self._more("reasoning", delta.reasoning)
+            yield from self._feed("reasoning", delta.reasoning)
         if delta.text:
             self._written.append(delta.text)
             if self._is_structured:
                 self._held_size += len(delta.text)
                 self._require_room(self._held_size)
             else:
-                yield from self._more("text", delta.text)
+                yield from self._feed("text", delta.text)
         if delta.block and delta.block != _TEXT_BOUNDARY:
             yield from self._end_block(delta.block)
 
-    def _more(self, channel: str, piece: str) -> Iterator[Delta]:
+    def _feed(self, channel: str, piece: str) -> Iterator[Delta]:
         if channel != self._channel:
             yield from self._end_part()
             self._channel = channel
@@ -140,7 +144,7 @@ class TurnFilter:
                 block = block | {"signature": ""}
             self._thought_is_altered = False
         elif part.breaks and (annotations := block.get("part", {}).get("annotations")):
-            moved = [_moved(each, part.breaks) for each in annotations]
+            moved = [_shift_annotation(annotation, part.breaks) for annotation in annotations]
             block = block | {"part": block["part"] | {"annotations": moved}}
         yield Delta(block=block)
 
@@ -148,13 +152,13 @@ class TurnFilter:
         return Delta(text) if self._channel == "text" else Delta(reasoning=text)
 
 
-def as_written(messages: Sequence[Message]) -> list[Message]:
-    """Returns the conversation as the model wrote it, so that it copies no inserted space into a call."""
-    return [replace(each, content=each.written, written="") if each.written else each for each in messages]
+def restore_unfiltered(messages: Sequence[Message]) -> list[Message]:
+    """Return the conversation as the model wrote it, so that it copies no inserted space into a call."""
+    return [replace(m, content=m.written, written="") if m.written else m for m in messages]
 
 
 def filter_question(run: Run, wait: ev.Wait, is_allowed: IsAllowed) -> ev.Wait:
-    """Filters a wait's question and form, if whoever wrote them may have read untrusted text."""
+    """Filter a wait's question and form, if whoever wrote them may have read untrusted text."""
     call = run.calls[wait.call_id]
     labels = run.labels_before(call)
     if wait.server:
@@ -166,29 +170,29 @@ def filter_question(run: Run, wait: ev.Wait, is_allowed: IsAllowed) -> ev.Wait:
 
 
 def _filter_form(value: Any, is_allowed: IsAllowed, *, is_shown: bool = False) -> Any:
-    """Filters a form's labels. Its names and values go back to the server, so they stay."""
+    """Filter a form's labels. Its names and values go back to the server, so they stay."""
     match value:
         case dict():
             return {
-                name: _filter_form(each, is_allowed, is_shown=name in _SHOWN_IN_A_FORM)
-                for name, each in value.items()
+                name: _filter_form(item, is_allowed, is_shown=name in _SHOWN_IN_A_FORM)
+                for name, item in value.items()
             }
         case list():
-            return [_filter_form(each, is_allowed, is_shown=is_shown) for each in value]
+            return [_filter_form(item, is_allowed, is_shown=is_shown) for item in value]
         case str() if is_shown:
             return filter_text(value, is_allowed)
     return value
 
 
-def _moved(annotation: Any, breaks: list[int]) -> Any:
-    """Keeps a citation on the words that it was about."""
+def _shift_annotation(annotation: Any, breaks: list[int]) -> Any:
+    """Shift a citation past the inserted spaces, so that it stays on the words that it was about."""
     if not isinstance(annotation, dict):
         return annotation
     counts = {"start_index": bisect_right, "end_index": bisect_left, "index": bisect_left}
     return annotation | {
-        name: place + count(breaks, place)
+        name: position + count(breaks, position)
         for name, count in counts.items()
-        if isinstance(place := annotation.get(name), int)
+        if isinstance(position := annotation.get(name), int)
     }
 
 

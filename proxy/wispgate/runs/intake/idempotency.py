@@ -1,4 +1,4 @@
-"""Recognises a request that was made before: by its `Idempotency-Key`, else by its user and content."""
+"""Idempotency: recognises a repeated request by its `Idempotency-Key`, or else by its user and content."""
 
 import time
 
@@ -8,8 +8,8 @@ from msgspec import Struct
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.ids import digest
-from wispgate.core.messages import Message, Prompt
 from wispgate.core.units import DAY, MINUTE
+from wispgate.runs.intake.request import RunRequest
 from wispgate.runs.journal import cancellation
 from wispgate.runs.journal.reader import find_run
 from wispgate.runs.state import events as ev
@@ -19,21 +19,7 @@ from wispgate.store import Delete, Put, Store
 _RETRY_WINDOW = 10 * MINUTE
 
 
-class Request(Struct, frozen=True, kw_only=True):
-    caller: Caller
-    prompt: Prompt
-    messages: list[Message]
-    before: tuple[Message, ...] = ()
-    """The true history before `messages`, for a client that didn't send it."""
-    stubs: tuple[str, ...]
-    hold_until: float
-    background: bool = False
-    idempotency_key: str = ""
-    brings_code: bool = False
-    """Whether its last message held the code that confirmed a connection."""
-
-
-class Sender(Struct, frozen=True):
+class OriginalRequest(Struct, frozen=True):
     """The request that started a direct call, for as long as its client is thought to wait for it."""
 
     arrived: float
@@ -41,77 +27,82 @@ class Sender(Struct, frozen=True):
     """The key of a record that is deleted if the client cancels the request."""
 
 
-class _Pointer(Struct, frozen=True, omit_defaults=True):
+class _StoredRecord(Struct, frozen=True, omit_defaults=True):
     run_id: str
-    after: int
-    content: str
-    sender: Sender | None = None
+    start: int = msgspec.field(name="after")
+    content_digest: str = msgspec.field(name="content")
+    original: OriginalRequest | None = msgspec.field(default=None, name="sender")
 
 
-class Precedent(Struct, frozen=True):
+class IdempotencyRecord(Struct, frozen=True):
     """What is known of earlier requests like this one."""
 
     key: str | None = None
-    content: str = ""
-    is_named: bool = False
+    content_digest: str = ""
+    is_explicit: bool = False
+    """True if the client sent an `Idempotency-Key`."""
     version: int = 0
     run: Run | None = None
     """The run that this request should attach to."""
-    after: int = 0
-    sender: Sender | None = None
+    start: int = 0
+    original: OriginalRequest | None = None
 
     @property
     def retry_key(self) -> str | None:
-        """To be deleted once the reply is delivered."""
-        return None if self.is_named else self.key
+        """The key to delete once the reply is delivered."""
+        return None if self.is_explicit else self.key
 
-    def setting(self, run_id: str, after: int, sender: Sender | None = None) -> list[Put]:
-        """For the commit that acts on the request. It conflicts if a twin's came first."""
-        value = msgspec.json.encode(_Pointer(run_id, after, self.content, sender))
-        expires_at = time.time() + (DAY if self.is_named else _RETRY_WINDOW)
+    def save_changes(self, run_id: str, start: int, original: OriginalRequest | None = None) -> list[Put]:
+        """Return the changes that point repeats at a run. They conflict if a duplicate request came first."""
+        value = msgspec.json.encode(_StoredRecord(run_id, start, self.content_digest, original))
+        expires_at = time.time() + (DAY if self.is_explicit else _RETRY_WINDOW)
         return [Put(self.key, value, self.version, expires_at)] if self.key else []
 
 
-async def mark_delivered(store: Store, run: Run) -> None:
-    """From now on, the same request means that the user wants it done again."""
-    keys = {event.retry_key for event in run.events if isinstance(event, ev.Asked) and event.retry_key}
-    if keys and run.wrote:
-        await store.commit(*map(Delete, keys))
-
-
-async def mark_fetched(store: Store, caller: Caller, run: Run) -> None:
-    """A background run has no reply, so it is delivered when its user has read its end."""
-    if run.is_background and run.status == "completed" and caller.owner == run.owner:
-        await mark_delivered(store, run)
-
-
-async def precedent_of(store: Store, request: Request) -> Precedent:
-    caller, is_named = request.caller, bool(request.idempotency_key)
-    if not is_named and caller.user_id is None:
+async def find_record(store: Store, request: RunRequest) -> IdempotencyRecord:
+    """Look up earlier requests like this one. Raise if it repeats one that can't be replayed."""
+    caller = request.caller
+    is_explicit = bool(request.idempotency_key)
+    if not is_explicit and caller.user_id is None:
         # Strangers may share this key, and their requests must not be taken for each other's.
-        return Precedent()
+        return IdempotencyRecord()
     content = digest(request.prompt, request.messages, request.background)
-    sameness = [request.idempotency_key] if is_named else [caller.grant, caller.claims, content]
-    key = f"request/{digest(caller.owner, sameness)}"
+    identity = [request.idempotency_key] if is_explicit else [caller.grant, caller.claims, content]
+    key = f"request/{digest(caller.owner, identity)}"
     if not (record := await store.get(key)):
-        return Precedent(key, content, is_named)
+        return IdempotencyRecord(key, content, is_explicit)
 
-    pointer = msgspec.json.decode(record.value, type=_Pointer)
-    if pointer.content != content:
+    stored = msgspec.json.decode(record.value, type=_StoredRecord)
+    if stored.content_digest != content:
         message = "This `Idempotency-Key` was used for a request with another body. Use a new one."
         raise GatewayError(422, "idempotency_key_reused", message)
-    run = await find_run(store, pointer.run_id)
-    if is_named and not run:
+    run = await find_run(store, stored.run_id)
+    if is_explicit and not run:
         message = "This `Idempotency-Key` began a run that has since expired. To start anew, use a new one."
         raise GatewayError(410, "run_expired", message)
-    if run and run.was_stopped and not is_named:
-        # Once, to end the client's own retries. After that, a person is asking again.
+    if run and run.was_stopped and not is_explicit:
+        # Refuse once, to end the client's automatic retries. After that, a person is asking again.
         await store.commit(Delete(key))
         raise GatewayError.of(cancellation.CANCELLED)
     # A direct call is remembered only until its client has had the result.
     attaches = run and (
-        is_named or run.wrote or not run.ended or (run.first.call and run.status == "completed")
+        is_explicit or run.wrote or not run.ended or (run.first.call and run.status == "completed")
     )
-    return Precedent(
-        key, content, is_named, record.version, run if attaches else None, pointer.after, pointer.sender
+    return IdempotencyRecord(
+        key, content, is_explicit, record.version, run if attaches else None, stored.start, stored.original
     )
+
+
+async def mark_delivered(store: Store, run: Run) -> None:
+    """Forget the run's requests, so that the same request now means that the user wants it done again."""
+    if not run.wrote:
+        return
+    keys = {event.retry_key for event in run.events if isinstance(event, ev.Asked) and event.retry_key}
+    if keys:
+        await store.commit(*map(Delete, keys))
+
+
+async def mark_fetched(store: Store, caller: Caller, run: Run) -> None:
+    """Count a completed background run as delivered if its own user has read it, since it has no reply."""
+    if run.is_background and run.status == "completed" and caller.owner == run.owner:
+        await mark_delivered(store, run)

@@ -5,16 +5,13 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any, NoReturn
+from typing import NamedTuple, NoReturn
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate import telemetry
 from wispgate.agents.agent import Agent
 from wispgate.agents.hooks import Hooks
-from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, bad_request, not_found
 from wispgate.core.ids import new_id
 from wispgate.core.messages import Message
@@ -24,191 +21,189 @@ from wispgate.providers.valve import Listener
 from wispgate.runs.approvals import notices
 from wispgate.runs.approvals.approvals import Approvals
 from wispgate.runs.context import history
-from wispgate.runs.context.taint import Flow, labels_of, last_words
+from wispgate.runs.context.taint import TaintTracker, labels_in, last_user_text
 from wispgate.runs.engine.scheduler import Runner
 from wispgate.runs.gate import signals, stubs
-from wispgate.runs.intake.idempotency import Precedent, Request, precedent_of
+from wispgate.runs.intake.idempotency import IdempotencyRecord, find_record
+from wispgate.runs.intake.request import ReplyCursor, RunRequest
 from wispgate.runs.journal import messages, storage
 from wispgate.runs.journal.writer import Journal
 from wispgate.runs.state import events as ev
-from wispgate.runs.state.run import Run, run_of
-from wispgate.store import Change
+from wispgate.runs.state.run import Run, run_in_notice, run_of
+from wispgate.store import Change, Store
 
-# The request that decides takes the run up itself; the timer is only for if it dies first.
-WAKE_IN = 2
+FALLBACK_WAKE_SECONDS = 2
+"""A request that ends a wait resumes the run itself. A timer this far off covers its process dying first."""
+
 _SLOW_START_SECONDS = 5
+_RACE_PAUSE_SECONDS = 0.05
 
 
-class Place(Struct, frozen=True):
-    """Where in a run a request's reply begins."""
+class _Prepared(NamedTuple):
+    """A request made ready for the journal."""
 
-    run_id: str
-    after: int = 0
-    wrote: bool = False
+    event: ev.Asked
+    changes: list[Change]
+    """To be committed with the event."""
+    history: list[Message]
 
 
 @dataclass(frozen=True, slots=True)
 class Intake:
-    runner: Runner
+    """Admits requests to runs. A step returns None if it lost a race, and `admit` then looks again."""
+
+    store: Store
+    scheduler: Runner
     approvals: Approvals
-    flow: Flow
+    taint: TaintTracker
     agents: Mapping[str, Agent]
     models: Models
     hooks: Hooks
 
-    async def admit(self, request: Request) -> Place:
-        most = self.runner.settings.limits.request_items
-        if request.before and len(request.before) + len(request.messages) > most:
-            message = f"With its earlier responses, the request has more than {most} messages"
+    async def admit(self, request: RunRequest) -> ReplyCursor:
+        """Start, continue or rejoin a run, and return where the request's reply begins."""
+        limit = self.scheduler.settings.limits.request_items
+        if request.prior_history and len(request.prior_history) + len(request.messages) > limit:
+            message = f"With its earlier responses, the request has more than {limit} messages"
             raise GatewayError(413, "request_too_large", f"{message} (limits.request_items).")
-        results, after = _answers(request.messages)
-        # An attempt gives None if another request won a race, and the next then finds that one's work.
+        results, after = request.split_results()
         while True:
-            precedent = await precedent_of(self.runner.store, request)
-            if run := precedent.run:
-                start = max(precedent.after, _after_answered_stubs(run))
-                return await self._repeat(request, run, start)
+            record = await find_record(self.store, request)
+            if run := record.run:
+                return await self._rejoin(request, run, max(record.start, _after_decided_stubs(run)))
             if results:
-                place = await self._continue(request, precedent, results, after)
-            elif journal := await self._run_that_asked(request):
-                place = await self._answer(request, precedent, journal)
+                cursor = await self._continue_with_results(request, record, results, after)
+            elif journal := await self._find_questioning_run(request):
+                cursor = await self._continue_with_answer(request, record, journal)
             else:
-                place = await self._begin(request, precedent)
-            if place:
-                return place
+                cursor = await self._start(request, record)
+            if cursor:
+                return cursor
 
-    async def _begin(self, request: Request, precedent: Precedent) -> Place | None:
-        await self.require_room(request.caller)
-        run_id, retry_key = new_id("run"), precedent.retry_key
-        asked, writes, restored = await self._asked(request, retry_key=retry_key)
-        journal = Journal(self.runner.store, self.runner.settings, Run(run_id, asked, asked))
-        writes += precedent.setting(run_id, 0)
-        is_ours = await self._propose(request, journal, asked, writes, restored)
-        return Place(run_id) if is_ours else None
+    async def _start(self, request: RunRequest, record: IdempotencyRecord) -> ReplyCursor | None:
+        await storage.require_room(self.store, self.scheduler.settings.limits, request.caller)
+        prepared = await self._prepare(request, None, {}, retry_key=record.retry_key)
+        run = Run(new_id("run"), prepared.event, prepared.event)
+        prepared.changes.extend(record.save_changes(run.id, 0))
+        has_won = await self._propose(request, Journal(self.store, self.scheduler.settings, run), prepared)
+        return _cursor(request, run, 0) if has_won else None
 
-    async def _run_that_asked(self, request: Request) -> Journal | None:
-        """The run whose question or link the user's last message answers, if it still waits for that."""
-        said = _said_in_answer(request)
-        match request.messages[: -len(said)]:
-            case [*_, Message(role="assistant") as asking] if said[-1].text:
-                run_id = notices.run_in(asking.text)
+    async def _rejoin(self, request: RunRequest, run: Run, start: int) -> ReplyCursor:
+        """Attach a repeated request to its run, and resume that unless the reply is already complete."""
+        if not _has_handed_over(run.events[start:]):
+            await self.scheduler.revive(run.id, request.hold_until, request.caller)
+        return _cursor(request, run, start)
+
+    async def _find_questioning_run(self, request: RunRequest) -> Journal | None:
+        """Open the run whose question or link the user's last message answers, if it still waits for that."""
+        answers = request.user_answers()
+        match request.messages[: -len(answers)]:
+            case [*_, Message(role="assistant") as question] if answers[-1].text:
+                run_id = run_in_notice(question.text)
             case _:
                 return None
-        journal = run_id and await self.runner.open(run_id)
+        journal = run_id and await self.scheduler.open(run_id)
         if not journal or journal.run.owner != request.caller.owner or journal.run.ended:
             return None
-        if request.brings_code:
+        if request.has_connection_code:
             return journal if any(call.consent for call in journal.run.open_calls) else None
-        # By its words, or an earlier question's answer, sent again, would answer this one.
-        waiting = filter(None, (call.awaited for call in journal.run.open_calls))
-        is_asked = any(notices.asks(asking.text, wait) for wait in waiting)
-        is_open = is_asked and not await self.runner.store.get(signals.key(journal.run.id, signals.ANSWER))
+        # Match the question's words, or a resent answer to an earlier question would answer this one.
+        waits = filter(None, (call.awaited for call in journal.run.open_calls))
+        is_asked = any(notices.asks(question.text, wait) for wait in waits)
+        is_open = is_asked and not await self.store.get(signals.key(journal.run.id, signals.ANSWER))
         return journal if is_open else None
 
-    async def _answer(self, request: Request, precedent: Precedent, journal: Journal) -> Place | None:
+    async def _continue_with_answer(
+        self, request: RunRequest, record: IdempotencyRecord, journal: Journal
+    ) -> ReplyCursor | None:
+        """Resume a run with the user's answer to its question, or with a connection's code."""
         if journal.is_leased:
-            return await _in_a_moment()
-        run, start, answer = journal.run, len(journal.run.events), request.messages[-1]
-        more = filter(codes.says_more, _said_in_answer(request)) if request.brings_code else ()
-        asked, writes, restored = await self._asked(
-            request, run, results={}, retry_key=precedent.retry_key, after=tuple(more)
-        )
-        await self._require_affordable(request, run, [*restored, *(asked.after or [answer])])
-        if not request.brings_code:
-            store, settings = self.runner.store, self.runner.settings
-            writes += await signals.sending(store, settings, run, signals.ANSWER, answer.text, request.caller)
-        writes += precedent.setting(run.id, start)
-        is_ours = await self.runner.claim(journal, asked, writes, restored)
-        return Place(run.id, start, run.wrote) if is_ours else None
+            return await _pause_for_race()
+        run = journal.run
+        start = len(run.events)
+        answer = request.messages[-1]
+        after = tuple(filter(codes.says_more, request.user_answers())) if request.has_connection_code else ()
+        event, changes, restored = await self._prepare(request, run, {}, after, retry_key=record.retry_key)
+        await self._require_affordable(request, run, [*restored, *(after or [answer])])
+        if not request.has_connection_code:
+            changes += await signals.sending(
+                self.store, self.scheduler.settings, run, signals.ANSWER, answer.text, request.caller
+            )
+        changes += record.save_changes(run.id, start)
+        has_won = await self.scheduler.claim(journal, event, changes, restored)
+        return _cursor(request, run, start) if has_won else None
 
-    async def _continue(
-        self, request: Request, precedent: Precedent, results: dict[str, Message], after: list[Message]
-    ) -> Place | None:
+    async def _continue_with_results(
+        self,
+        request: RunRequest,
+        record: IdempotencyRecord,
+        results: dict[str, Message],
+        after: list[Message],
+    ) -> ReplyCursor | None:
+        """Resume a run with the results of the client's own tools, or with its decision on a server call."""
         call_id = next(iter(results))
-        journal = await self.runner.open(run_of(call_id) or "")
+        journal = await self.scheduler.open(run_of(call_id) or "")
         if after and not journal:
-            return await self._begin(request, precedent)  # The run has expired, and the conversation goes on.
+            return await self._start(request, record)  # The run has expired, and the conversation goes on.
         call = journal and journal.run.owner == request.caller.owner and journal.run.calls.get(call_id)
         if not journal or not call or call.handed_at is None:
             raise not_found("call", call_id)
-        run, start = journal.run, call.handed_at + 1
+        run = journal.run
+        start = call.handed_at + 1
 
         since = run.events[start:]
         first_answer = next((event for event in since if isinstance(event, ev.Asked)), None)
-        handed_more = any(isinstance(event, ev.Parked) and event.handed for event in since)
+        has_handed_more = _has_handed_over(since)
         if journal.is_leased and not first_answer and call.status == "waiting":
-            return await _in_a_moment()
-        if first_answer or handed_more or run.is_over or journal.is_leased:
+            return await _pause_for_race()
+        if first_answer or has_handed_more or run.is_over or journal.is_leased:
             if after and tuple(after) != (first_answer.after if first_answer else ()):
-                return await self._begin(request, precedent)  # The user has said something new.
+                return await self._start(request, record)  # The user has said something new.
             # Until the model has taken an answer in, the client may correct it or choose another model.
-            if run.status != "failed" or handed_more or any(isinstance(e, ev.TurnEnded) for e in since):
-                return await self._repeat(request, run, start)
+            if run.status != "failed" or has_handed_more or any(isinstance(e, ev.TurnEnded) for e in since):
+                return await self._rejoin(request, run, start)
             after = []
 
+        answers = _require_results(run, call.handed_at, results) if call.for_client else {}
+        prepared = await self._prepare(request, run, answers, tuple(after))
+        if record.is_explicit:
+            prepared.changes.extend(record.save_changes(run.id, start))
         if call.for_client:
-            handed = [each.id for each in run.calls.values() if each.handed_at == call.handed_at]
-            for missing in (each for each in handed if each not in results):
-                raise bad_request(
-                    f"The tool call {missing} needs a `tool` message with its result.", "messages"
-                )
-            answers = {each: results[each] for each in handed}
+            has_won = await self._propose(request, journal, prepared)
         else:
-            answers = {}
-        asked, writes, restored = await self._asked(request, run, results=answers, after=tuple(after))
-        writes += precedent.setting(run.id, start) if precedent.is_named else []
-        if call.for_client:
-            is_ours = await self._propose(request, journal, asked, writes, restored)
-        else:
-            await self._require_affordable(request, run, [*restored, *after])
-            await journal.require_room(asked, writes)  # Now, since the decision can't be taken back.
-            approve = stubs.approves(results[call_id])
-            reason = None if approve else results[call_id].text[:500]
-            await self.approvals.decide(
-                request.caller, call.approval_id or "", approve=approve, reason=reason, wake_in=WAKE_IN
-            )
-            is_ours = await self.runner.claim(journal, asked, writes, restored)
-        return Place(run.id, start, run.wrote) if is_ours else None
+            await self._require_affordable(request, run, [*prepared.history, *after])
+            # Check now, since the decision can't be taken back.
+            await journal.require_room(prepared.event, prepared.changes)
+            await self._decide(request, call.approval_id or "", results[call_id])
+            has_won = await self.scheduler.claim(journal, *prepared)
+        return _cursor(request, run, start) if has_won else None
 
-    async def _propose(
+    async def _decide(self, request: RunRequest, approval_id: str, result: Message) -> None:
+        approve = stubs.approves(result)
+        reason = None if approve else result.text[:500]
+        await self.approvals.decide(
+            request.caller, approval_id, approve=approve, reason=reason, wake_in=FALLBACK_WAKE_SECONDS
+        )
+
+    async def _prepare(
         self,
-        request: Request,
-        journal: Journal,
-        asked: ev.Asked,
-        writes: list[Change],
-        restored: list[Message],
-    ) -> bool:
-        """Start the run, and wait until the request is stored or refused. False if a twin came first.
-
-        A slow MCP server or hook can hold up the first model call for a minute. A stream needs its
-        heartbeats before that, and a background request its answer, so a trial call admits those instead.
-        """
-        proposing = asyncio.ensure_future(self.runner.propose(journal, asked, writes, restored))
-        try:
-            if request.prompt.stream or request.background:
-                seconds = min(_SLOW_START_SECONDS, self.runner.settings.limits.stream_headers)
-                await asyncio.wait([proposing], timeout=seconds)
-                if not proposing.done():
-                    with suppress(GatewayError):  # The run's own call decides, and gives the refusal.
-                        conversation = [*restored, *asked.results.values(), *asked.after]
-                        await self._require_affordable(request, journal.run, conversation)
-                        await journal.store_early()
-            return await proposing
-        finally:
-            proposing.cancel()
-
-    async def _repeat(self, request: Request, run: Run, start: int) -> Place:
-        if not any(isinstance(event, ev.Parked) and event.handed for event in run.events[start:]):
-            await self.runner.revive(run.id, request.hold_until, request.caller)
-        return Place(run.id, start, run.wrote)
-
-    async def _asked(
-        self, request: Request, run: Run | None = None, **more: Any
-    ) -> tuple[ev.Asked, list[Change], list[Message]]:
-        store, caller = self.runner.store, request.caller
-        unmatched = self.flow.of_unmatched(caller, request.prompt.client_tools, request.messages)
+        request: RunRequest,
+        run: Run | None,
+        results: dict[str, Message],
+        after: tuple[Message, ...] = (),
+        *,
+        retry_key: str | None = None,
+    ) -> _Prepared:
+        """Restore the request's true history, work out its taint labels, and build its journal event."""
+        caller = request.caller
+        unmatched = self.taint.labels_for_unmatched(caller, request.prompt.client_tools, request.messages)
         restored, transcript = await history.restore(
-            store, caller, request.messages, unmatched, before=request.before, stop_at=run.id if run else None
+            self.store,
+            caller,
+            request.messages,
+            unmatched,
+            before=request.prior_history,
+            stop_at=run.id if run else None,
         )
         agent = self.agents.get(caller.agent or "")
         memory = agent.memory if agent and not request.prompt.without_memory else None
@@ -216,42 +211,70 @@ class Intake:
         if memory:
             restored = memory.still_recalled(restored, version)
         else:
-            restored = [each for each in restored if not each.memory]
-        answered = [run.calls[each].asked.name for each in more["results"]] if run else []
-        brought = [
-            *restored,
-            *more.get("results", {}).values(),
-            *history.labelled(more.get("after", ()), unmatched),
-        ]
-        more["labels"] = labels_of(brought) | self.flow.of_client_tools(caller, answered)
-        ids, writes = await messages.keep(store, self.runner.settings, caller, restored)
-        if agent:
-            told = await agent.instructions(caller)
-            said = last_words(request.messages)
-            if memory and not run and (recalled := await memory.recall(caller, said, restored)):
-                more["recalled"] = replace(recalled, memory=version)
-                told = [*told, recalled]
-            more["labels"] |= labels_of(told)
+            restored = [message for message in restored if not message.memory]
+        message_ids, changes = await messages.keep(self.store, self.scheduler.settings, caller, restored)
+
+        answered_tools = [run.calls[call_id].asked.name for call_id in results] if run else []
+        labels = labels_in([*restored, *results.values(), *history.with_labels(after, unmatched)])
+        labels |= self.taint.labels_for_client_tools(caller, answered_tools)
         if request.prompt.hosted_tools:
-            more["labels"] |= {"untrusted"}  # The gate never sees what they bring in.
-        more["trace"] = telemetry.current_trace()
-        more["background"] = request.background
-        asked = ev.Asked(
-            time.time(), caller, request.prompt, ids, request.hold_until, request.stubs, transcript, **more
+            labels |= {"untrusted"}  # The gate never sees what they bring in.
+        if agent:
+            labels |= labels_in(await agent.instructions(caller))
+        recalled = None
+        if memory and not run:
+            recalled = await memory.recall(caller, last_user_text(request.messages), restored)
+        if recalled:
+            recalled = replace(recalled, memory=version)
+            labels |= labels_in([recalled])
+
+        event = ev.Asked(
+            at=time.time(),
+            caller=caller,
+            prompt=request.prompt,
+            history=message_ids,
+            hold_until=request.hold_until,
+            stubs=request.stubs,
+            transcript=transcript,
+            retry_key=retry_key,
+            results=results,
+            after=after,
+            trace=telemetry.current_trace(),
+            labels=labels,
+            background=request.background,
+            recalled=recalled,
         )
-        return asked, writes, restored
+        return _Prepared(event, changes, restored)
 
-    async def require_room(self, caller: Caller) -> None:
-        await storage.require_room(self.runner.store, self.runner.settings.limits, caller)
+    async def _propose(self, request: RunRequest, journal: Journal, prepared: _Prepared) -> bool:
+        """Start the run, and wait until the request is stored or refused. False if a duplicate came first.
 
-    async def _require_affordable(self, request: Request, run: Run, conversation: list[Message]) -> None:
+        A slow MCP server or hook can hold up the first model call for a minute. A stream needs its
+        heartbeats before that, and a background request its answer, so a trial call admits those instead.
+        """
+        proposal = asyncio.ensure_future(self.scheduler.propose(journal, *prepared))
+        try:
+            if request.prompt.stream or request.background:
+                timeout = min(_SLOW_START_SECONDS, self.scheduler.settings.limits.stream_headers)
+                await asyncio.wait([proposal], timeout=timeout)
+                if not proposal.done():
+                    with suppress(GatewayError):  # The run's own call decides, and gives the refusal.
+                        event = prepared.event
+                        conversation = [*prepared.history, *event.results.values(), *event.after]
+                        await self._require_affordable(request, journal.run, conversation)
+                        await journal.store_early()
+            return await proposal
+        finally:
+            proposal.cancel()
+
+    async def _require_affordable(self, request: RunRequest, run: Run, conversation: list[Message]) -> None:
         """Refuse an answer whose conversation the caller's budget or rate limits would refuse now.
 
         Tools run before an answer's next model call, so that call can't be what admits it, as for other
         requests. This makes the call as far as its reservation instead, without the run's own rounds.
         """
         caller = request.caller
-        if all(each.budget is each.tokens is each.parallel is None for each in caller.accounts):
+        if all(account.budget is account.tokens is account.parallel is None for account in caller.accounts):
             return
         if self.hooks.has(caller.agent, "before_request"):
             conversation = conversation[-1:]  # A hook may shorten the history.
@@ -259,49 +282,47 @@ class Intake:
         if agent := self.agents.get(caller.agent or ""):
             prompt = replace(prompt, model=agent.config.model, defaults=agent.config.params)
         try:
-            await self.models.call(caller, prompt, Listener(begin=_stop, before_sending=_stop, run_id=run.id))
-        except _AdmittedError:
+            trial = Listener(begin=_end_trial, before_sending=_end_trial, run_id=run.id)
+            await self.models.call(caller, prompt, trial)
+        except _TrialAdmittedError:
             pass
         except GatewayError as error:
-            if error.problem.status != 400:  # That may be only for what this prompt lacks.
+            if error.problem.status != 400:  # A 400 may be only for what the trial's prompt lacks.
                 raise
 
 
-class _AdmittedError(Exception):
+class _TrialAdmittedError(Exception):
     """Ends a trial model call before anything is sent."""
 
 
-def _stop(*_: object) -> NoReturn:
-    raise _AdmittedError
+def _end_trial(*_: object) -> NoReturn:
+    raise _TrialAdmittedError
 
 
-async def _in_a_moment() -> Place | None:
-    """Something else has woken the run, which will soon wait for this request again."""
-    await asyncio.sleep(0.05)
+async def _pause_for_race() -> ReplyCursor | None:
+    """Give way to whatever has woken the run, which will soon wait for this request again."""
+    await asyncio.sleep(_RACE_PAUSE_SECONDS)
     return None
 
 
-def _said_in_answer(request: Request) -> list[Message]:
-    """The user's last message. With a code, also those just before it: a mistyped one gets no reply."""
-    latest = reversed(request.messages if request.brings_code else request.messages[-1:])
-    return [*takewhile(lambda message: message.role == "user", latest)][::-1]
+def _cursor(request: RunRequest, run: Run, start: int) -> ReplyCursor:
+    return ReplyCursor(run.id, start, request.hold_until, run.wrote)
 
 
-def _after_answered_stubs(run: Run) -> int:
-    """Where a replay begins. A dialog for a call that has been decided could stop nothing."""
+def _has_handed_over(events: list[ev.Event]) -> bool:
+    return any(isinstance(event, ev.Parked) and event.handed for event in events)
+
+
+def _require_results(run: Run, handed_at: int, results: dict[str, Message]) -> dict[str, Message]:
+    """Return the result of every call that was handed over at that position, or refuse the request."""
+    call_ids = [call.id for call in run.calls.values() if call.handed_at == handed_at]
+    for call_id in call_ids:
+        if call_id not in results:
+            raise bad_request(f"The tool call {call_id} needs a `tool` message with its result.", "messages")
+    return {call_id: results[call_id] for call_id in call_ids}
+
+
+def _after_decided_stubs(run: Run) -> int:
+    """Return the earliest start for a repeated reply. A dialog for a decided call could stop nothing."""
     decided = (call for call in run.calls.values() if call.approval_id and call.status != "waiting")
     return max((call.handed_at + 1 for call in decided if call.handed_at is not None), default=0)
-
-
-def _answers(visible: list[Message]) -> tuple[dict[str, Message], list[Message]]:
-    """The results for our calls since the model last spoke, the latest run's only, and what follows them."""
-    results: dict[str, Message] = {}
-    after: list[Message] = []
-    for message in reversed(visible):
-        if message.role == "assistant":
-            break
-        if message.role == "tool" and message.call_id and run_of(message.call_id):
-            results.setdefault(message.call_id, message)
-        elif message.role == "function" or (message.role != "tool" and not results):
-            after.insert(0, message)
-    return results, after

@@ -1,1 +1,1 @@
-"""The Responses API, whose stored responses are views of runs."""
+"""The Responses API, whose stored responses are views of runs. Start at `routes.py`."""

@@ -1,4 +1,4 @@
-"""Creating, reading, cancelling and deleting responses."""
+"""The routes that create, read, cancel and delete responses."""
 
 from typing import Annotated, Any
 
@@ -6,46 +6,64 @@ from litestar import MediaType, delete, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
+from msgspec.structs import replace
 
 from wispgate.api.http.auth import CALLERS, model_route
 from wispgate.api.http.bodies import read_body
-from wispgate.api.http.context import TheVisit
+from wispgate.api.http.context import TheVisit, Visit
 from wispgate.api.http.errors import send_json
-from wispgate.api.inference.dispatch import Asking
-from wispgate.api.inference.relay import Relay
-from wispgate.api.inference.responses.asking import complete, take_up_previous
-from wispgate.api.inference.responses.stored import Stored, before
-from wispgate.api.inference.responses.telling import ItemTelling
-from wispgate.api.runs import routes
-from wispgate.core.errors import bad_request
-from wispgate.runs.journal.reader import run_for
+from wispgate.api.inference.dispatch import ModelRequest, Relay
+from wispgate.api.inference.responses.stored import ItemProjection, StoredResponse
+from wispgate.core.caller import Caller
+from wispgate.core.errors import GatewayError, bad_request, not_found
+from wispgate.core.messages import Block, Prompt
+from wispgate.core.picks import OWN
+from wispgate.runs.intake.request import RunRequest
+from wispgate.runs.replies import StoredReply
+from wispgate.runs.service import Runs
+from wispgate.tools.catalogue import Catalogue
+from wispgate.wire.responses import tools
 from wispgate.wire.responses.request import ResponsesRequest
 
-_ONE = ["/v1/responses/{response_id:str}", "/responses/{response_id:str}"]
+_RESPONSE_PATHS = ["/v1/responses/{response_id:str}", "/responses/{response_id:str}"]
 
 
 @model_route(["/v1/responses", "/responses"], opt=CALLERS, copy_scope=False)
 async def create_response(scope: Scope, receive: Receive, send: Send) -> None:
-    asking = await Asking.read(scope, receive, ResponsesRequest)
-    visit, asked = asking.visit, asking.request
-    assert isinstance(asked, ResponsesRequest)
-    previous = await take_up_previous(asking, asked)
-    if not asking.is_run():
-        return await Relay(visit, asked.prompt).serve(receive)
-    request = await complete(visit, asking.for_run(), previous, has_listed=asked.has_listed)
-    place = await asking.admit(request)
-    stored = Stored(visit, await run_for(visit.gateway.store, visit.caller, place.run_id), place.after)
-    if request.background and request.prompt.stream:
-        return await stored.stream(receive, starting_after=-1)
+    model_request = await ModelRequest.read(scope, receive, ResponsesRequest)
+    visit = model_request.visit
+    gateway = visit.gateway
+    parsed = model_request.request
+    assert isinstance(parsed, ResponsesRequest)
+    previous = await _find_previous(visit, parsed.prompt.kept["previous_response_id"])
+    if previous:
+        # Unlike those in `tools`, the tools that input items bring in stay declared.
+        parsed.inherit(tools.declared_in({"input": previous.prompt.fields.get("input")}))
+        model_request.find_stubs()
+    if not model_request.needs_run():
+        return await Relay(visit, parsed.prompt).serve(receive)
+
+    request = model_request.to_run_request()
+    prompt = await _resolve_servers(gateway.catalogue, visit.caller, request.prompt, parsed.has_listed)
+    request = replace(request, prompt=prompt)
     if request.background:
-        return await send_json(visit, await stored.whole())
-    telling = ItemTelling(
-        request.prompt, visit.links, before(stored.run, place.after), visit.gateway.catalogue
-    )
-    return await asking.reply(place, telling, stored.writer(request.prompt), receive)
+        # Its client asks later, so it never counts as gone.
+        request = replace(request, hold_until=visit.arrived + gateway.config.settings.runs.retention)
+    if previous:
+        request = await _continue_from(gateway.runs, previous, request)
+    cursor = await model_request.start_run(request)
+
+    run = await gateway.runs.get(visit.caller, cursor.run_id)
+    response = StoredResponse(visit, StoredReply(run, cursor.start))
+    if request.background and request.prompt.stream:
+        return await response.send_events(receive, starting_after=-1)
+    if request.background:
+        return await send_json(visit, await response.to_json())
+    projection = ItemProjection(request.prompt, gateway.catalogue)
+    return await model_request.send_reply(cursor, projection, response.writer(request.prompt), receive)
 
 
-@get(_ONE, opt=CALLERS, also={200: "text/event-stream"})
+@get(_RESPONSE_PATHS, opt=CALLERS, also={200: "text/event-stream"})
 async def show_response(
     visit: TheVisit,
     response_id: FromPath[str],
@@ -53,34 +71,93 @@ async def show_response(
     starting_after: Annotated[int, QueryParameter(ge=-1)] = -1,
 ) -> ASGIApp:
     """With `stream`, a background response's events, from the start or after the one of that number."""
-    stored = await Stored.find(visit, response_id)
+    response = await StoredResponse.get(visit, response_id)
     if not stream:
-        return ASGIResponse(body=await stored.whole(), media_type=MediaType.JSON)
-    if not stored.asked.background:
+        return ASGIResponse(body=await response.to_json(), media_type=MediaType.JSON)
+    if not response.reply.request.background:
         raise bad_request(
             "Only a response that was created with `background` can be streamed again.", "stream"
         )
 
-    async def follow(scope: Scope, receive: Receive, send: Send) -> None:
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         await read_body(visit, receive, 0, "since a GET has no body")
-        await stored.stream(receive, starting_after)
+        await response.send_events(receive, starting_after)
 
-    return follow
+    return respond
 
 
-@post([f"{path}/cancel" for path in _ONE], opt=CALLERS, status_code=200)
+@post([f"{path}/cancel" for path in _RESPONSE_PATHS], opt=CALLERS, status_code=200)
 async def cancel_response(visit: TheVisit, response_id: FromPath[str]) -> ASGIApp:
     """Cancels its run, unless the response has ended."""
-    stored = await Stored.find(visit, response_id)
-    if not (stored.run.ended or stored.has_handed_over):
-        stored = Stored(visit, await routes.cancel(visit, stored.run), stored.start)
-    return ASGIResponse(body=await stored.whole(), media_type=MediaType.JSON)
+    reply = (await StoredResponse.get(visit, response_id)).reply
+    if not (reply.run.ended or reply.has_handed_over):
+        reply = StoredReply(await visit.gateway.runs.cancel(visit.caller, reply.run), reply.start)
+    return ASGIResponse(body=await StoredResponse(visit, reply).to_json(), media_type=MediaType.JSON)
 
 
-@delete(_ONE, opt=CALLERS, status_code=200)
+@delete(_RESPONSE_PATHS, opt=CALLERS, status_code=200)
 async def delete_response(visit: TheVisit, response_id: FromPath[str]) -> dict[str, Any]:
-    await (await Stored.find(visit, response_id)).delete()
+    response = await StoredResponse.get(visit, response_id)
+    await response.delete()
     return {"id": response_id, "object": "response", "deleted": True}
+
+
+async def _find_previous(visit: Visit, response_id: str | None) -> StoredResponse | None:
+    """Return the response that `previous_response_id` names, which must be the caller's own."""
+    if not response_id:
+        return None
+    previous = await StoredResponse.get(visit, response_id)
+    if previous.reply.run.owner != visit.caller.owner:
+        raise not_found("response", response_id)
+    return previous
+
+
+async def _continue_from(runs: Runs, previous: StoredResponse, request: RunRequest) -> RunRequest:
+    """Give the request the previous response's conversation, and the items of it that declare tools."""
+    run = previous.reply.run
+    is_answer = any(message.role == "tool" for message in request.messages)
+    if run.status == "running" and not is_answer:
+        raise GatewayError(409, "response_in_progress", f"The response {previous.id} has not ended yet.")
+    if not is_answer and previous.reply.was_answered:
+        message = f"The calls of {previous.id} were answered. Go on from the response that followed."
+        raise GatewayError(409, "response_superseded", message)
+    prompt = request.prompt
+    if declarations := previous.prompt.fields.get("input"):
+        fields = prompt.fields | {"input": [*declarations, *prompt.fields.get("input", ())]}
+        prompt = replace(prompt, fields=fields)
+    return await runs.with_history_of(run, replace(request, prompt=prompt))
+
+
+async def _resolve_servers(catalogue: Catalogue, caller: Caller, prompt: Prompt, has_listed: bool) -> Prompt:
+    """Check the servers that `mcp` tools name, and list their tools unless the client has the list."""
+    known = catalogue.labels_for(caller)
+    labels = [tool_filter.label for tool_filter in prompt.picks]
+    for label in labels:
+        if label not in known:
+            message = (
+                f"There is no server {label[:100]!r} for this credential, and a request can't add one. "
+                f"It may use: {', '.join(known) or 'none'}."
+            )
+            raise bad_request(message, "tools")
+        if labels.count(label) > 1:
+            raise bad_request(f"The server {label!r} is among `tools` twice.", "tools")
+    match prompt.fields.get("tool_choice"):
+        case {"type": "mcp", "server_label": str(label), "name": str(name)}:
+            choice = {"type": "function", "name": name if label == OWN else f"{label}__{name}"}
+            prompt.fields["tool_choice"] = choice
+        case {"type": "mcp"}:
+            prompt.fields["tool_choice"] = "required"
+    if has_listed or not labels:
+        return prompt
+    listings: dict[str, list[Block]] = {label: [] for label in labels}
+    for tool in await catalogue.offered(caller, prompt.picks):
+        label, name = catalogue.label_of(tool.spec.name)
+        entry = {"name": name, "description": tool.spec.description, "input_schema": tool.spec.parameters}
+        listings[label].append(entry | {"annotations": {"readOnlyHint": tool.tier == "read"}})
+    opening = (
+        {"type": "mcp_list_tools", "server_label": label, "tools": tools} for label, tools in listings.items()
+    )
+    return replace(prompt, opening=tuple(opening))
 
 
 ROUTES = [create_response, show_response, cancel_response, delete_response]

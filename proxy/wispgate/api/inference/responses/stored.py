@@ -1,179 +1,184 @@
-"""A stored response: the part of its run from one request to the end of that request's reply."""
+"""Responses as views of runs: the projection of run events into items, and reading a response again."""
 
 import time
-from collections.abc import Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 
 from wispgate.api.http.context import Visit
 from wispgate.api.http.stream import Connection
-from wispgate.api.inference.responses.telling import ItemTelling
-from wispgate.api.runs import following, routes
 from wispgate.core.errors import GatewayError, Problem, not_found
-from wispgate.core.messages import Delta, Prompt, Turn
-from wispgate.runs import erasure
-from wispgate.runs.intake import idempotency
-from wispgate.runs.journal import cancellation
-from wispgate.runs.journal.reader import find_run
-from wispgate.runs.state import events as ev
-from wispgate.runs.state.run import Run
+from wispgate.core.messages import GAP, Block, Delta, Prompt, Turn
+from wispgate.runs import stream
+from wispgate.runs.replies import ReplyProjection, StoredReply
 from wispgate.store import Put
+from wispgate.tools.catalogue import Catalogue
 from wispgate.wire.responses import ids
 from wispgate.wire.responses.reply import ReplyWriter
 
 
-class _StoredTelling(ItemTelling):
-    """Depends only on the events, so that their numbers are the same each time and on every replica."""
+class ItemProjection(ReplyProjection):
+    """Turns run events into a response's items, which show the server's calls as `mcp_call`s."""
 
-    def read(self, event: ev.Event) -> Turn | None:
-        if isinstance(event, ev.Asked | ev.Resumed) and self._round:
-            self._out.append(Delta(retracts=True))
-            self._round, self._has_text = [], False
-        return super().read(event) or (
-            self.hold(is_late=True) if self.parked and self.parked.asks_user else None
-        )
+    def __init__(self, prompt: Prompt, catalogue: Catalogue, *, is_stored: bool = False) -> None:
+        super().__init__(prompt, is_stored=is_stored)
+        self._catalogue = catalogue
+
+    def _apply(self, event: stream.RunEvent) -> Turn | None:
+        match event:
+            case stream.CallStartEvent(call) if not call.runs_on_client:
+                self._add_call(call, {"status": "in_progress"})
+            case stream.CallResultEvent(call) if not call.runs_on_client:
+                if call.status == "executed":
+                    self._add_call(call, {"status": "completed", "output": call.result})
+                else:
+                    error = {"type": "mcp_tool_execution_error", "content": event.raw_result}
+                    self._add_call(call, {"status": "failed", "error": error})
+            case stream.HandoverEvent(calls=[call], tool_calls=[sent]) if _is_approval_request(call):
+                item = self._item("mcp_approval_request", "mcpr", call) | {"arguments": sent.arguments}
+                self._deltas.append(Delta(block=item))
+                return Turn((), "stop", self._usage)
+        return super()._apply(event)
+
+    def _end_round(self, event: stream.RoundEvent) -> None:
+        super()._end_round(event)
+        if any(not call.runs_on_client for call in event.calls):
+            # The gap ends this round's message, so that the last message is the answer alone.
+            if event.text and not self._prompt.structured:
+                self._deltas.append(Delta(GAP))
+            self._needs_gap = False
+            self._has_text = False
+
+    def _add_call(self, call: stream.CallInfo, outcome: Block) -> None:
+        was_requested = call.was_handed_over and _is_approval_request(call)
+        request_id = ids.of_kind("mcpr", call.id) if was_requested else None
+        item = self._item("mcp_call", "mcp", call)
+        item |= {"approval_request_id": request_id, "output": None, "error": None}
+        self._deltas.append(Delta(block=item | outcome))
+
+    def _item(self, item_type: str, id_prefix: str, call: stream.CallInfo) -> Block:
+        server, name = self._catalogue.label_of(call.name)
+        return {
+            "type": item_type,
+            "id": ids.of_kind(id_prefix, call.id),
+            "server_label": server,
+            "name": name,
+            "arguments": call.arguments,
+        }
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredResponse:
+    """One reply of a stored run, as the request in `visit` may read it."""
+
     visit: Visit
-    run: Run
-    start: int
+    reply: StoredReply
 
     @classmethod
-    async def find(cls, visit: Visit, response_id: str) -> "Stored":
-        store, place = visit.gateway.store, ids.place_of(response_id)
-        run = place and await find_run(store, place[0])
-        if place and run and visit.caller.may_see(run.owner) and place[1] in _starts(run):
-            found = cls(visit, run, place[1])
-            if found.prompt.kept.get("store") and not await store.get(_tombstone(run, found.start)):
+    async def get(cls, visit: Visit, response_id: str) -> "StoredResponse":
+        """Return the response, or raise a 404 if there is none that the caller may see."""
+        run_id, start = ids.place_of(response_id) or ("", 0)
+        run = await visit.gateway.runs.find(visit.caller, run_id) if run_id else None
+        if run:
+            reply = StoredReply(run, start)
+            is_kept = reply.exists and reply.request.prompt.kept.get("store")
+            if is_kept and not await visit.gateway.store.get(_tombstone_key(run.id, start)):
                 visit.run_id = run.id
-                return found
+                return cls(visit, reply)
         raise not_found("response", response_id)
 
     @property
     def id(self) -> str:
-        return f"resp_{ids.stem_of(self.run.id, self.start)}"
-
-    @property
-    def asked(self) -> ev.Asked:
-        return next(
-            (each for each in self.run.events[self.start :] if isinstance(each, ev.Asked)), self.run.asked
-        )
+        return f"resp_{ids.stem_of(self.reply.run.id, self.reply.start)}"
 
     @property
     def prompt(self) -> Prompt:
-        return self.asked.prompt
-
-    @property
-    def has_handed_over(self) -> bool:
-        return any(isinstance(each, ev.Parked) and each.handed for each in self.run.events[self.start :])
-
-    @property
-    def was_answered(self) -> bool:
-        return self.has_handed_over and not (self.run.with_client and self.start == self._last_start)
-
-    @property
-    def _last_start(self) -> int:
-        return max(start for start in _starts(self.run) if start < len(self.run.events))
+        return self.reply.request.prompt
 
     def writer(self, prompt: Prompt) -> ReplyWriter:
-        writer = ReplyWriter(ids.stem_of(self.run.id, self.start), prompt)
-        writer.created_at = self.asked.at
+        writer = ReplyWriter(ids.stem_of(self.reply.run.id, self.reply.start), prompt)
+        writer.created_at = self.reply.request.at
         return writer
 
-    async def whole(self) -> bytes:
-        telling, writer = self._telling(), self.writer(self.prompt)
+    async def to_json(self) -> bytes:
+        """Return the response object as it now stands."""
+        run = self.reply.run
+        request = self.reply.request
+        projection = self._projection()
+        writer = self.writer(self.prompt)
         try:
-            turn = _read_all(telling, self.run.events[self.start :])
+            turn = projection.feed(self._stream().feed(run.events))
         except GatewayError as error:
-            if error.problem == cancellation.CANCELLED:
-                return writer.unfinished(telling.take(), "cancelled")
-            return writer.unfinished(telling.take(), "failed", error.problem)
-        if not self.asked.background:
-            turn = turn or telling.hold(is_late=time.time() >= self.asked.hold_until)
+            if projection.ended and projection.ended.was_stopped:
+                return writer.unfinished(projection.drain(), "cancelled")
+            return writer.unfinished(projection.drain(), "failed", error.problem)
+        if not request.background:
+            turn = turn or projection.on_idle(is_late=time.time() >= request.hold_until)
         if not turn:
-            return writer.unfinished(telling.take(), "cancelled" if self.run.ended else "in_progress")
-        await idempotency.mark_fetched(self.visit.gateway.store, self.visit.caller, self.run)
-        return writer.whole(telling.take(), turn)
+            return writer.unfinished(projection.drain(), "cancelled" if run.ended else "in_progress")
+        await self.visit.gateway.runs.mark_fetched(self.visit.caller, run)
+        return writer.whole(projection.drain(), turn)
 
-    async def stream(self, receive: object, starting_after: int) -> None:
+    async def send_events(self, receive: object, starting_after: int) -> None:
+        """Stream the response's events that come after the one with that sequence number."""
         writer = self.writer(self.prompt)
         writer.starting_after = starting_after
-        telling = self._telling()
+        projection = self._projection()
 
         def last_event(problem: Problem) -> bytes:
-            """Only the run's own end takes a number, or a later read would give that to another event."""
-            return writer.failure(problem) if telling.run.ended else writer.interruption(problem)
+            # Only the run's own end takes a number, or a later read would give that to another event.
+            return writer.failure(problem) if projection.ended else writer.interruption(problem)
 
         connection = Connection(self.visit, last_event)
-        await connection.serve(self._follow(connection, telling, writer), receive)
+        await connection.serve(self._follow(connection, projection, writer), receive)
 
     async def delete(self) -> None:
-        """The run goes with the last of its responses."""
-        gateway, run = self.visit.gateway, self.run
-        others = (
-            _tombstone(run, start)
-            for start in _starts(run)
-            if start != self.start and start < len(run.events)
-        )
-        if all(await gateway.store.get_many(list(others))):
-            await routes.cancel(self.visit, run)
-            await erasure.erase_run(gateway.runner, run.id)
+        """Delete the response. Its run is erased with the last of its responses."""
+        gateway = self.visit.gateway
+        run = self.reply.run
+        others = [
+            _tombstone_key(run.id, start) for start in self.reply.all_starts() if start != self.reply.start
+        ]
+        if all(await gateway.store.get_many(others)):
+            await gateway.runs.erase(self.visit.caller, run)
         else:
             settings = gateway.config.settings
-            until = time.time() + 2 * (settings.runs.retention + settings.approvals.expires)
-            await gateway.store.commit(Put(_tombstone(run, self.start), b"", None, until), durable=True)
+            expires_at = time.time() + 2 * (settings.runs.retention + settings.approvals.expires)
+            tombstone = Put(_tombstone_key(run.id, self.reply.start), b"", None, expires_at)
+            await gateway.store.commit(tombstone, durable=True)
 
-    async def _follow(self, connection: Connection, telling: ItemTelling, writer: ReplyWriter) -> None:
-        visit, events = self.visit, self.run.events[self.start :]
-        news = following.as_stored(visit, self.run, if_gone=not_found("response", self.id))
-        await connection.write(writer.chunk(Delta()))
-        async with aclosing(news):
-            while True:
-                try:
-                    turn = _read_all(telling, events)
-                finally:
-                    await connection.write(b"".join(map(writer.chunk, telling.take())))
-                if turn:
-                    await idempotency.mark_fetched(visit.gateway.store, visit.caller, telling.run)
-                    return await connection.end(writer.last_chunks(turn))
-                if telling.run.ended:
-                    raise GatewayError.of(cancellation.CANCELLED)
-                events = await anext(news)
-
-    def _telling(self) -> ItemTelling:
+    async def _follow(self, connection: Connection, projection: ItemProjection, writer: ReplyWriter) -> None:
         visit = self.visit
-        return _StoredTelling(self.prompt, visit.links, before(self.run, self.start), visit.gateway.catalogue)
+        runs = visit.gateway.runs
+        events = self._stream()
+        batches = runs.follow(
+            self.reply.run, events, visit.credential, if_gone=not_found("response", self.id)
+        )
+        await connection.write(writer.chunk(Delta()))
+        async with aclosing(batches):
+            async for batch in batches:
+                try:
+                    turn = projection.feed(batch)
+                finally:
+                    await connection.write(b"".join(map(writer.chunk, projection.drain())))
+                if turn:
+                    if projection.ended:
+                        await runs.mark_fetched(visit.caller, events.run)
+                    await connection.end(writer.last_chunks(turn))
+                    return
+                if projection.ended:
+                    raise projection.ended.to_error()
+
+    def _stream(self) -> stream.RunEventStream:
+        return self.visit.gateway.runs.stream(self.visit.reader, self.reply.run.id, self.reply.start)
+
+    def _projection(self) -> ItemProjection:
+        return ItemProjection(self.prompt, self.visit.gateway.catalogue, is_stored=True)
 
 
-def before(run: Run, start: int) -> Run:
-    return Run.fold(run.id, run.events[:start]) if start else Run(run.id, run.first, run.first)
+def _is_approval_request(call: stream.CallInfo) -> bool:
+    """Return True if handing the call over means an `mcp_approval_request`, and not a function call."""
+    return not (call.runs_on_client or call.is_stub)
 
 
-def _starts(run: Run) -> Iterator[int]:
-    """A response begins after calls were handed out, or else with its request."""
-    has_handed = False
-    for number, event in enumerate(run.events):
-        if isinstance(event, ev.Parked) and event.handed:
-            has_handed = True
-            yield number + 1
-        elif isinstance(event, ev.Asked):
-            if not has_handed:
-                yield number
-            has_handed = False
-        elif isinstance(event, ev.TurnEnded):
-            has_handed = False
-
-
-def _read_all(telling: ItemTelling, events: list[ev.Event]) -> Turn | None:
-    for event in events:
-        # A run that failed or was left may have been taken up again.
-        is_overtaken = isinstance(event, ev.Ended) and event is not events[-1]
-        if not is_overtaken and (turn := telling.read(event)):
-            return turn
-    return None
-
-
-def _tombstone(run: Run, start: int) -> str:
-    return f"response-deleted/{ids.stem_of(run.id, start)}"
+def _tombstone_key(run_id: str, start: int) -> str:
+    return f"response-deleted/{ids.stem_of(run_id, start)}"

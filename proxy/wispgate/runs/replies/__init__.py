@@ -1,1 +1,0 @@
-"""Turns a run's events into a reply."""
