@@ -66,6 +66,8 @@ class Runs:
         store: Store,
         scheduler: Runner,
         intake: Intake,
+        approvals: Approvals,
+        taint: TaintTracker,
         callers: Callers,
         catalogue: Catalogue,
         connections: "Connections | None",
@@ -75,8 +77,8 @@ class Runs:
         self._store = store
         self._scheduler = scheduler
         self._intake = intake
-        self._approvals = intake.approvals
-        self._taint = intake.taint
+        self._approvals = approvals
+        self._taint = taint
         self._callers = callers
         self._catalogue = catalogue
         self._connections = connections
@@ -354,7 +356,9 @@ class RunRuntime:
         self._scheduler.equip(models, gate)
         taint = TaintTracker(catalogue, config.policies)
         intake = Intake(self._store, self._scheduler, approvals, taint, agents, models, hooks)
-        return Runs(config, self._store, self._scheduler, intake, callers, catalogue, connections)
+        return Runs(
+            config, self._store, self._scheduler, intake, approvals, taint, callers, catalogue, connections
+        )
 
     def start(self, clients: Clients, *, only_own: bool) -> None:
         """Begin to resume due runs, send webhooks and apply retention.

@@ -128,10 +128,8 @@ def transcript_changes(run: Run, expires_at: float) -> list[Change]:
     # The client's copy of a filtered reply is not what the model wrote, and may have lost a signature.
     may_differ = "untrusted" in run.labels and any(r.turn.written or r.turn.blocks for r in run.rounds)
     hid_something = run.calls or run.first.recalled or may_differ
-    record = msgspec.json.encode(
-        _TranscriptRecord(run.id) if hid_something else _TranscriptRecord(labels=run.labels)
-    )
-    return [Put(key, record, expires_at=expires_at) for key in keys]
+    record = _TranscriptRecord(run.id) if hid_something else _TranscriptRecord(labels=run.labels)
+    return [Put(key, msgspec.json.encode(record), expires_at=expires_at) for key in keys]
 
 
 def with_labels(messages: Sequence[Message], labels: frozenset[str]) -> list[Message]:
