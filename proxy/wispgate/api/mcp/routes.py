@@ -37,7 +37,7 @@ async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
 
 @get("/admin/mcp", opt=OPERATOR)
 async def list_servers(visit: TheVisit, quick: FromQuery[bool] = False) -> dict[str, Any]:
-    """Asks server server for its tools afresh. With `quick`, one that is slow is reported as `connecting`."""
+    """Asks each server for its tools afresh. With `quick`, one that is slow is reported as `connecting`."""
     timeout = _QUICK_TIMEOUT if quick else None
     servers = visit.gateway.catalogue.servers.values()
     return {"data": await asyncio.gather(*(server.describe(timeout) for server in servers))}
