@@ -1,6 +1,5 @@
-"""Builds the gateway from a config, swaps it for another, and takes it down again."""
+"""Assembles the gateway from a config, reloads it, and closes it again. Start at `open_app`."""
 
-import asyncio
 import socket
 import threading
 from collections.abc import AsyncIterator
@@ -9,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from wispgate import audit, telemetry
+from wispgate import audit, console, telemetry
 from wispgate.access import prices, usage
 from wispgate.access.brake import Brake
 from wispgate.access.callers import Callers
@@ -21,15 +20,14 @@ from wispgate.agents import hooks_on_audit
 from wispgate.agents.agent import load_agents
 from wispgate.agents.hooks import Hooks
 from wispgate.api.http.admission import Admission
-from wispgate.api.http.context import Gateway
-from wispgate.api.http.middleware import Edge
-from wispgate.api.http.request_memory import RequestMemory
+from wispgate.api.http.fairness import RequestMemory
+from wispgate.api.http.middleware import RequestMiddleware
+from wispgate.api.http.services import Services
 from wispgate.api.routes import build_routes
 from wispgate.config import Config, Settings
-from wispgate.console import routes as console
 from wispgate.core import workers
+from wispgate.core.background import BackgroundTasks
 from wispgate.core.errors import SetupError
-from wispgate.core.lean import without
 from wispgate.core.secrets import Secrets
 from wispgate.net.clients import Clients
 from wispgate.providers.attempt import Means
@@ -55,38 +53,45 @@ if TYPE_CHECKING:
 
 
 class App:
-    """What lasts as long as the process. All that comes from the config is in `edge.gateway`."""
+    """Holds what lasts as long as the process. All that comes from the config is in `services`."""
 
-    def __init__(self, config: Config, store: Store) -> None:
-        self.store, self.clients, self.audit_log = store, Clients(), audit.AuditLog(store, config)
-        self.runner, self.holder = Runner(store), Holder(store, config.settings.runs.lease)
-        self._brake = Brake()
+    def __init__(self, config: Config, store: Store, secrets: Secrets) -> None:
+        self.store = store
+        self.secrets = secrets
+        self.clients = Clients()
+        self.audit_log = audit.AuditLog(store, config)
+        self.runner = Runner(store)
+        self.holder = Holder(store, config.settings.runs.lease)
+        self._store_location = (config.settings.store, config.data_dir)
+        self._auth_limiter = Brake()
         self._admission = Admission(store)
         self._request_memory = RequestMemory()
         self._broker: Broker | None = None
-        self._tidying: set[asyncio.Task[None]] = set()
-        self.secrets = Secrets(config.secrets)
-        with without("pydantic"):
-            routes = build_routes(pages=console.ROUTES)
-        self.edge = Edge(routes, self._build(config))
+        self._cleanups = BackgroundTasks()
+        self.services = self._build_services(config)
+        self.asgi = RequestMiddleware(build_routes(pages=console.ROUTES), lambda: self.services)
 
     def reload(self, config: Config) -> None:
-        """Requests under way keep their snapshot. After a `SetupError`, nothing has changed."""
-        old = self.edge.gateway.config
-        if (config.settings.store, config.data_dir) != (old.settings.store, old.data_dir):
+        """Serve new requests with this config. After a `SetupError`, nothing has changed."""
+        if (config.settings.store, config.data_dir) != self._store_location:
             raise SetupError(f"{config.path}: `store` and `data_dir` change only with a restart.")
         self.secrets.add(config.secrets)
-        self.edge.gateway = self._build(config)
+        self.services = self._build_services(config)
         self.audit_log.configure(config)
         self.start_mcp_servers()
-        self.drop_lapsed_sessions()
+        self.start_session_cleanup()
 
-    def drop_lapsed_sessions(self) -> None:
-        self._tidying.add(task := asyncio.create_task(self.edge.gateway.callers.sessions.drop_lapsed()))
-        task.add_done_callback(self._tidying.discard)
+    def start_draining(self) -> None:
+        """Fail readiness checks, and resume no more runs. What is under way goes on."""
+        self.asgi.start_draining()
+        self.runner.stop_taking_up()
 
-    async def finish_tidying(self) -> None:
-        await asyncio.gather(*self._tidying)
+    def start_session_cleanup(self) -> None:
+        """Delete, in the background, the console sessions that the config no longer allows."""
+        self._cleanups.start("session cleanup", self.services.sessions.drop_lapsed())
+
+    async def finish_session_cleanup(self) -> None:
+        await self._cleanups.wait()
 
     def start_mcp_servers(self) -> None:
         if self._broker:
@@ -95,10 +100,11 @@ class App:
     async def close_connections(self) -> None:
         if self._broker:
             await self._broker.close()
-        if connections := self.edge.gateway.connections:
+        if connections := self.services.connections:
             await connections.grants.finish_refreshing()
 
-    def _connect(self, settings: Settings) -> "Connections | None":
+    def _build_connections(self, settings: Settings) -> "Connections | None":
+        """Set up OAuth connections and the MCP broker, which are imported only if the config uses them."""
         if not (self._broker or settings.mcp_servers or settings.connections):
             return None
         from wispgate.oauth.connections import Connections
@@ -112,15 +118,17 @@ class App:
         self._broker.configure(settings, connections)
         return connections
 
-    def _open_id(self, settings: Settings) -> "OpenId | None":
+    def _build_open_id(self, settings: Settings) -> "OpenId | None":
         if not settings.console.oidc:
             return None
         from wispgate.oauth.openid import OpenId  # authlib is slow to import
 
         return OpenId(settings.console.oidc, f"{settings.public_url}/console/oidc/callback", self.clients)
 
-    def _build(self, config: Config) -> Gateway:
-        settings, store, keys = config.settings, self.store, Keys(self.store)
+    def _build_services(self, config: Config) -> Services:
+        settings = config.settings
+        store = self.store
+        keys = Keys(store)
         issuers = Issuers(settings.issuers, self.clients)
         callers = Callers(store, keys, issuers, settings)
         if any(map(prices.needs_catalogue, settings.deployments)):
@@ -128,33 +136,38 @@ class App:
         catalogue = replace(
             load_catalogue(config, self.clients), built_in=built_in_tools(settings, store, self.clients)
         )
-        agents, hooks = load_agents(config, store, catalogue.tools), Hooks(config, self.secrets)
+        agents = load_agents(config, store, catalogue.tools)
+        hooks = Hooks(config, self.secrets)
         # Only now, when the config can no longer be refused.
         workers.set_limits(settings.limits.work_time, settings.limits.work_memory)
-        connections = self._connect(settings)
+        connections = self._build_connections(settings)
         catalogue = replace(catalogue, servers=self._broker.servers if self._broker else {}, agents=agents)
-        approvals, ledger = Approvals(store, settings), Ledger(store, self.holder)
+        approvals = Approvals(store, settings)
+        ledger = Ledger(store, self.holder)
         means = Means(self.clients, ledger, self.secrets, settings.limits, connections)
         models = Models(Routes(settings.models, agents), means)
         gate = Gate(
             catalogue, config.policies, callers, approvals, self.secrets, settings, connections, hooks, agents
         )
         self.runner.equip(models, gate)
-        return Gateway(
-            config=config,
+        return Services(
+            settings=settings,
+            policies=config.policies,
             secrets=self.secrets,
             store=store,
             audit_log=self.audit_log,
             keys=keys,
             issuers=issuers,
-            callers=callers,
-            brake=self._brake,
+            authenticator=callers,
+            sessions=callers.sessions,
+            auth_limiter=self._auth_limiter,
             admission=self._admission,
             request_memory=self._request_memory,
+            ledger=ledger,
             models=models,
             catalogue=catalogue,
             connections=connections,
-            open_id=self._open_id(settings),
+            open_id=self._build_open_id(settings),
             agents=agents,
             hooks=hooks,
             approvals=approvals,
@@ -164,39 +177,49 @@ class App:
 
 
 @asynccontextmanager
-async def open_app(config: Config, *, with_chores: bool = True, only_own: bool = False) -> AsyncIterator[App]:
-    """`config` has its root keys filled in. Leaving cancels the runs still here: first `runner.drain`.
+async def open_app(
+    config: Config,
+    secrets: Secrets | None = None,
+    *,
+    with_background_tasks: bool = True,
+    only_own: bool = False,
+) -> AsyncIterator[App]:
+    """Open the gateway on a config that has its root keys. Leaving cancels its runs, so drain them first.
 
-    Chores are all that goes on between requests, from taking up runs to sending webhooks and telemetry.
+    `secrets` are those that the caller's log is scrubbed of, and the app adds each one that it learns.
+    The background tasks are all that goes on between requests, from resuming runs to sending webhooks.
     """
     async with AsyncExitStack() as stack:
-        if with_chores:
+        if with_background_tasks:
             await stack.enter_async_context(telemetry.reporting())
         store = await open_store(config.settings.store, config.data_dir)
         stack.push_async_callback(store.close)
         stack.callback(workers.stop_idle)
-        app = App(config, store)
+        app = App(config, store, secrets or Secrets(config.secrets))
         for close in (
             app.audit_log.close,
             app.clients.close,
             app.close_connections,
             app.holder.close,
             app.runner.close,
-            app.finish_tidying,
+            app.finish_session_cleanup,
         ):
             stack.push_async_callback(close)
-        if with_chores:
+        if with_background_tasks:
             await app.holder.start()
             app.runner.start(only_own=only_own)
             app.audit_log.start()
             app.start_mcp_servers()
-            app.drop_lapsed_sessions()
-            sending = webhooks.keep_sending(store, app.clients, lambda: app.runner.settings.webhook)
-            telling = hooks_on_audit.keep_telling(store, lambda: app.edge.gateway.hooks)
+            app.start_session_cleanup()
+            tasks = BackgroundTasks()
+            stack.push_async_callback(tasks.close)
+            tasks.start("usage totals", usage.keep_up(store))
+            tasks.start(
+                "webhooks", webhooks.keep_sending(store, app.clients, lambda: app.services.settings.webhook)
+            )
+            tasks.start("on_audit hooks", hooks_on_audit.keep_telling(store, lambda: app.services.hooks))
             name = f"{socket.gethostname()} {config.path.resolve()}"
             # A command's config may be anyone's, so it has no say in what is deleted.
-            agreement = None if only_own else Agreement(store, lambda: app.runner.settings, name)
-            expiring = retention.keep_applying(store, agreement)
-            for chore in (usage.keep_up(store), sending, telling, expiring):
-                stack.callback(asyncio.create_task(chore).cancel)
+            agreement = None if only_own else Agreement(store, lambda: app.services.settings, name)
+            tasks.start("retention", retention.keep_applying(store, agreement))
         yield app

@@ -1,6 +1,5 @@
 """Keeps known secrets out of log lines."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import structlog
@@ -11,16 +10,11 @@ from wispgate.core.secrets import Secrets
 _QUOTING_FIELDS = ("exception", "message", "cause")
 
 
-@dataclass
-class Scrubber:
-    """Logging starts before the app, whose `secrets` then take the place of the first ones."""
-
-    secrets: Secrets
-
-    def __call__(self, logger: Any, level: str, line: Any) -> Any:
-        if "exc_info" in line:
-            line = structlog.processors.format_exc_info(logger, level, line)
-        for name in _QUOTING_FIELDS:
-            if isinstance(text := line.get(name), str):
-                line[name] = self.secrets.scrub(text)
-        return line
+def scrub_line(secrets: Secrets, logger: Any, level: str, line: Any) -> Any:
+    """Mask the secrets in one line. With `secrets` bound, this is a structlog processor."""
+    if "exc_info" in line:
+        line = structlog.processors.format_exc_info(logger, level, line)
+    for name in _QUOTING_FIELDS:
+        if isinstance(text := line.get(name), str):
+            line[name] = secrets.scrub(text)
+    return line

@@ -10,7 +10,7 @@ from tests.support.gateway import MASTER_KEY, Gateway
 from tests.support.issuer import Issuer
 from tests.support.provider import turn
 from wispgate.api.routes import build_routes
-from wispgate.console.routes import ROUTES as PAGES
+from wispgate.console import ROUTES as PAGES
 
 PUBLIC = ("/health/", "/.well-known/", "/oauth/", "/client-metadata.json")
 # What these show comes from the API, or takes a secret of its own.

@@ -10,8 +10,7 @@ from tests.store.patience import until
 from wispgate.config import ensure_root_keys
 from wispgate.core.errors import SetupError
 from wispgate.core.secrets import Secrets
-from wispgate.server.reloading import Reloader
-from wispgate.server.sources import Sources
+from wispgate.server.reloading import ConfigFiles, Reloader
 
 FILES = {
     "wispgate.yaml": "include: [parts/first.yaml]",
@@ -35,7 +34,7 @@ def has_changed(sources):
 @pytest.fixture
 def sources(tmp_path):
     write(tmp_path, FILES)
-    sources = Sources(tmp_path / "wispgate.yaml")
+    sources = ConfigFiles(tmp_path / "wispgate.yaml")
     assert "strict" in sources.load().policies
     return sources
 
@@ -63,7 +62,7 @@ def test_a_kubernetes_volume_s_symlink_swap_counts(tmp_path):
         write(tmp_path / f"..{version}", {"wispgate.yaml": f"models: {{{version}: {{provider: mock}}}}"})
     (tmp_path / "..data").symlink_to("..old")
     (tmp_path / "wispgate.yaml").symlink_to("..data/wispgate.yaml")
-    sources = Sources(tmp_path / "wispgate.yaml")
+    sources = ConfigFiles(tmp_path / "wispgate.yaml")
     sources.load()
     (tmp_path / "..data_tmp").symlink_to("..new")
     (tmp_path / "..data_tmp").replace(tmp_path / "..data")

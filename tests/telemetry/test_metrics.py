@@ -155,7 +155,7 @@ async def test_counters_survive_a_reload_that_makes_them_public(tmp_path):
         return load_config(tmp_path / "wispgate.yaml")
 
     async with open_app(config()) as app:
-        options = uvicorn.Config(app.edge, port=0, lifespan="off", ws="none", log_config=None)
+        options = uvicorn.Config(app.asgi, port=0, lifespan="off", ws="none", log_config=None)
         server, listener = uvicorn.Server(options), options.bind_socket()
         listener.listen()
         serving = asyncio.create_task(server.serve([listener]))

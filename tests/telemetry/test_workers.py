@@ -7,7 +7,7 @@ from tests.support.gateway import MASTER_KEY
 from tests.support.provider import stream, text, turn
 from tests.support.servers import eventually
 from tests.telemetry.scrapes import Scrape
-from wispgate.telemetry.workers import Folder
+from wispgate.telemetry.scrape import SharedFolder
 
 
 def test_one_scrape_covers_every_worker_and_drops_a_dead_ones_gauges(
@@ -31,5 +31,6 @@ def test_one_scrape_covers_every_worker_and_drops_a_dead_ones_gauges(
 
     survivor.get("/nowhere")
     survivor.stop()
-    left = [row for each in Folder(tmp_path / "shared").others() for row in each["wispgate_refusals_total"]]
+    snapshots = SharedFolder(tmp_path / "shared").read_others()
+    left = [row for each in snapshots for row in each["wispgate_refusals_total"]]
     assert left == [(("unknown_route",), [1])]

@@ -1,14 +1,13 @@
-"""The page that a notice links to, and the one call that the link's secret shows and decides."""
+"""Serves the page that a notice links to, and lets the link's secret show and decide its one call."""
 
 import time
 from typing import Any
 
 from litestar import Response, get
-from litestar.types import Scope
 
 from wispgate.api.http.auth import ANYONE
 from wispgate.api.http.bodies import Body, post_json
-from wispgate.api.http.context import TheVisit, Visit
+from wispgate.api.http.context import Context, RequestContext
 from wispgate.api.runs.approvals import Decision
 from wispgate.console import files
 from wispgate.core.caller import Caller
@@ -16,41 +15,49 @@ from wispgate.runs.approvals import links
 from wispgate.runs.approvals.approvals import Approval
 
 
-@files.readable("/approval")
-def approval_page(visit: TheVisit, scope: Scope) -> Response[bytes]:
-    return files.moved("../approval") if files.ends_in_slash(scope) else files.serve(visit, "approval.html")
+@files.file_route("/approval")
+def approval_page(context: Context) -> Response[bytes]:
+    return (
+        files.redirect("../approval")
+        if files.has_trailing_slash(context.scope)
+        else files.serve_file(context, "approval.html")
+    )
 
 
 @get("/approval/call", opt=ANYONE)
-async def show_call(visit: TheVisit) -> dict[str, Any]:
-    approval, _ = await _follow(visit)
-    return _shown(approval)
+async def show_call(context: Context) -> dict[str, Any]:
+    approval, _ = await _follow_link(context)
+    return _approval_to_json(approval)
 
 
 @post_json("/approval/call", Decision, ANYONE)
-async def decide_call(visit: TheVisit, wanted: Body[Decision]) -> dict[str, Any]:
-    """Gives the call as it stands afterwards, which an earlier decision may have settled."""
-    approval, asker = await _follow(visit)
-    decided = await visit.gateway.approvals.decide(
-        asker, approval.id, approve=wanted.approve, reason=wanted.reason, via="link"
+async def decide_call(context: Context, payload: Body[Decision]) -> dict[str, Any]:
+    """Decide the call and return it as it then stands. An earlier decision may have settled it."""
+    approval, requester = await _follow_link(context)
+    decided = await context.services.approvals.decide(
+        requester, approval.id, approve=payload.approve, reason=payload.reason, via="link"
     )
-    visit.gateway.runner.nudge()
-    return _shown(decided)
+    context.services.runner.nudge()
+    return _approval_to_json(decided)
 
 
-async def _follow(visit: Visit) -> tuple[Approval, Caller]:
-    visit.add_headers({"cache-control": "no-store", "x-content-type-options": "nosniff"})
-    return await links.follow(visit.gateway.approvals, visit.gateway.callers, visit.credential)
+async def _follow_link(context: RequestContext) -> tuple[Approval, Caller]:
+    context.add_headers({"cache-control": "no-store", "x-content-type-options": "nosniff"})
+    return await links.follow(context.services.approvals, context.services.authenticator, context.credential)
 
 
-def _shown(approval: Approval) -> dict[str, Any]:
-    """A link lives on in its chat, which may be shared, so a closed call keeps its arguments to itself."""
-    shown = {"tool": approval.tool, "tier": approval.tier, "status": approval.status}
+def _approval_to_json(approval: Approval) -> dict[str, Any]:
+    """Leave out a closed call's arguments, since the link lives on in a chat that may be shared."""
+    summary = {"tool": approval.tool, "tier": approval.tier, "status": approval.status}
     if approval.status != "pending":
-        return shown
-    # A span and not a time, since a phone's clock may be wrong.
+        return summary
+    # A duration and not a time, since a phone's clock may be wrong.
     seconds_left = round(approval.expires_at - time.time(), 3)
-    return shown | {"arguments": approval.arguments, "reason": approval.reason, "seconds_left": seconds_left}
+    return summary | {
+        "arguments": approval.arguments,
+        "reason": approval.reason,
+        "seconds_left": seconds_left,
+    }
 
 
 ROUTES = (approval_page, show_call, decide_call)

@@ -1,4 +1,4 @@
-"""`@tool`. It only marks a function: hints are read by `create_app`, when every name in them exists."""
+"""The `@tool` decorator. It only marks a function: `create_app` reads the hints, once their names exist."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class ToolOptions:
     tier: Tier
     name: str | None
     labels: Sequence[str]
@@ -26,7 +26,7 @@ def tool(
     labels: Sequence[Literal["untrusted", "private", "outbound"]] = (),
     timeout: float | None = None,
 ) -> Callable[[F], F]:
-    """Marks a function for `create_app`. Its hints give the schema, and its docstring the description.
+    """Mark a function for `create_app`. Its hints give the schema, and its docstring the description.
 
     A parameter hinted as `CallContext` is filled by the gateway. `timeout` is in seconds.
     """
@@ -40,11 +40,11 @@ def tool(
             return await function(*args, **kwargs)
 
         marked: Any = wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
-        marked.__wispgate_tool__ = Mark(tier, name, labels, timeout)
+        marked.__wispgate_tool__ = ToolOptions(tier, name, labels, timeout)
         return cast(F, marked)
 
     return mark
 
 
-def mark_of(function: object) -> Mark | None:
+def tool_options_for(function: object) -> ToolOptions | None:
     return getattr(function, "__wispgate_tool__", None)

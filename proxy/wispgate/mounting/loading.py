@@ -1,4 +1,4 @@
-"""From `create_app`'s arguments to a config that is ready to serve."""
+"""Turns `create_app`'s arguments into a config that is ready to serve."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,26 +14,26 @@ from wispgate.config import Config, Settings, load_config, with_root_keys
 from wispgate.config.policy_files import Policies, unmatched_globs
 from wispgate.core.errors import SetupError
 from wispgate.core.secrets import Secrets
-from wispgate.mounting.functions import function_tool
+from wispgate.mounting.function_tools import build_function_tool
 from wispgate.net.clients import Clients
 from wispgate.tools.catalogue import load_catalogue
 from wispgate.tools.definition import Tool
 
 
-def load(path: str | os.PathLike[str], functions: Iterable[Callable[..., Any]]) -> Config:
+def load_embedded_config(path: str | os.PathLike[str], functions: Iterable[Callable[..., Any]]) -> Config:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"`config` is the path of a config file, not a {type(path).__name__}.")
     config = load_config(Path(path))
-    given = _tools(functions, config.settings)
-    config = replace(config, given_tools=given, warnings=_warnings(config, given))
+    given = _build_tools(functions, config.settings)
+    config = replace(config, given_tools=given, warnings=_updated_warnings(config, given))
     os.environ.update(config.variables)
     config = with_root_keys(config)
-    _try_imports(config)
+    _check_imports(config)
     return config
 
 
-def _try_imports(config: Config) -> None:
-    """Now, or a broken one would show only at the first request."""
+def _check_imports(config: Config) -> None:
+    """Import the config's Python code now, or a mistake in it would show only at the first request."""
     tools = load_catalogue(config, Clients()).tools
     Hooks(config, Secrets(()))
     for name, agent in config.settings.agents.items():
@@ -43,11 +43,11 @@ def _try_imports(config: Config) -> None:
             load_class(config, name)
 
 
-def _tools(functions: Iterable[Callable[..., Any]], settings: Settings) -> dict[str, Tool]:
+def _build_tools(functions: Iterable[Callable[..., Any]], settings: Settings) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
     for function in functions:
         try:
-            tool = function_tool(function, settings.limits.tool_call)
+            tool = build_function_tool(function, settings.limits.tool_call)
             name = tool.spec.name
             if name in tools or _is_taken(name, settings):
                 raise ValueError(f"the name {name} is taken; give it another `name`")
@@ -58,17 +58,21 @@ def _tools(functions: Iterable[Callable[..., Any]], settings: Settings) -> dict[
 
 
 def _is_taken(name: str, settings: Settings) -> bool:
-    is_a_servers = any(name.startswith(f"{server}__") for server in settings.mcp_servers)
-    is_a_skills = any(name in agent.handlers for agent in settings.agents.values())
-    return is_a_servers or is_a_skills or name in settings.tools or name in settings.tool_sets
+    is_mcp_tool = any(name.startswith(f"{server}__") for server in settings.mcp_servers)
+    is_skill_tool = any(name in agent.handlers for agent in settings.agents.values())
+    return is_mcp_tool or is_skill_tool or name in settings.tools or name in settings.tool_sets
 
 
-def _warnings(config: Config, given: Iterable[str]) -> tuple[str, ...]:
-    """The policies were first checked against the file's tools alone."""
-    settings, policies = config.settings, cast(Policies, config.policies).own.values()
+def _updated_warnings(config: Config, given: Iterable[str]) -> tuple[str, ...]:
+    """Check the policies again, since they were first checked against the file's tools alone."""
+    settings = config.settings
+    policies = cast(Policies, config.policies).own.values()
 
-    def among(*tools: str) -> list[str]:
-        return [each for policy in policies for each in unmatched_globs(policy, tools, settings.mcp_servers)]
+    def unmatched_among(*tools: str) -> list[str]:
+        return [text for policy in policies for text in unmatched_globs(policy, tools, settings.mcp_servers)]
 
-    stale = among(*settings.tools)
-    return (*(each for each in config.warnings if each not in stale), *among(*settings.tools, *given))
+    stale = unmatched_among(*settings.tools)
+    return (
+        *(text for text in config.warnings if text not in stale),
+        *unmatched_among(*settings.tools, *given),
+    )

@@ -1,4 +1,4 @@
-"""What `wispgate serve` does once, before one process or several start to serve."""
+"""Starts `wispgate serve`: loads the config, opens the socket, and serves alone or through workers."""
 
 import socket
 import sys
@@ -10,65 +10,65 @@ import structlog
 from wispgate.config import Config, with_root_keys
 from wispgate.core.errors import SetupError
 from wispgate.core.secrets import Secrets
-from wispgate.log_scrubber import Scrubber
 from wispgate.server import logs, process
-from wispgate.server.reloading import Reloader
-from wispgate.server.sources import Sources
+from wispgate.server.reloading import ConfigFiles, Reloader
 
 _BACKLOG = 2048
 # Some systems report no hard limit, and then refuse all but a modest one.
-_OPEN_FILES = (2**20, 2**16, 10_240)
+_OPEN_FILES_TARGETS = (2**20, 2**16, 10_240)
 
 log = structlog.get_logger()
 
 
 def run(config_path: Path, host: str, port: int, workers: int) -> None:
+    """Serve until a signal stops the process."""
     if workers > 1 and sys.platform == "win32":
         raise SetupError("--workers isn't available on Windows. Run several gateways on one Redis.")
     process.ignore_hangups()
     _raise_open_files_limit()
-    sources = Sources(config_path)
-    written = sources.load()
+    files = ConfigFiles(config_path)
+    loaded = files.load()
     listener = _listen(host, port)
-    _drop_stalled_peers(listener, written.settings.limits.client_stall)
-    config = with_root_keys(written)
-    scrubber = logs.configure(Secrets(config.secrets))
+    _drop_stalled_peers(listener, loaded.settings.limits.client_stall)
+    config = with_root_keys(loaded)
+    secrets = Secrets(config.secrets)
+    logs.configure(secrets)
     for warning in config.warnings:
         log.warning("config", message=warning)
-    reloader = Reloader(sources, written, config)
+    reloader = Reloader(files, loaded, config)
     serve = _serve_alone if workers == 1 else _serve_with_workers
     try:
-        process.run(serve(config, listener, reloader, scrubber, workers))
+        process.run(serve(config, listener, reloader, secrets, workers))
     except SetupError as error:
-        raise SetupError(scrubber.secrets.scrub(str(error))) from None
+        raise SetupError(secrets.scrub(str(error))) from None
 
 
 async def _serve_alone(
-    config: Config, listener: socket.socket, reloader: Reloader, scrubber: Scrubber, workers: int
+    config: Config, listener: socket.socket, reloader: Reloader, secrets: Secrets, workers: int
 ) -> None:
-    from wispgate.server.service import open_service  # a supervisor has no use for the app
+    from wispgate.server.gateway import open_server  # a supervisor has no use for the app
 
-    stop = process.Stop()
-    async with open_service(config, listener, scrubber) as service:
+    stop = process.StopSignal()
+    async with open_server(config, listener, secrets) as server:
         process.on_stop_signals(stop.escalate)
-        async with reloader.watching(service, scrubber.secrets):
+        async with reloader.watching(server, secrets):
             _announce(config, listener, workers)
-            await stop.asked.wait()
-        await service.drain(stop)
+            await stop.requested.wait()
+        await server.drain(stop)
 
 
 async def _serve_with_workers(
-    config: Config, listener: socket.socket, reloader: Reloader, scrubber: Scrubber, workers: int
+    config: Config, listener: socket.socket, reloader: Reloader, secrets: Secrets, workers: int
 ) -> None:
     from wispgate.server.supervisor import open_supervisor
 
-    stop = process.Stop()
+    stop = process.StopSignal()
     process.on_stop_signals(stop.escalate)
     async with open_supervisor(config, listener, workers, stop) as supervisor:
-        if not stop.asked.is_set():
-            async with reloader.watching(supervisor, scrubber.secrets):
+        if not stop.requested.is_set():
+            async with reloader.watching(supervisor, secrets):
                 _announce(config, listener, workers)
-                await stop.asked.wait()
+                await stop.requested.wait()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -80,7 +80,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _drop_stalled_peers(listener: socket.socket, seconds: float) -> None:
-    """A socket isn't closed until its buffer is read, which only Linux lets us give up on."""
+    """Give up on a peer that doesn't read, which would keep its socket open. Only Linux allows this."""
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listener.setsockopt(
             socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(round(seconds * 1000), 2**31 - 1)
@@ -95,16 +95,16 @@ def _announce(config: Config, listener: socket.socket, workers: int) -> None:
 
 
 def _raise_open_files_limit() -> None:
-    """A stream takes two sockets, and the usual soft limit is 1,024."""
+    """Raise the soft limit, which is usually 1,024, since each stream takes two sockets."""
     if sys.platform == "win32":
         return
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in _OPEN_FILES:
+    for target in _OPEN_FILES_TARGETS:
         if hard != resource.RLIM_INFINITY:
-            wanted = min(wanted, hard)
+            target = min(target, hard)
         with suppress(ValueError, OSError):
-            if soft != resource.RLIM_INFINITY and soft < wanted:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            if soft != resource.RLIM_INFINITY and soft < target:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (target, hard))
             return

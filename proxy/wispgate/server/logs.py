@@ -1,8 +1,9 @@
-"""Log lines on standard output: JSON, or aligned text on a terminal."""
+"""Sets up the command's logging: JSON lines on standard output, or aligned text on a terminal."""
 
 import logging
 import sys
 import time
+from functools import partial
 from typing import IO, Any
 
 import msgspec
@@ -11,21 +12,25 @@ import structlog
 from wispgate.core.printable import printable
 from wispgate.core.secrets import Secrets
 from wispgate.core.units import iso_time
-from wispgate.log_scrubber import Scrubber
+from wispgate.log_scrubber import scrub_line
 
 # The gateway leaves a failed stream unfinished on purpose, and answers nobody who has left.
-_EXPECTED = ("ASGI callable returned without",)
+_EXPECTED_MESSAGES = ("ASGI callable returned without",)
+# The MCP SDK quotes whole messages, which may hold a user's token. We report failures in our own words.
+_SILENCED_LOGGERS = ("client", "mcp.client", "mcp.server", "mcp.shared")
 
 
-class _LibraryLogs(logging.Handler):
+class _LibraryLogHandler(logging.Handler):
+    """Passes libraries' records from `logging` on to structlog."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        if not str(record.msg).startswith(_EXPECTED):
+        if not str(record.msg).startswith(_EXPECTED_MESSAGES):
             structlog.get_logger().log(
                 record.levelno, "library", source=record.name, message=self.format(record)
             )
 
 
-class _Lossy:
+class _LossyStream:
     """Drops what a full disk or a closed pipe or terminal refuses: no request should fail for its log."""
 
     def __init__(self, stream: IO[Any]) -> None:
@@ -42,45 +47,51 @@ class _Lossy:
         pass
 
 
-def configure(secrets: Secrets, **on_every_line: object) -> Scrubber:
-    scrubber = Scrubber(secrets)
-    shared: list[Any] = [structlog.processors.add_log_level, scrubber]
+def configure(secrets: Secrets, **on_every_line: object) -> None:
+    """Set up a server's log."""
+    processors: list[Any] = [structlog.processors.add_log_level, partial(scrub_line, secrets)]
     if on_every_line:
-        shared.append(lambda _, __, line: line | on_every_line)
+        processors.append(lambda _, __, line: line | on_every_line)
     factory: Any
-    output: Any = _Lossy(sys.stdout if sys.stdout.isatty() else sys.stdout.buffer)
+    output: Any = _LossyStream(sys.stdout if sys.stdout.isatty() else sys.stdout.buffer)
     if sys.stdout.isatty():
-        shared += [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _for_a_terminal]
+        processors += [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _escape_for_terminal]
         renderer: Any = structlog.dev.ConsoleRenderer(pad_event_to=8, sort_keys=False)
         factory = structlog.WriteLoggerFactory(output)
     else:
-        shared.append(_timestamped)
+        processors.append(_add_timestamp)
         encode = msgspec.json.Encoder(enc_hook=str).encode
-        renderer, factory = (lambda _, __, line: encode(line)), structlog.BytesLoggerFactory(output)
-    structlog.configure([*shared, renderer], logger_factory=factory, cache_logger_on_first_use=True)
-    logging.root.addHandler(_LibraryLogs(logging.WARNING))
-    return scrubber
+        renderer = lambda _, __, line: encode(line)  # noqa: E731
+        factory = structlog.BytesLoggerFactory(output)
+    structlog.configure([*processors, renderer], logger_factory=factory, cache_logger_on_first_use=True)
+    logging.root.addHandler(_LibraryLogHandler(logging.WARNING))
+    silence_libraries()
 
 
-def configure_for_a_command(secrets: Secrets) -> Scrubber:
-    """Only what has gone wrong, and on standard error."""
-    scrubber = Scrubber(secrets)
+def configure_for_a_command(secrets: Secrets) -> None:
+    """Log only what has gone wrong, and on standard error."""
     renderer = structlog.dev.ConsoleRenderer(pad_event_to=8, sort_keys=False, colors=False)
     structlog.configure(
-        [structlog.processors.add_log_level, scrubber, _for_a_terminal, renderer],
+        [structlog.processors.add_log_level, partial(scrub_line, secrets), _escape_for_terminal, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    logging.root.addHandler(_LibraryLogs(logging.WARNING))
-    return scrubber
+    logging.root.addHandler(_LibraryLogHandler(logging.WARNING))
+    silence_libraries()
 
 
-def _timestamped(logger: Any, level: str, line: Any) -> Any:
+def silence_libraries() -> None:
+    """Switch off the libraries' loggers that could leak a secret."""
+    for name in _SILENCED_LOGGERS:
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+
+
+def _add_timestamp(logger: Any, level: str, line: Any) -> Any:
     line["timestamp"] = iso_time(time.time())
     return line
 
 
-def _for_a_terminal(logger: Any, level: str, line: Any) -> Any:
+def _escape_for_terminal(logger: Any, level: str, line: Any) -> Any:
     return {
         name: "\n".join(map(printable, value.split("\n"))) if isinstance(value, str) else value
         for name, value in line.items()

@@ -1,4 +1,4 @@
-"""A process's event loop and its signals."""
+"""Runs the process's event loop, and handles its signals."""
 
 import asyncio
 import signal
@@ -10,17 +10,20 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LEFTOVER_SECONDS = 1
 
 
-class Stop:
+class StopSignal:
+    """Whether the process was asked to drain, and whether it was then told not to wait for that."""
+
     def __init__(self) -> None:
-        self.asked, self.hurried = asyncio.Event(), asyncio.Event()
+        self.requested = asyncio.Event()
+        self.forced = asyncio.Event()
 
     def escalate(self) -> None:
-        """The first time asks, and the second hurries."""
-        (self.hurried if self.asked.is_set() else self.asked).set()
+        """Request a stop or, the second time, force it."""
+        (self.forced if self.requested.is_set() else self.requested).set()
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    """Unlike `asyncio.run`, this doesn't wait for a tool that ignores being cancelled."""
+    """Run `main` like `asyncio.run`, but don't wait for a tool that ignores being cancelled."""
     if sys.platform == "win32":
         loop = asyncio.new_event_loop()
     else:
@@ -35,13 +38,13 @@ def run(main: Coroutine[Any, Any, None]) -> None:
                 task.cancel()
             loop.run_until_complete(asyncio.wait(leftovers, timeout=_LEFTOVER_SECONDS))
         # All is written. If a tool's thread now holds up the exit, one more signal ends it.
-        for each in _STOP_SIGNALS:
-            signal.signal(each, signal.SIG_DFL)
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
 
 
-async def first_of(*waits: Awaitable[object], timeout: float | None = None) -> None:
+async def wait_for_first(*waits: Awaitable[object], timeout: float | None = None) -> None:
     """Wait for one of these or for the time to pass, and cancel the rest."""
-    tasks = [asyncio.ensure_future(each) for each in waits]
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
     try:
         done, _ = await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -52,22 +55,22 @@ async def first_of(*waits: Awaitable[object], timeout: float | None = None) -> N
 
 
 def on_stop_signals(action: Callable[[], None]) -> None:
-    for each in _STOP_SIGNALS:
-        _on(each, action)
+    for number in _STOP_SIGNALS:
+        _on_signal(number, action)
 
 
 def on_hangup(action: Callable[[], None]) -> None:
     if sys.platform != "win32":
-        _on(signal.SIGHUP, action)
+        _on_signal(signal.SIGHUP, action)
 
 
 def ignore_hangups() -> None:
-    """Asking for a reload mustn't kill a process that is still starting."""
+    """Ignore SIGHUP, so that asking for a reload can't kill a process that is still starting."""
     if sys.platform != "win32":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
-def _on(number: int, action: Callable[[], None]) -> None:
+def _on_signal(number: int, action: Callable[[], None]) -> None:
     # Windows has no `add_signal_handler`.
     loop = asyncio.get_running_loop()
     signal.signal(number, lambda *_: loop.call_soon_threadsafe(action))

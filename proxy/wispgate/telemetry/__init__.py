@@ -1,17 +1,28 @@
-"""Metrics and traces. Like the log they belong to the process, so a reload leaves them as they are."""
+"""Metrics and traces. Start at `spans.py`, which measures requests, model calls and tool calls.
 
-from wispgate.telemetry.lifetime import reporting
-from wispgate.telemetry.model_calls import ModelCallWatch
-from wispgate.telemetry.requests import RequestWatch
-from wispgate.telemetry.tool_calls import ToolWatch, count_tool_call
+Like the log they belong to the process, so a reload leaves them as they are.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from wispgate.telemetry import scrape, tracing
+from wispgate.telemetry.spans import ModelCallSpan, RequestSpan, ToolSpan, count_tool_call
 from wispgate.telemetry.tracing import continue_trace, current_trace
 
 __all__ = [
-    "ModelCallWatch",
-    "RequestWatch",
-    "ToolWatch",
+    "ModelCallSpan",
+    "RequestSpan",
+    "ToolSpan",
     "continue_trace",
     "count_tool_call",
     "current_trace",
     "reporting",
 ]
+
+
+@asynccontextmanager
+async def reporting() -> AsyncIterator[None]:
+    """Export traces and share metrics with other workers. Leaving flushes both."""
+    async with tracing.exporting(), scrape.sharing():
+        yield

@@ -1,4 +1,4 @@
-"""Spans, by way of the OpenTelemetry SDK, which reads the rest of the OTEL_* variables itself."""
+"""Exports spans through the OpenTelemetry SDK, which reads the rest of the OTEL_* variables itself."""
 
 import threading
 from collections.abc import Mapping
@@ -13,69 +13,78 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 _FLUSH_SECONDS = 2
-_LONGEST_TEXT = 200
-_W3C = TraceContextTextMapPropagator()
+_MAX_TEXT_LENGTH = 200
+_PROPAGATOR = TraceContextTextMapPropagator()
 
 
 class Span:
-    """The parent of whatever its task starts, until that same task ends it."""
+    """An open span. It is the parent of whatever its task starts, until that same task ends it."""
 
     def __init__(self, span: trace.Span) -> None:
-        self._span, self._token = span, context.attach(trace.set_span_in_context(span))
+        self._span = span
+        self._token = context.attach(trace.set_span_in_context(span))
 
     def end(self, attributes: Mapping[str, Any], *, error: str | None = None, name: str = "") -> None:
-        """`error` is a code and never a message, since messages quote prompts and arguments."""
+        """End the span. `error` is a code and never a message, since messages quote prompts and arguments."""
         context.detach(self._token)
         if name:
             self._span.update_name(name)
         if error:
             self._span.set_status(trace.StatusCode.ERROR)
-        self._span.set_attributes(_known({**attributes, "error.type": error}))
+        self._span.set_attributes(_exportable({**attributes, "error.type": error}))
         self._span.end()
 
 
 class Tracer:
     def __init__(self) -> None:
-        ours = {"service.name": "wispgate", "service.version": version("wispgate")}
-        resource = Resource.create(ours).merge(OTELResourceDetector().detect())
+        service = {"service.name": "wispgate", "service.version": version("wispgate")}
+        resource = Resource.create(service).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         # It sends from a thread of its own, and drops spans once its queue is full.
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        # So that a Python tool's own spans appear under its call.
-        trace.set_tracer_provider(self._provider)
-        self._tracer = self._provider.get_tracer("wispgate", ours["service.version"])
+        self._tracer = self._provider.get_tracer("wispgate", service["service.version"])
 
-    def serve(self, name: str, attributes: Mapping[str, Any], headers: Mapping[bytes, bytes]) -> Span:
+    def install_globally(self) -> None:
+        """Become the process's tracer provider, so that a Python tool's own spans appear under its call."""
+        trace.set_tracer_provider(self._provider)
+
+    def start_server_span(
+        self, name: str, attributes: Mapping[str, Any], headers: Mapping[bytes, bytes]
+    ) -> Span:
         given = (header for header in (b"traceparent", b"tracestate") if header in headers)
         carrier = {header.decode(): headers[header].decode("latin-1") for header in given}
         # From an empty context, or a request could inherit that of the one before it on its connection.
-        parent = _W3C.extract(carrier, context.Context())
-        return Span(self._tracer.start_span(name, parent, trace.SpanKind.SERVER, _known(attributes)))
+        parent = _PROPAGATOR.extract(carrier, context.Context())
+        return Span(self._tracer.start_span(name, parent, trace.SpanKind.SERVER, _exportable(attributes)))
 
-    def begin(self, name: str, kind: Literal["CLIENT", "INTERNAL"], attributes: Mapping[str, Any]) -> Span:
-        span = self._tracer.start_span(name[:_LONGEST_TEXT], None, trace.SpanKind[kind], _known(attributes))
+    def start_span(
+        self, name: str, kind: Literal["CLIENT", "INTERNAL"], attributes: Mapping[str, Any]
+    ) -> Span:
+        span = self._tracer.start_span(
+            name[:_MAX_TEXT_LENGTH], None, trace.SpanKind[kind], _exportable(attributes)
+        )
         return Span(span)
 
     def traceparent(self) -> str:
         carrier: dict[str, str] = {}
-        _W3C.inject(carrier)
+        _PROPAGATOR.inject(carrier)
         return carrier.get("traceparent", "")
 
-    def adopt(self, traceparent: str) -> None:
-        context.attach(_W3C.extract({"traceparent": traceparent}))
+    def continue_trace(self, traceparent: str) -> None:
+        context.attach(_PROPAGATOR.extract({"traceparent": traceparent}))
 
     def flush_and_stop(self) -> bool:
-        """False if time ran out. The SDK alone would wait half a minute for a dead collector."""
+        """Return False if time ran out. The SDK alone would wait half a minute for a dead collector."""
         flush = threading.Thread(target=self._provider.shutdown, daemon=True)
         flush.start()
         flush.join(_FLUSH_SECONDS)
         return not flush.is_alive()
 
 
-def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Without what is unknown, or a number so large that it would spoil its whole batch."""
+def _exportable(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Cut long text, and drop unknown values and numbers so large that they would spoil their whole batch."""
     return {
-        name: value[:_LONGEST_TEXT] if isinstance(value, str) else value
+        name: value[:_MAX_TEXT_LENGTH] if isinstance(value, str) else value
         for name, value in attributes.items()
         if value is not None and not (isinstance(value, int) and abs(value) >= 2**63)
     }

@@ -1,4 +1,4 @@
-"""Whether to trace, as the standard OTEL_* variables say. Unless they ask, the SDK is not imported."""
+"""Switches tracing on if the standard OTEL_* variables ask for it. Otherwise the SDK is not imported."""
 
 import asyncio
 import os
@@ -18,43 +18,45 @@ log = structlog.get_logger()
 
 @asynccontextmanager
 async def exporting() -> AsyncIterator[None]:
+    """Set `tracer` if tracing is on. Leaving sends the last spans."""
     global tracer
     try:
-        tracer = _start() if _is_asked_for() else None
+        tracer = _create_tracer() if _is_enabled() else None
     except ValueError as error:
         log.warning("traces are off", message=str(error))
     try:
         yield
     finally:
         if tracer:
-            stopping, tracer = tracer, None
+            stopping = tracer
+            tracer = None
             if not await asyncio.to_thread(stopping.flush_and_stop):
                 log.warning("traces lost", message="The collector didn't take the last spans in time.")
 
 
 def current_trace() -> str:
-    """A `traceparent` to store with work that may go on later, or in another process."""
+    """Return a `traceparent` to store with work that may go on later, or in another process."""
     return tracer.traceparent() if tracer else ""
 
 
 def continue_trace(traceparent: str) -> None:
     """Put the rest of this task in that trace, unless a request has put it in one already."""
     if tracer and traceparent and not tracer.traceparent():
-        tracer.adopt(traceparent)
+        tracer.continue_trace(traceparent)
 
 
-def _is_asked_for() -> bool:
+def _is_enabled() -> bool:
     exporter = _setting("OTEL_TRACES_EXPORTER")
     if _setting("OTEL_SDK_DISABLED") == "true" or exporter == "none":
         return False
-    return bool(exporter or _of_the_exporter("ENDPOINT"))
+    return bool(exporter or _exporter_setting("ENDPOINT"))
 
 
-def _start() -> "Tracer":
+def _create_tracer() -> "Tracer":
     exporters = _setting("OTEL_TRACES_EXPORTER") or "otlp"
     if "otlp" not in map(str.strip, exporters.split(",")):
         raise ValueError(f"OTEL_TRACES_EXPORTER is {exporters}, but only otlp is supported.")
-    if (protocol := _of_the_exporter("PROTOCOL")) not in ("", "http/protobuf"):
+    if (protocol := _exporter_setting("PROTOCOL")) not in ("", "http/protobuf"):
         raise ValueError(
             f"The OTLP protocol {protocol} is not supported. Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to "
             "http/protobuf, and the endpoint to the collector's HTTP port, usually 4318."
@@ -69,7 +71,7 @@ def _start() -> "Tracer":
     return Tracer()
 
 
-def _of_the_exporter(name: str) -> str:
+def _exporter_setting(name: str) -> str:
     return _setting(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or _setting(f"OTEL_EXPORTER_OTLP_{name}")
 
 

@@ -1,1 +1,1 @@
-"""Operators' routes: keys, usage, the audit log and erasure."""
+"""Routes for operators: keys, usage, the audit log and erasure. Start at `keys.py`."""

@@ -1,6 +1,7 @@
-"""A key as the API takes and shows it, in LiteLLM's names."""
+"""Parses and serialises a key's fields, under LiteLLM's names."""
 
 import time
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from wispgate.access.keys import Key
 from wispgate.access.tokens import per_user_of
-from wispgate.config import Config, parse_origin
+from wispgate.config import parse_origin
 from wispgate.core.allowance import NANO, Allowance
 from wispgate.core.errors import bad_request
 from wispgate.core.units import DAY, ask_for_unit, iso_time, lacks_unit, parse_duration
@@ -25,9 +26,11 @@ _RESTRICTING_METADATA = (
 )  # fmt: skip
 
 
-class Terms(Struct, kw_only=True, forbid_unknown_fields=True):
-    """What is left out stays as it is, and null clears. An unknown field may be a restriction that its
-    sender counts on, so it is refused unless it is empty."""
+class KeyFields(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The fields that set up or change a key. One that is left out stays as it is, and null clears it.
+
+    An unknown field may be a restriction that its sender counts on, so it is refused unless it is empty.
+    """
 
     models: Names | UnsetType | None = UNSET
     tools: Names | UnsetType | None = UNSET
@@ -54,10 +57,11 @@ class Terms(Struct, kw_only=True, forbid_unknown_fields=True):
     spend: Dollars | None = None
 
     @property
-    def spent(self) -> int | None:
+    def spend_nanos(self) -> int | None:
         return None if self.spend is None else round(self.spend * NANO)
 
-    def applied_to(self, key: Key, config: Config) -> Key:
+    def apply_to(self, key: Key, policies: Collection[str]) -> Key:
+        """Return the key with these fields, or raise a 400."""
         given = {name: value for name, value in asdict(self).items() if value is not UNSET}
         require_unit(self.duration, "duration")
         # A key may have been stored with a bare number, and sending that back changes nothing.
@@ -69,40 +73,43 @@ class Terms(Struct, kw_only=True, forbid_unknown_fields=True):
         ):
             require_unit(self.per_user.budget_duration, "per_user.budget_duration")
 
-        def among(**readers: Any) -> dict[str, Any]:
-            return {name: read(given[name]) for name, read in readers.items() if name in given}
+        def parse_given(**parsers: Any) -> dict[str, Any]:
+            return {name: parse(given[name]) for name, parse in parsers.items() if name in given}
 
-        grant = among(
-            models=_models,
+        grant = parse_given(
+            models=_parse_models,
             tools=lambda names: tuple(names or ()),
             hosted_tools=lambda names: tuple(names or ()),
-            origins=lambda names: origins_in(names or []),
-            policy=lambda name: _policy(name or "default", config),
-            max_output_tokens=_as_it_is,
+            origins=lambda names: parse_origins(names or []),
+            policy=lambda name: _require_policy(name or "default", policies),
+            max_output_tokens=_unchanged,
             can_mint=bool,
             can_approve=bool,
             hide_reasoning=bool,
         )
-        own = among(
+        key_fields = parse_given(
             public=bool,
             blocked=bool,
-            user_id=_as_it_is,
-            metadata=lambda metadata: _metadata(metadata or {}),
+            user_id=_unchanged,
+            metadata=lambda metadata: _check_metadata(metadata or {}),
             per_user=lambda allowance: allowance or Allowance(),
         )
-        own |= {"alias": given["key_alias"]} if "key_alias" in given else {}
-        ends = list(among(duration=_end_of, expires=_timestamp).values())
-        own |= {"expires_at": min(filter(None, ends), default=None)} if ends else {}
+        key_fields |= {"alias": given["key_alias"]} if "key_alias" in given else {}
+        expiries = list(parse_given(duration=_expiry_after, expires=_parse_expiry).values())
+        key_fields |= {"expires_at": min(filter(None, expiries), default=None)} if expiries else {}
         try:
-            limits = among(**dict.fromkeys(Allowance.__struct_fields__, _as_it_is))
+            limits = parse_given(**dict.fromkeys(Allowance.__struct_fields__, _unchanged))
             allowance = Allowance(**asdict(key.allowance) | limits)
         except ValueError as error:
             raise bad_request(f"The limits are not valid: {error}.") from None
-        return _coherent(replace(key, grant=replace(key.grant, **grant), allowance=allowance, **own))
+        return _require_consistent(
+            replace(key, grant=replace(key.grant, **grant), allowance=allowance, **key_fields)
+        )
 
 
-def shown(key: Key, spent: int) -> dict[str, Any]:
-    grant, reset_at = key.grant, key.account.period_end(time.time())
+def key_to_json(key: Key, spent: int) -> dict[str, Any]:
+    grant = key.grant
+    reset_at = key.account.period_end(time.time())
     return {
         "token_id": key.id,
         "token": key.hash,
@@ -132,29 +139,31 @@ def shown(key: Key, spent: int) -> dict[str, Any]:
 
 
 def require_unit(duration: object, field: str) -> None:
-    """Refuses text such as "30". A JSON number, which only a program sends, is seconds."""
+    """Refuse text such as "30". A JSON number, which only a program sends, is seconds."""
     if lacks_unit(duration):
         raise bad_request(f"`{field}` {ask_for_unit(str(duration))}.", field)
 
 
-def seconds_in(duration: str | float, field: str, *, most: float = 36500 * DAY, zero: bool = False) -> float:
+def parse_seconds(
+    duration: str | float, field: str, *, limit: float = 36500 * DAY, allow_zero: bool = False
+) -> float:
     try:
         seconds = parse_duration(duration)
     except ValueError as error:
         raise bad_request(f"`{field}`: {error}.", field) from None
-    if seconds > most or not (seconds or zero):
-        raise bad_request(f"`{field}` must be more than 0 and at most {most:.0f} seconds.", field)
+    if seconds > limit or not (seconds or allow_zero):
+        raise bad_request(f"`{field}` must be more than 0 and at most {limit:.0f} seconds.", field)
     return seconds
 
 
-def origins_in(texts: list[str]) -> tuple[str, ...]:
+def parse_origins(texts: list[str]) -> tuple[str, ...]:
     try:
         return tuple(dict.fromkeys(map(parse_origin, texts)))
     except ValueError as error:
         raise bad_request(f"`origins`: {error}.", "origins") from None
 
 
-def _coherent(key: Key) -> Key:
+def _require_consistent(key: Key) -> Key:
     if key.public and not (key.grant.origins and key.allowance.max_budget is not None):
         raise bad_request("Anyone can read a public key, so it needs `origins` and `max_budget`.", "public")
     if key.public and (key.user_id or key.grant.can_approve):
@@ -168,18 +177,18 @@ def _coherent(key: Key) -> Key:
     return key
 
 
-def _models(names: list[str] | None) -> tuple[str, ...]:
+def _parse_models(names: list[str] | None) -> tuple[str, ...]:
     # LiteLLM's two ways to say "all".
     return ("*",) if not names or "all-proxy-models" in names else tuple(names)
 
 
-def _policy(name: str, config: Config) -> str:
-    if name not in config.policies:
-        raise bad_request(f"There is no policy {name!r}. There are: {', '.join(config.policies)}.", "policy")
+def _require_policy(name: str, policies: Collection[str]) -> str:
+    if name not in policies:
+        raise bad_request(f"There is no policy {name!r}. There are: {', '.join(policies)}.", "policy")
     return name
 
 
-def _metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+def _check_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     for name in filter(metadata.get, _RESTRICTING_METADATA):
         raise bad_request(
             f"`metadata.{name}` is a LiteLLM restriction that would not be enforced.", "metadata"
@@ -187,12 +196,12 @@ def _metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
-def _end_of(duration: str | float | None) -> float | None:
+def _expiry_after(duration: str | float | None) -> float | None:
     # LiteLLM's way to say "never".
-    return None if duration is None or duration == "-1" else time.time() + seconds_in(duration, "duration")
+    return None if duration is None or duration == "-1" else time.time() + parse_seconds(duration, "duration")
 
 
-def _timestamp(moment: datetime | None) -> float | None:
+def _parse_expiry(moment: datetime | None) -> float | None:
     if moment and not 2000 <= moment.year <= 9000:
         raise bad_request(
             "`expires` must be in a year from 2000 to 9000. For no expiry, leave it out.", "expires"
@@ -200,5 +209,5 @@ def _timestamp(moment: datetime | None) -> float | None:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
 
 
-def _as_it_is(value: Any) -> Any:
+def _unchanged(value: Any) -> Any:
     return value

@@ -12,10 +12,8 @@ import structlog
 from msgspec import Raw, Struct
 
 from wispgate.api.http.bodies import receive_body
-from wispgate.api.http.client_ip import address_of
-from wispgate.api.http.context import Visit
-from wispgate.api.http.fair_queue import FairQueue, Sender
-from wispgate.api.http.throttle import LARGE_BODY, Throttle
+from wispgate.api.http.context import RequestContext
+from wispgate.api.http.fairness import LARGE_BODY, FairQueue, Sender, Throttle
 from wispgate.core import stalls
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import MIB
@@ -23,14 +21,13 @@ from wispgate.store import Store
 
 OVERLOADED = "overloaded"
 
-_NEW_WORK = re.compile(
-    r"(/v1)?/(chat/completions|messages(/count_tokens)?|responses|embeddings|tokens|mcp)/?"
-)
+_WORK = "chat/completions", "messages", "messages/count_tokens", "responses", "embeddings", "tokens", "mcp"
+_NEW_WORK_PATHS = {f"{prefix}/{name}{end}" for prefix in ("", "/v1") for name in _WORK for end in ("", "/")}
 _RUN_OR_CALL_ID = re.compile(rb"(?:run|call|mcpr)_[0-9a-f]{24}")
 # Reading a larger body only to refuse it would add to the overload.
 _MAX_INSPECTED_BODY = 4 * MIB
 _MAX_KNOWN_CREDENTIALS = 100_000
-_LOG_INTERVAL = 10
+_WARNING_INTERVAL_SECONDS = 10
 
 log = structlog.get_logger()
 
@@ -49,58 +46,62 @@ class Admission:
         """By a hash of the credential, so that refusing a request needs no look-up in the store."""
         self._next_warning = 0.0
 
-    async def admit(self, visit: Visit, scope: Any, receive: Any) -> None:
-        """Returns when the request may start, or raises a 503."""
-        if scope["path"].startswith("/health/"):
+    async def admit(self, context: RequestContext, receive: Any) -> None:
+        """Wait until the request may start, or raise a 503."""
+        if context.scope["path"].startswith("/health/"):
             return
-        sender = self._senders.get(_credential_hash(visit)) or Sender("", address_of(scope))
-        visit.sender = sender
-        max_wait = visit.gateway.config.settings.limits.queue_wait
-        is_new_work = scope["method"] == "POST" and bool(_NEW_WORK.fullmatch(scope["path"]))
-        visit.is_new_work = is_new_work
+        sender = self._senders.get(_credential_hash(context.headers)) or Sender("", context.client_ip)
+        context.record_sender(sender)
+        max_wait = context.services.settings.limits.queue_wait
+        is_new_work = _is_new_work(context.scope)
         queue = self._new_work if is_new_work else self._other_routes
         if queue.would_wait_over(sender, max_wait):
             queue = self._continuations
-            if not (is_new_work and await _continues_a_run(visit, receive)):
-                raise self._refusal()
+            if not (is_new_work and await _continues_a_run(context, receive)):
+                raise self._overloaded()
             if queue.would_wait_over(sender, max_wait):
-                raise self._refusal()
+                raise self._overloaded()
         await queue.wait_for_turn(sender)
 
-    def remember(self, visit: Visit) -> None:
-        """Notes whose credential this is. Until then its requests queue with strangers', by address."""
-        caller = visit.caller
+    def remember_sender(self, context: RequestContext) -> None:
+        """Note whose credential this is. Until then, its requests queue with strangers', by address."""
+        caller = context.caller
         if caller.kind != "public":  # All its visitors send the same credential.
-            visitor = caller.token and caller.token.visitor
-            visit.sender = Sender(caller.key_id, visitor or caller.user_id or "")
-            if len(self._senders) >= _MAX_KNOWN_CREDENTIALS:
-                self._senders.clear()
-            self._senders[_credential_hash(visit)] = visit.sender
-        self._throttle.saw(visit.sender)
-        stalls.on_stall.set(partial(self._throttle.charge, visit.sender))
+            user = (caller.token and caller.token.visitor) or caller.user_id or ""
+            if context.sender != (caller.key_id, user):
+                context.record_sender(Sender(caller.key_id, user))
+                if len(self._senders) >= _MAX_KNOWN_CREDENTIALS:
+                    self._senders.clear()
+                self._senders[_credential_hash(context.headers)] = context.sender
+        self._throttle.note_request(context.sender)
+        stalls.on_stall.set(partial(self._throttle.charge, context.sender))
 
-    async def admit_body(self, visit: Visit, body: bytes, receive: Any) -> None:
-        """Returns when the body may be worked on, or raises a 503.
+    async def admit_body(self, context: RequestContext, body: bytes, receive: Any) -> None:
+        """Wait until the body may be worked on, or raise a 503.
 
         This comes after the upload, since a client could otherwise finish many uploads at the same moment.
         """
-        if visit.is_new_work or len(body) >= LARGE_BODY:
-            if self._throttle.is_backed_up(visit.sender, visit.gateway.config.settings.limits.queue_wait):
-                raise self._refusal()
+        sender = context.sender
+        if len(body) >= LARGE_BODY or (self._throttle.is_tracking(sender) and _is_new_work(context.scope)):
+            if self._throttle.is_backed_up(sender, context.services.settings.limits.queue_wait):
+                raise self._overloaded()
             # The body has been read, so the next message can only say that the connection is over.
-            await self._throttle.wait_for_turn(visit.sender, body, client_left=receive)
+            await self._throttle.wait_for_turn(sender, body, client_left=receive)
 
-    def _refusal(self) -> GatewayError:
+    def _overloaded(self) -> GatewayError:
         if (now := time.monotonic()) >= self._next_warning:
-            self._next_warning = now + _LOG_INTERVAL
+            self._next_warning = now + _WARNING_INTERVAL_SECONDS
             log.warning(OVERLOADED, message="Requests are being refused. Add workers or replicas.")
-        # Spread out, so that those who were refused together don't come back together.
+        # With jitter, so that those who were refused together don't come back together.
         retry = {"retry-after": str(random.randint(1, 3))}
         return GatewayError(503, OVERLOADED, "The gateway is too busy. Try again shortly.", headers=retry)
 
 
-def _credential_hash(visit: Visit) -> int:
-    headers = visit.headers
+def _is_new_work(scope: Any) -> bool:
+    return scope["method"] == "POST" and scope["path"] in _NEW_WORK_PATHS
+
+
+def _credential_hash(headers: dict[bytes, bytes]) -> int:
     return hash(headers.get(b"authorization") or headers.get(b"x-api-key") or headers.get(b"cookie"))
 
 
@@ -109,26 +110,27 @@ class _McpParams(Struct, rename="camel"):
 
 
 class _Conversation(Struct):
-    """A request in any API, as far as it shows what the request follows."""
+    """The fields, in any API's request, that show whether it continues a run."""
 
     messages: list[Raw] = []
     input: list[Raw] | str = ""
     params: _McpParams = msgspec.field(default_factory=_McpParams)
 
 
-_decode = msgspec.json.Decoder(_Conversation).decode
+_decode_conversation = msgspec.json.Decoder(_Conversation).decode
 
 
-async def _continues_a_run(visit: Visit, receive: Any) -> bool:
-    """Whether the last two messages name a run or a call. A client that fakes this only changes its queue."""
-    size = int(visit.headers.get(b"content-length", 0))
-    most = min(_MAX_INSPECTED_BODY, visit.gateway.config.settings.limits.request_body)
-    if not 0 < size <= most or b"content-encoding" in visit.headers:
+async def _continues_a_run(context: RequestContext, receive: Any) -> bool:
+    """Return whether the last two messages name a run or a call. Faking this changes only the queue."""
+    size = int(context.headers.get(b"content-length", 0))
+    limit = min(_MAX_INSPECTED_BODY, context.services.settings.limits.request_body)
+    if not 0 < size <= limit or b"content-encoding" in context.headers:
         return False
-    body = visit.body = await receive_body(visit, receive, most)
+    body = await receive_body(context, receive, limit)
+    context.record_body(body)
     if _RUN_OR_CALL_ID.search(body):
         with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            request = _decode(body)
+            request = _decode_conversation(body)
             items = request.messages or (request.input if isinstance(request.input, list) else [])
             return bool(request.params.request_state or _RUN_OR_CALL_ID.search(b"".join(items[-2:])))
     return False

@@ -1,74 +1,94 @@
-"""Who may use a route. Each route declares it, and one that doesn't is closed."""
+"""Authenticates and authorises requests. Each route declares who may use it, and is closed if it doesn't."""
 
+import hmac
 from typing import Any
 
 from litestar.connection import ASGIConnection
 from litestar.handlers import ASGIRouteHandler, BaseRouteHandler
 
 from wispgate.access.callers import Identity
+from wispgate.access.keys import hash_of
 from wispgate.access.sessions import SessionSecret
-from wispgate.api.http.client_ip import address_of
-from wispgate.api.http.context import CSRF_HEADER, Visit, visit_of
-from wispgate.api.http.scrapers import is_scraper
+from wispgate.api.http.context import CSRF_HEADER, RequestContext, context_for
 from wispgate.core import workers
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 
+# A route passes one of these as its `opt`.
 ANYONE = {"access": "anyone"}
 CALLERS = {"access": "callers"}
 MINTERS = {"access": "minters"}
 OPERATOR = {"access": "operator"}
 SCRAPERS = {"access": "scrapers"}
 
-_GUESSES = ("invalid_api_key", "invalid_token")
+_WRONG_CREDENTIAL_CODES = ("invalid_api_key", "invalid_token")
 # Counted beside the body, so that one caller's open streams are bounded in number too.
 _BYTES_PER_REQUEST = 8000
-_DOWNLOAD = "/admin/audit/export"
+_DOWNLOAD_PATH = "/admin/audit/export"
 
 
 async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    """Identify the caller, and raise unless they may use this route from this origin."""
     access = handler.opt.get("access")
-    if access == "anyone" or (access == "scrapers" and is_scraper(connection.scope)):
+    context = context_for(connection.scope)
+    if access == "anyone" or (access == "scrapers" and _is_scraper(context)):
         return
-    visit = visit_of(connection.scope)
-    if connection.scope["path"] == _DOWNLOAD:  # A link can't send a header.
-        visit.headers.setdefault(CSRF_HEADER, connection.query_params.get("csrf", "").encode())
-    visit.identity = await _identify(visit, connection.scope)
-    visit.gateway.admission.remember(visit)
-    visit.hold_memory(_BYTES_PER_REQUEST)
-    _require_access(visit.caller, access)
-    workers.current_caller.set(visit.caller)
-    origin = visit.header(b"origin")
-    if origin and not visit.caller.grant.has_origin(origin, by_default=visit.is_from_configured_origin):
+    if connection.scope["path"] == _DOWNLOAD_PATH:  # A link can't send a header.
+        context.headers.setdefault(CSRF_HEADER, connection.query_params.get("csrf", "").encode())
+    context.record_identity(await _authenticate(context))
+    context.services.admission.remember_sender(context)
+    caller = context.caller
+    context.hold_memory(_BYTES_PER_REQUEST)
+    _authorise(caller, access)
+    workers.current_caller.set(caller)
+    origin = context.header(b"origin")
+    if origin and not caller.grant.has_origin(origin, by_default=context.is_from_configured_origin):
         message = f"This credential was not granted the origin {origin[:200]}. Add it to its `origins`."
         raise GatewayError(403, "origin_not_granted", message)
 
 
 class model_route(ASGIRouteHandler):
-    """Litestar's `asgi`, without the copy of the handler that it makes for each request's guard."""
+    """A raw ASGI route. It is Litestar's `asgi`, without the handler copy made for each request's guard."""
 
     async def authorize_connection(self, connection: ASGIConnection[Any, Any, Any, Any]) -> None:
         await guard(connection, self)
 
 
-async def _identify(visit: Visit, scope: Any) -> Identity:
-    gateway, credential = visit.gateway, visit.credential
-    most = gateway.config.settings.limits.auth_failures_per_minute
+def _is_scraper(context: RequestContext) -> bool:
+    """Return whether the request may read metrics without being a caller.
+
+    A wrong token goes on to be tried as a key, which is where its failure is counted.
+    """
+    settings = context.services.settings
+    if settings.metrics.public:
+        return True
+    hashed = hash_of(context.credential)
+    if not (settings.metrics.token and hmac.compare_digest(hashed, hash_of(settings.metrics.token))):
+        return False
+    max_failures = settings.limits.auth_failures_per_minute
+    context.services.auth_limiter.admit_guessable(context.client_ip, hashed, max_failures)
+    return True
+
+
+async def _authenticate(context: RequestContext) -> Identity:
+    services = context.services
+    credential = context.credential
+    max_failures = services.settings.limits.auth_failures_per_minute
     try:
-        identity = await gateway.callers.identify(credential)
+        identity = await services.authenticator.identify(credential)
     except GatewayError as error:
-        if error.problem.code in _GUESSES:
-            gateway.brake.failed(address_of(scope), most)
+        if error.problem.code in _WRONG_CREDENTIAL_CODES:
+            services.auth_limiter.failed(context.client_ip, max_failures)
         raise
     if identity.guessable:
-        gateway.brake.admit_guessable(address_of(scope), identity.hash, most)
+        services.auth_limiter.admit_guessable(context.client_ip, identity.hash, max_failures)
     if isinstance(credential, SessionSecret):
-        # A shared cache keeps off what was asked for with `Authorization`, but not with a cookie.
-        visit.add_headers({"cache-control": "no-store"})
+        # A shared cache skips responses to `Authorization`, but not those to a cookie.
+        context.add_headers({"cache-control": "no-store"})
     return identity
 
 
-def _require_access(caller: Caller, access: str | None) -> None:
+def _authorise(caller: Caller, access: str | None) -> None:
     if access == "minters":
         if not (caller.kind == "public" or caller.grant.can_mint):
             message = "Only a key that has `can_mint`, or a public one, can mint tokens."

@@ -1,35 +1,35 @@
-"""The address that a request came from, as far as it can be trusted."""
+"""Finds the address that a request came from, believing X-Forwarded-For only from trusted proxies."""
 
+from collections.abc import Sequence
 from functools import cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Any
 
-from wispgate.api.http.context import visit_of
 
-
-def address_of(scope: Any) -> str:
-    """For IPv6, the /64 network, since one visitor usually has all of it."""
-    peer = (scope.get("client") or ("",))[0]
-    trusted = _networks(*visit_of(scope).gateway.config.settings.trusted_proxies)
-    if not trusted and ":" not in peer:
-        return str(peer)
+def client_ip_for(scope: Any, trusted_proxies: Sequence[str]) -> str:
+    """Return the client's address or, for IPv6, its /64 network, since one visitor usually has all of it."""
+    peer: str = (scope.get("client") or ("",))[0]
+    if not trusted_proxies and ":" not in peer:
+        return peer
+    trusted = _parse_networks(*trusted_proxies)
     forwarded = b",".join(value for name, value in scope["headers"] if name == b"x-forwarded-for")
-    hops, address = forwarded.decode("latin-1").split(","), _parse(peer)
-    # Each proxy appends whom it heard from. Left of the first stranger, anyone could have written anything.
+    hops = forwarded.decode("latin-1").split(",")
+    address = _parse_address(peer)
+    # Each proxy appends its own peer. Left of the first untrusted one, anyone could have written anything.
     while address and hops and any(address in network for network in trusted):
-        if not (previous := _parse(hops.pop())):
+        if not (previous := _parse_address(hops.pop())):
             break
         address = previous
     return str(IPv6Network((int(address), 64), strict=False) if isinstance(address, IPv6Address) else address)
 
 
 @cache
-def _networks(*texts: str) -> list[IPv4Network | IPv6Network]:
+def _parse_networks(*texts: str) -> list[IPv4Network | IPv6Network]:
     return list(map(ip_network, texts))
 
 
-def _parse(text: str) -> IPv4Address | IPv6Address | None:
-    """Some proxies add the port."""
+def _parse_address(text: str) -> IPv4Address | IPv6Address | None:
+    """Parse an address, without the port that some proxies add."""
     host = text.strip()
     if host.startswith("["):
         host = host[1:].partition("]")[0]

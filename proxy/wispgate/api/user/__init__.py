@@ -1,1 +1,1 @@
-"""Routes for a user's own tokens, memory and connections."""
+"""Routes for a user's own tokens, memory and OAuth connections. Start at `tokens.py`."""

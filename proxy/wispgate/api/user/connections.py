@@ -1,4 +1,4 @@
-"""A user's connections: listing, beginning, confirming and revoking them."""
+"""Routes that list, begin, confirm and revoke a user's OAuth connections."""
 
 import re
 import time
@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from wispgate.api.http.auth import CALLERS, OPERATOR
 from wispgate.api.http.bodies import Body, post_json
-from wispgate.api.http.context import TheVisit, Visit
-from wispgate.config import OPENROUTER
+from wispgate.api.http.context import Context, RequestContext
+from wispgate.config import OPENROUTER, Settings
+from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, bad_request, not_found
 from wispgate.core.globs import may_match
 from wispgate.core.tool import Consent
@@ -39,67 +40,70 @@ class Confirmation(Struct, forbid_unknown_fields=True):
 
 
 @get("/v1/connections", opt=CALLERS)
-async def list_connections(visit: TheVisit) -> dict[str, Any]:
-    """All that this credential's user has connected, or could."""
-    names = _names(visit) if visit.caller.user_id is not None else []
-    grants = [await _of(visit, name).grants.find(visit.caller, name) for name in names]
-    return {"data": list(map(partial(_shown, visit), names, grants))}
+async def list_connections(context: Context) -> dict[str, Any]:
+    """List all that this credential's user has connected, or could connect."""
+    settings = context.services.settings
+    names = _allowed_names(settings, context.caller) if context.caller.user_id is not None else []
+    grants = [await _require_connection(context, name).grants.find(context.caller, name) for name in names]
+    return {"data": list(map(partial(_connection_to_json, settings), names, grants))}
 
 
 @post_json("/v1/connections", NewConnection, CALLERS)
-async def begin_connection(visit: TheVisit, wanted: Body[NewConnection]) -> dict[str, Any]:
-    """Gives the link at which the user signs in."""
-    flows, until = _of(visit, wanted.name).flows, time.time() + STEP_LIFE
-    if wanted.return_to is not None and not _LOOPBACK.fullmatch(wanted.return_to):
+async def begin_connection(context: Context, payload: Body[NewConnection]) -> dict[str, Any]:
+    """Return the link at which the user signs in."""
+    flows = _require_connection(context, payload.name).flows
+    until = time.time() + STEP_LIFE
+    if payload.return_to is not None and not _LOOPBACK.fullmatch(payload.return_to):
         raise bad_request("`return_to` must be like http://127.0.0.1:PORT/PATH.", "return_to")
-    about = {"origin": _trusted_origin(visit), "return_to": wanted.return_to}
-    link = await flows.begin(visit.caller, Consent(wanted.name), until, **about)
-    return {"name": wanted.name, "link": link, "expires_at": iso_time(until)}
+    destination = {"origin": _trusted_origin(context), "return_to": payload.return_to}
+    link = await flows.begin(context.caller, Consent(payload.name), until, **destination)
+    return {"name": payload.name, "link": link, "expires_at": iso_time(until)}
 
 
 @post_json("/v1/connections/confirm", Confirmation, CALLERS)
-async def confirm_connection(visit: TheVisit, wanted: Body[Confirmation]) -> dict[str, Any]:
-    """Makes the grant usable, and wakes the runs that wait for it."""
-    if not (grant := await confirm(visit, wanted.code.strip())):
+async def confirm_connection(context: Context, payload: Body[Confirmation]) -> dict[str, Any]:
+    """Make the grant usable, and wake the runs that wait for it."""
+    if not (grant := await confirm(context, payload.code.strip())):
         raise GatewayError(409, "code_used", "This code has been used already.")
-    visit.gateway.runner.nudge()
-    return _shown(visit, grant.name, grant)
+    context.services.runner.nudge()
+    return _connection_to_json(context.services.settings, grant.name, grant)
 
 
 @delete("/v1/connections/{name:str}", opt=CALLERS, status_code=200)
-async def revoke_connection(visit: TheVisit, name: FromPath[str]) -> dict[str, Any]:
-    """The gateway forgets the grant, whether or not the authorization server agrees to revoke it."""
-    if (at_issuer := await _of(visit, name).grants.revoke(visit.caller, name)) is None:
+async def revoke_connection(context: Context, name: FromPath[str]) -> dict[str, Any]:
+    """Delete the grant, whether or not the authorization server agrees to revoke it."""
+    if (at_issuer := await _require_connection(context, name).grants.revoke(context.caller, name)) is None:
         raise not_found("connection", name)
-    return _shown(visit, name, None) | {"revoked_at_issuer": at_issuer}
+    return _connection_to_json(context.services.settings, name, None) | {"revoked_at_issuer": at_issuer}
 
 
 @post("/admin/connections/reseal", opt=OPERATOR, status_code=200)
-async def reseal_connections(visit: TheVisit) -> dict[str, Any]:
-    """Seals every stored token under today's `secret_key`."""
+async def reseal_connections(context: Context) -> dict[str, Any]:
+    """Encrypt every stored token again, under the current `secret_key`."""
     from wispgate.oauth.vault import Vault  # cryptography is slow to import
 
-    return dict(await Vault(visit.gateway.store, visit.gateway.config.settings).reseal())
+    return dict(await Vault(context.services.store, context.services.settings).reseal())
 
 
-async def confirm(visit: Visit, code: str, wake_in: float = 0) -> "Grant | None":
-    """None if this user has used the code already."""
-    gateway = visit.gateway
-    if not gateway.connections:
+async def confirm(context: RequestContext, code: str, wake_in: float = 0) -> "Grant | None":
+    """Confirm a grant by its code. Return None if this user has used the code already."""
+    services = context.services
+    if not services.connections:
         raise unknown_code()
-    waking = partial(consent.waking, gateway.config.settings, visit.caller, wake_in)
-    return await gateway.connections.flows.confirm(visit.caller, code, waking)
+    waking = partial(consent.waking, services.settings, context.caller, wake_in)
+    return await services.connections.flows.confirm(context.caller, code, waking)
 
 
-def _names(visit: Visit) -> list[str]:
-    settings, grant = visit.gateway.config.settings, visit.caller.grant
+def _allowed_names(settings: Settings, caller: Caller) -> list[str]:
+    """Return the connections that serve a model or a tool of this caller's."""
+    grant = caller.grant
 
     def may_use(model: str) -> bool:
         prefix, wildcard, _ = model.partition("*")
         return any(may_match(glob, prefix) for glob in grant.models) if wildcard else grant.has_model(model)
 
     has_model = any(
-        each.auth and may_use(name) for name, model in settings.models.items() for each in model.pool
+        member.auth and may_use(name) for name, model in settings.models.items() for member in model.pool
     )
     return [
         name
@@ -108,27 +112,30 @@ def _names(visit: Visit) -> list[str]:
     ]
 
 
-def _of(visit: Visit, name: str) -> "Connections":
-    if not (visit.gateway.connections and name in _names(visit)):
+def _require_connection(context: RequestContext, name: str) -> "Connections":
+    if not (
+        context.services.connections and name in _allowed_names(context.services.settings, context.caller)
+    ):
         raise not_found("connection", name)
-    if visit.caller.user_id is None:
+    if context.caller.user_id is None:
         raise GatewayError(
             403, "user_needed", "Connections belong to a user, and this credential names none."
         )
-    return visit.gateway.connections
+    return context.services.connections
 
 
-def _trusted_origin(visit: Visit) -> str | None:
-    """One that the operator named. A script can pass any other for the gateway's own, by forging `Host`."""
-    origin, settings = visit.header(b"origin"), visit.gateway.config.settings
+def _trusted_origin(context: RequestContext) -> str | None:
+    """Return the origin if the operator named it. By forging `Host`, a script can pass any other as ours."""
+    origin = context.header(b"origin")
+    settings = context.services.settings
     is_configured = origin in (settings.public_origin, *settings.cors_origins)
-    return origin if origin and visit.caller.grant.has_origin(origin, by_default=is_configured) else None
+    return origin if origin and context.caller.grant.has_origin(origin, by_default=is_configured) else None
 
 
-def _shown(visit: Visit, name: str, grant: "Grant | None") -> dict[str, Any]:
+def _connection_to_json(settings: Settings, name: str, grant: "Grant | None") -> dict[str, Any]:
     return {
         "name": name,
-        "description": visit.gateway.config.settings.connections[name].description,
+        "description": settings.connections[name].description,
         "connected": grant is not None,
         "connected_at": grant and iso_time(grant.created_at),
         "scopes": grant.tokens.scopes if grant else [],

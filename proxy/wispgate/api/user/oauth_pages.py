@@ -1,4 +1,4 @@
-"""What a user's browser, and an authorization server, see of a sign-in. None of it takes a credential."""
+"""The public routes of an OAuth sign-in, for the user's browser and the authorization server."""
 
 from base64 import b64encode
 from functools import partial
@@ -11,7 +11,8 @@ from litestar import Response, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from wispgate.api.http.auth import ANYONE
-from wispgate.api.http.context import TheVisit, Visit
+from wispgate.api.http.context import Context, RequestContext
+from wispgate.api.http.services import Services
 from wispgate.core.errors import GatewayError
 
 if TYPE_CHECKING:
@@ -43,81 +44,84 @@ _page_route = partial(get, opt=ANYONE, media_type="text/html", also={303: None, 
 
 
 @_page_route("/oauth/connect")
-async def open_link(visit: TheVisit, ticket: FromQuery[str] = "") -> Response[str]:
-    """Sends the browser on to the authorization server."""
+async def open_link(context: Context, ticket: FromQuery[str] = "") -> Response[str]:
+    """Send the browser on to the authorization server."""
     try:
-        return _redirect(await _connections(visit).flows.open(ticket))
+        return _redirect(await _require_connections(context.services).flows.open(ticket))
     except GatewayError as error:
-        return _failure(visit, error)
+        return _failure_page(context, error)
 
 
 @_page_route("/oauth/callback")
 async def come_back(
-    visit: TheVisit,
+    context: Context,
     returned_state: Annotated[str, QueryParameter(name="state")] = "",
     code: FromQuery[str] = "",
     iss: FromQuery[str | None] = None,
     error: FromQuery[str | None] = None,
 ) -> Response[str]:
-    """Shows the code that confirms the grant, and hands it to the page or program that asked."""
-    return await _finish(visit, returned_state, code, iss, error)
+    """Show the code that confirms the grant, and hand it to the page or program that asked."""
+    return await _finish_sign_in(context, returned_state, code, iss, error)
 
 
 @_page_route("/oauth/callback/{returned_state:str}")
 async def come_back_from_openrouter(
-    visit: TheVisit, returned_state: FromPath[str], code: FromQuery[str] = ""
+    context: Context, returned_state: FromPath[str], code: FromQuery[str] = ""
 ) -> Response[str]:
-    """OpenRouter has no `state` parameter."""
-    return await _finish(visit, returned_state, code, None, None, root="../..")
+    """Finish a sign-in at OpenRouter, which has no `state` parameter."""
+    return await _finish_sign_in(context, returned_state, code, None, None, root="../..")
 
 
 @get("/client-metadata.json", opt=ANYONE)
-async def describe_client(visit: TheVisit) -> dict[str, Any]:
-    """The gateway's client ID metadata document."""
-    return _connections(visit).registry.document
+async def describe_client(context: Context) -> dict[str, Any]:
+    """Return the gateway's client ID metadata document."""
+    return _require_connections(context.services).registry.document
 
 
-async def _finish(
-    visit: Visit, state: str, code: str, issuer: str | None, error: str | None, root: str = ".."
+async def _finish_sign_in(
+    context: RequestContext, state: str, code: str, issuer: str | None, error: str | None, root: str = ".."
 ) -> Response[str]:
     from wispgate.oauth.flows import SignInFailedError  # cryptography is slow to import
 
     try:
-        link, ours = await _connections(visit).flows.come_back(state, code, issuer, error)
+        link, our_code = await _require_connections(context.services).flows.come_back(
+            state, code, issuer, error
+        )
     except GatewayError as failure:
         if isinstance(failure, SignInFailedError) and failure.link.return_to:
             return _redirect(f"{failure.link.return_to}?{urlencode({'error': str(failure)})}")
-        return _failure(visit, failure, root)
+        return _failure_page(context, failure, root)
     if link.return_to:
-        return _redirect(f"{link.return_to}?code={ours}")
+        return _redirect(f"{link.return_to}?code={our_code}")
     name = escape(link.name)
+    origin = escape(link.origin or "")
     return _page(
         f"One more step to connect {link.name}",
         "<p>Paste this code where you got the link. It works once, within ten minutes.</p>"
-        f'<code class="ticket" data-name="{name}" data-origin="{escape(link.origin or "")}">{ours}</code>'
+        f'<code class="ticket" data-name="{name}" data-origin="{origin}">{our_code}</code>'
         '<p class="caution"><strong>If someone else sent you the link, stop here.</strong> '
         f"With this code, they could use your {name} account.</p><script>{_SCRIPT}</script>",
         root=root,
     )
 
 
-def _connections(visit: Visit) -> "Connections":
-    if not (visit.gateway.connections and visit.gateway.config.settings.connections):
+def _require_connections(services: Services) -> "Connections":
+    if not (services.connections and services.settings.connections):
         raise GatewayError(404, "connection_not_found", "This gateway has nothing to sign in to.")
-    return visit.gateway.connections
+    return services.connections
 
 
 def _redirect(url: str) -> Response[str]:
     return Response("", status_code=303, headers=_HEADERS | {"location": url})
 
 
-def _failure(visit: Visit, error: GatewayError, root: str = "..") -> Response[str]:
-    visit.problem = error.problem
+def _failure_page(context: RequestContext, error: GatewayError, root: str = "..") -> Response[str]:
+    context.record_problem(error.problem)
     return _page("Nothing was connected", f"<p>{escape(str(error))}</p>", error.problem.status, root)
 
 
 def _page(title: str, body: str, status: int = 200, root: str = "..") -> Response[str]:
-    """`root` leads from the page's address to the gateway's, which may be mounted anywhere."""
+    """Render a page. `root` is the relative path to the gateway, which may be mounted anywhere."""
     page = _PAGE.format(title=escape(title), body=body, files=f"{root}/console/static")
     return Response(page, status_code=status, headers=_HEADERS, media_type="text/html")
 

@@ -1,34 +1,33 @@
-"""POST /v1/tokens."""
+"""The route that mints short-lived tokens, with which a browser calls the gateway as one user."""
 
 import hmac
 import time
 from typing import Annotated, Any
 
-from litestar.types import Scope
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from wispgate.access import meters, tokens
 from wispgate.access.keys import hash_of
 from wispgate.access.shares import Shares
-from wispgate.api.admin.key_schemas import Dollars, Name, Names, origins_in, seconds_in
+from wispgate.api.admin.key_schemas import Dollars, Name, Names, parse_origins, parse_seconds
 from wispgate.api.http.auth import MINTERS
 from wispgate.api.http.bodies import Body, post_json
-from wispgate.api.http.client_ip import address_of
-from wispgate.api.http.context import TheVisit, Visit
-from wispgate.core.caller import Token
+from wispgate.api.http.context import Context, RequestContext
+from wispgate.config import Settings
+from wispgate.core.caller import Grant, Token
 from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.ids import new_id
 from wispgate.core.units import KIB, MINUTE, iso_time
 from wispgate.store import OverLimitError, Reserve
 from wispgate.wire import json
 
-_USUAL_TTL = 15 * MINUTE
-_MOST_TERMS = 8 * KIB
+_DEFAULT_TTL = 15 * MINUTE
+_MAX_TOKEN_BYTES = 8 * KIB
 
 
 class NewToken(Struct, forbid_unknown_fields=True):
-    """What is left out is as on the key. An empty list of models or tools grants none."""
+    """A request for a token. What is left out is as on the key, and an empty list grants nothing."""
 
     user: Name | None = None
     claims: dict[str, Any] | None = None
@@ -43,77 +42,90 @@ class NewToken(Struct, forbid_unknown_fields=True):
 
 
 @post_json("/v1/tokens", NewToken, MINTERS)
-async def mint_token(visit: TheVisit, scope: Scope, wanted: Body[NewToken]) -> dict[str, Any]:
-    assert visit.identity
-    gateway, minter, now = visit.gateway, visit.caller, time.time()
-    limits, is_public = gateway.config.settings.limits, minter.kind == "public"
-    token = _narrowed(visit, wanted)
-    most = min(limits.token_ttl, _USUAL_TTL) if is_public else limits.token_ttl
-    ttl = min(_USUAL_TTL, most) if wanted.ttl is None else seconds_in(wanted.ttl, "ttl", most=most)
+async def mint_token(context: Context, payload: Body[NewToken]) -> dict[str, Any]:
+    assert context.identity
+    minter = context.caller
+    limits = context.services.settings.limits
+    is_public = minter.kind == "public"
+    now = time.time()
+    token = _build_token(context.services.settings, minter.grant, payload)
+    max_ttl = min(limits.token_ttl, _DEFAULT_TTL) if is_public else limits.token_ttl
+    ttl = (
+        min(_DEFAULT_TTL, max_ttl)
+        if payload.ttl is None
+        else parse_seconds(payload.ttl, "ttl", limit=max_ttl)
+    )
 
-    counting = []
+    reservations = []
     if is_public:
-        token = await _anonymous(visit, wanted, token, address_of(scope))
+        token = await _make_anonymous(context, payload, token)
         meter = f"mints/{minter.key_id}/{token.visitor}/{int(now // MINUTE)}"
-        counting.append(Reserve(meter, 1, limits.anonymous_tokens_per_minute, now + 2 * MINUTE))
-    elif not wanted.user or wanted.renew:
+        reservations.append(Reserve(meter, 1, limits.anonymous_tokens_per_minute, now + 2 * MINUTE))
+    elif not payload.user or payload.renew:
         raise bad_request(
             "Name the token's `user`. Only a public key's tokens are anonymous or renewed.", "user"
         )
 
     minted = tokens.Minted(
-        token, minter.key_id, visit.identity.hash, min(now + ttl, visit.identity.expires_at)
+        token, minter.key_id, context.identity.hash, min(now + ttl, context.identity.expires_at)
     )
     try:
-        secret = await tokens.mint(Shares(gateway.store, limits), minter, minted, *counting)
+        secret = await tokens.mint(Shares(context.services.store, limits), minter, minted, *reservations)
     except OverLimitError:
         message = "This address has asked for too many tokens (limits.anonymous_tokens_per_minute)."
         wait = {"retry-after": str(meters.until_next_minute(now))}
         raise GatewayError(429, "rate_limit_exceeded", message, headers=wait) from None
-    visit.response_headers.append((b"cache-control", b"no-store"))
+    context.add_headers({"cache-control": "no-store"})
     return {"token": secret, "expires_at": iso_time(minted.expires_at), "user": token.user_id}
 
 
-def _narrowed(visit: Visit, wanted: NewToken) -> Token:
-    """A token can't outreach its key whatever it holds, but asking for more is a mistake worth naming."""
-    grant, settings = visit.caller.grant, visit.gateway.config.settings
+def _build_token(settings: Settings, grant: Grant, payload: NewToken) -> Token:
+    """Build the token, or raise a 403 if it asks for more than its key's grant.
+
+    A token can't exceed its key whatever it holds, but asking for more is a mistake worth naming.
+    """
     token = Token(
         id=new_id("token"),
-        user_id=wanted.user or "",
-        claims=wanted.claims or {},
-        models=("*",) if wanted.models is None else tuple(wanted.models),
-        tools=("*",) if wanted.tools is None else tuple(wanted.tools),
-        origins=origins_in(wanted.origins or []),
-        max_budget=wanted.max_budget,
-        can_approve=wanted.can_approve,
+        user_id=payload.user or "",
+        claims=payload.claims or {},
+        models=("*",) if payload.models is None else tuple(payload.models),
+        tools=("*",) if payload.tools is None else tuple(payload.tools),
+        origins=parse_origins(payload.origins or []),
+        max_budget=payload.max_budget,
+        can_approve=payload.can_approve,
     )
-    named_tools, configured = settings.tools_in(token.tools), settings.cors_origins
-    lacking = {
+    named_tools = settings.tools_in(token.tools)
+    not_granted = {
         "models": [name for name in token.models if "*" not in name and not grant.has_model(name)],
         "tools": [name for name in named_tools if "*" not in name and not grant.has_tool(name)],
         "origins": [
-            each for each in token.origins if not grant.has_origin(each, by_default=each in configured)
+            origin
+            for origin in token.origins
+            if not grant.has_origin(origin, by_default=origin in settings.cors_origins)
         ],
         "can_approve": ["true"] if token.can_approve and not grant.can_approve else [],
     }
-    for field, names in lacking.items():
+    for field, names in not_granted.items():
         if names:
             message = f"A token only narrows its key, which doesn't have `{field}`: {names[0]}."
             raise GatewayError(403, "not_granted", message, param=field)
-    if len(json.encode(token)) > _MOST_TERMS:
+    if len(json.encode(token)) > _MAX_TOKEN_BYTES:
         raise GatewayError(
-            413, "request_too_large", f"A token's claims and lists may take {_MOST_TERMS} bytes."
+            413, "request_too_large", f"A token's claims and lists may take {_MAX_TOKEN_BYTES} bytes."
         )
     return token
 
 
-async def _anonymous(visit: Visit, wanted: NewToken, token: Token, address: str) -> Token:
-    if wanted.user or wanted.claims:
+async def _make_anonymous(context: RequestContext, payload: NewToken, token: Token) -> Token:
+    """Give the token an anonymous user, who stays the same if it renews one from the same address."""
+    if payload.user or payload.claims:
         raise GatewayError(403, "not_granted", "A public key's tokens are anonymous: no `user` or `claims`.")
     # Keyed, because addresses are few enough to guess from a plain hash.
-    secret = visit.gateway.config.settings.secret_key.encode()
-    visitor = hmac.new(secret, f"visitor {visit.caller.key_id} {address}".encode(), "sha256").hexdigest()[:24]
-    earlier = await tokens.find(visit.gateway.store, hash_of(wanted.renew)) if wanted.renew else None
+    secret = context.services.settings.secret_key.encode()
+    visitor = hmac.new(
+        secret, f"visitor {context.caller.key_id} {context.client_ip}".encode(), "sha256"
+    ).hexdigest()[:24]
+    earlier = await tokens.find(context.services.store, hash_of(payload.renew)) if payload.renew else None
     # From another address, a copied token could be renewed for ever.
     user_id = earlier.token.user_id if earlier and earlier.token.visitor == visitor else new_id("anon")
     return replace(token, user_id=user_id, visitor=visitor)

@@ -1,4 +1,4 @@
-"""One process that serves: it starts, takes new configs and drains."""
+"""Serves the gateway in this process: starts it, reloads its config, and drains it."""
 
 import asyncio
 import gc
@@ -14,16 +14,18 @@ from wispgate import audit
 from wispgate.agents.hooks import Hooks
 from wispgate.app import App, open_app
 from wispgate.config import Config
-from wispgate.log_scrubber import Scrubber
+from wispgate.core.secrets import Secrets
 from wispgate.server.http_server import HttpServer
-from wispgate.server.process import Stop, first_of
+from wispgate.server.imports import import_without
+from wispgate.server.process import StopSignal, wait_for_first
+from wispgate.telemetry import tracing
 from wispgate.tools.catalogue import load_catalogue
 
 log = structlog.get_logger()
 
 
-class Exports:
-    """The config's variables in `os.environ`, where Python tools read their own settings."""
+class ExportedVariables:
+    """Keeps the config's variables in `os.environ`, where Python tools read their own settings."""
 
     def __init__(self) -> None:
         self._inherited = dict(os.environ)
@@ -39,9 +41,14 @@ class Exports:
         os.environ.update(variables)
 
 
-class Service:
-    def __init__(self, config: Config, app: App, server: HttpServer, exports: Exports) -> None:
-        self.config, self._app, self._server, self._exports = config, app, server, exports
+class GatewayServer:
+    """The app and the HTTP server in front of it."""
+
+    def __init__(self, config: Config, app: App, server: HttpServer, exports: ExportedVariables) -> None:
+        self.config = config
+        self._app = app
+        self._server = server
+        self._exports = exports
 
     async def reload(self, config: Config) -> None:
         # Before the variables are exported, since a running tool may quote one at once.
@@ -59,27 +66,27 @@ class Service:
         error = error and self._app.secrets.scrub(error)
         self._app.audit_log.add(audit.record(kind, None, path=str(self.config.path), error=error))
 
-    async def drain(self, stop: Stop, *, with_delay: bool = True) -> None:
+    async def drain(self, stop: StopSignal, *, with_delay: bool = True) -> None:
+        """Fail readiness for `shutdown.delay`, then give requests and runs `shutdown.grace` to finish."""
         shutdown = self.config.settings.shutdown
         delay = float(shutdown.delay) if with_delay else 0
-        self._app.edge.draining = True
-        self._app.runner.stop_taking_up()
+        self._app.start_draining()
         self._server.end_keep_alive()
         log.info("draining", delay=delay, grace=float(shutdown.grace))
-        await first_of(stop.hurried.wait(), timeout=delay)
+        await wait_for_first(stop.forced.wait(), timeout=delay)
         self._server.stop_accepting()
-        await first_of(self._finish(shutdown.grace), stop.hurried.wait(), timeout=shutdown.grace)
+        await wait_for_first(self._finish_work(shutdown.grace), stop.forced.wait(), timeout=shutdown.grace)
         if cut := await self._server.cut():
             log.warning("connections cut", count=cut)
 
-    async def _finish(self, seconds: float) -> None:
+    async def _finish_work(self, seconds: float) -> None:
         # Requests first, because one may still start a run.
         await self._server.finish_requests()
         await self._app.runner.drain(seconds)
         await self._app.holder.drain(seconds)
 
     def _import_tools(self, config: Config) -> None:
-        """A new module may take seconds to import, so this is done off the loop and ahead of the swap."""
+        """Import the config's Python code ahead of the swap. It may take seconds, so use a thread."""
         importlib.invalidate_caches()
         if config.settings.mcp_servers or config.settings.connections:
             importlib.import_module("wispgate.tools.mcp.broker")
@@ -88,17 +95,20 @@ class Service:
 
 
 @asynccontextmanager
-async def open_service(
-    config: Config, listener: socket.socket, scrubber: Scrubber, *, only_own: bool = False
-) -> AsyncIterator[Service]:
-    """It is accepting connections on entry. Leaving writes the last records: first `drain`."""
-    exports = Exports()
+async def open_server(
+    config: Config, listener: socket.socket, secrets: Secrets, *, only_own: bool = False
+) -> AsyncIterator[GatewayServer]:
+    """Start accepting connections. Leaving writes the last records, so call `drain` first."""
+    exports = ExportedVariables()
     exports.set(config.variables)
-    async with open_app(config, only_own=only_own) as app:
-        scrubber.secrets = app.secrets
-        server = HttpServer(app.edge)
+    if config.settings.store:
+        import_without("redis.asyncio", "cryptography", "jwt", "opentelemetry")
+    async with open_app(config, secrets, only_own=only_own) as app:
+        if tracing.tracer:
+            tracing.tracer.install_globally()
+        server = HttpServer(app)
         # What start-up made lives for good; spare the collector from walking it again and again.
         gc.freeze()
         gc.set_threshold(20_000)
         await server.start(listener)
-        yield Service(config, app, server, exports)
+        yield GatewayServer(config, app, server, exports)

@@ -11,7 +11,7 @@ from tests.support.clients import APPROVED, chat, in_background, open_request, r
 from tests.support.fixtures import ORIGIN
 from tests.support.provider import calls, turn
 from tests.support.servers import eventually
-from wispgate.api.http.fair_queue import FairQueue, Sender
+from wispgate.api.http.fairness import FairQueue, Sender
 from wispgate.store import Put, open_store
 
 # Makes each turn of the gateway's event loop take 10 ms, until its file is deleted.

@@ -10,8 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.clients import chat, open_request, user
-from wispgate.api.http.fair_queue import MIN_LENGTH, Sender
-from wispgate.api.http.throttle import Throttle
+from wispgate.api.http.fairness import MIN_QUEUE_LENGTH, Sender, Throttle
 from wispgate.core import stalls
 
 GREEDY = Sender("a", "greedy")
@@ -40,7 +39,9 @@ async def test_a_stall_holds_back_only_its_sender_who_is_refused_once_many_wait(
     throttle = Throttle()
     throttle.charge(GREEDY, 1000)
     left = asyncio.Event()
-    waiting = [asyncio.create_task(throttle.wait_for_turn(GREEDY, b"", left.wait)) for _ in range(MIN_LENGTH)]
+    waiting = [
+        asyncio.create_task(throttle.wait_for_turn(GREEDY, b"", left.wait)) for _ in range(MIN_QUEUE_LENGTH)
+    ]
     await throttle.wait_for_turn(Sender("a", "other"), b" " * 2_000_000, left.wait)
     await asyncio.sleep(0.02)
     assert not any(each.done() for each in waiting)
