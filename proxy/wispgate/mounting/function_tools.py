@@ -108,7 +108,7 @@ class Parameters:
             self.schema["$defs"] = self._definitions
 
     def decode(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Convert the arguments. Raise `ValueError` for one that fits only the schema, like the date 02-30."""
+        """Convert the arguments, or raise `ValueError` for one that fits only the schema, like 02-30."""
         values = {}
         for name, value in arguments.items():
             try:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -35,6 +36,7 @@ _MAX_HALF_SENT = 1000
 _MAX_PIPELINED = 16
 _SWEEP_SECONDS = 0.5
 
+_INVALID_REQUEST = "Invalid HTTP request received."
 _HEADERS_TOO_LARGE = Problem(
     431, "headers_too_large", f"The request's address and headers are over {_MAX_HEADER_BYTES} bytes."
 )
@@ -203,7 +205,7 @@ class LimitedProtocol(HttpToolsProtocol):
         if self._is_lingering:
             return
         self._header_bytes += len(data)
-        super().data_received(data)
+        self._parse(data)
         if self._header_bytes > _MAX_HEADER_BYTES:
             self._refuse_headers()
         self._report_state()
@@ -220,6 +222,8 @@ class LimitedProtocol(HttpToolsProtocol):
             self.transport.abort()
         if self.transport.is_closing():
             raise ConnectionAbortedError  # Stops the parser.
+        if self._offers_upgrade():
+            return
         self._header_bytes = 0
         self._limits.forget(self)
         super().on_headers_complete()
@@ -230,8 +234,9 @@ class LimitedProtocol(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._is_mid_request = False
-        super().on_message_complete()
+        if not self._offers_upgrade():
+            self._is_mid_request = False
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
@@ -255,6 +260,33 @@ class LimitedProtocol(HttpToolsProtocol):
     @property
     def _is_responding(self) -> bool:
         return bool(self.cycle and not self.cycle.response_complete)
+
+    def _parse(self, data: bytes) -> None:
+        """Parse like uvicorn, but serve a request that offers an upgrade as if it didn't.
+
+        Java's HttpClient sends `Upgrade: h2c`. The parser then takes the body for the new protocol.
+        """
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self.logger.warning(_INVALID_REQUEST)
+            self.send_400_response(_INVALID_REQUEST)
+        except httptools.HttpParserUpgrade as upgrade:
+            if self._offers_upgrade():
+                head = self._head_without_upgrade()
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn does.
+                self._parse(head + data[upgrade.args[0] :])
+
+    def _offers_upgrade(self) -> bool:
+        return self.parser.should_upgrade() and any(name == b"upgrade" for name, _ in self.headers)
+
+    def _head_without_upgrade(self) -> bytes:
+        version = self.parser.get_http_version().encode()
+        start = b"%b %b HTTP/%b\r\n" % (self.parser.get_method(), self.url, version)
+        headers = (b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        return b"".join((start, *headers, b"\r\n"))
 
     def _report_state(self) -> None:
         if self._is_responding or self.transport.is_closing():

@@ -196,3 +196,24 @@ def test_the_bodies_of_refused_requests_do_not_pile_up(cramped):
         assert chat(cramped, key, "x" * 900_000).status == 403
         peak = max(peak, process.memory_info().rss)
     assert peak - before < 60 * BODY_LIMIT
+
+
+H2C = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAAAAIAAAAB\r\n"
+HELLO = json.dumps({"model": "chat", "messages": [user("x")]}).encode()
+
+
+@pytest.mark.parametrize("framing", ["length", "chunked", "after the headers"])
+def test_an_offer_to_upgrade_is_declined_and_the_request_is_served(cramped, framing):
+    key = cramped.key()
+    if framing == "chunked":
+        connection = connect(cramped, head(key, 0, more=H2C) + b"%x\r\n%b\r\n0\r\n\r\n" % (len(HELLO), HELLO))
+    elif framing == "length":
+        connection = connect(cramped, head(key, len(HELLO), more=H2C) + HELLO)
+    else:
+        connection = connect(cramped, head(key, len(HELLO), more=H2C + "Expect: 100-continue\r\n"))
+        read_until(connection, b"100 Continue")
+        connection.sendall(HELLO)
+    connection.sendall(HEALTH.replace(b"Host", b"Connection: Upgrade, close\r\nUpgrade: h2c\r\nHost"))
+    replies = until_closed(connection)
+    assert replies.count(b"HTTP/1.1 200") == 2, replies
+    assert b"Hello." in replies
