@@ -78,7 +78,7 @@ async def export_records(
     context: Context,
     after: After = 0,
     limit: Annotated[int | None, QueryParameter(ge=1, le=10_000)] = None,
-    export_format: Annotated[Literal["jsonl", "csv"], QueryParameter(name="format")] = "jsonl",
+    form: Annotated[Literal["jsonl", "csv"], QueryParameter(name="format")] = "jsonl",
     record_type: TypeParameter = None,
     run_id: FromQuery[str | None] = None,
     user: FromQuery[str | None] = None,
@@ -91,7 +91,7 @@ async def export_records(
     """
     audit_log = context.services.audit_log
     where = _build_filter(run_id, record_type, user, key_id, function)
-    if export_format == "csv":
+    if form == "csv":
         if after or limit:
             raise bad_request("`after` and `limit` are for JSON Lines. A CSV takes filters.", "format")
         return Stream(as_csv(await audit_log.newest_first(where)), media_type="text/csv")
