@@ -67,7 +67,7 @@ class App:
         self._admission = Admission(store)
         self._request_memory = RequestMemory()
         self._broker: Broker | None = None
-        self._cleanups = BackgroundTasks()
+        self.cleanups = BackgroundTasks()
         self.services = self._build_services(config)
         self.asgi = RequestMiddleware(build_routes(pages=console.ROUTES), lambda: self.services)
 
@@ -88,10 +88,7 @@ class App:
 
     def start_session_cleanup(self) -> None:
         """Delete, in the background, the console sessions that the config no longer allows."""
-        self._cleanups.start("session cleanup", self.services.sessions.drop_lapsed())
-
-    async def finish_session_cleanup(self) -> None:
-        await self._cleanups.wait()
+        self.cleanups.start("session cleanup", self.services.sessions.drop_lapsed())
 
     def start_mcp_servers(self) -> None:
         if self._broker:
@@ -202,7 +199,7 @@ async def open_app(
             app.close_connections,
             app.holder.close,
             app.runner.close,
-            app.finish_session_cleanup,
+            app.cleanups.wait,
         ):
             stack.push_async_callback(close)
         if with_background_tasks:

@@ -85,18 +85,12 @@ def _require_same_origin(context: RequestContext) -> None:
 
 
 def _set_cookie(
-    context: RequestContext,
-    name: str,
-    value: str,
-    max_age: float,
-    same_site: Literal["strict", "lax"] = "strict",
+    context: RequestContext, name: str, value: str, ttl: float, same_site: Literal["strict", "lax"] = "strict"
 ) -> None:
     # The browser's origin comes first: a tunnel may have taken it round the TLS front end.
     address = context.header(b"origin") or context.services.settings.public_url
     is_https = address.startswith("https:") or context.scope.get("scheme") == "https"
-    cookie = Cookie(
-        name, value=value, max_age=ceil(max_age), secure=is_https, httponly=True, samesite=same_site
-    )
+    cookie = Cookie(name, value=value, max_age=ceil(ttl), secure=is_https, httponly=True, samesite=same_site)
     context.add_headers({"set-cookie": cookie.to_header(header="").strip()})
 
 
@@ -104,11 +98,8 @@ async def _session_to_json(context: RequestContext, secret: SessionSecret | None
     context.add_headers({"cache-control": "no-store", "x-content-type-options": "nosniff"})
     methods = ["master_key", "oidc"] if context.services.settings.console.oidc else ["master_key"]
     if secret and (caller := await context.services.sessions.caller_of(secret)):
-        return {
-            "operator": {"name": address_in(caller) or "master key"},
-            "csrf": secret.csrf,
-            "methods": methods,
-        }
+        name = address_in(caller) or "master key"
+        return {"operator": {"name": name}, "csrf": secret.csrf, "methods": methods}
     return {"operator": None, "csrf": None, "methods": methods}
 
 

@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import msgspec
 import structlog
@@ -52,18 +52,16 @@ def configure(secrets: Secrets, **on_every_line: object) -> None:
     processors: list[Any] = [structlog.processors.add_log_level, partial(scrub_line, secrets)]
     if on_every_line:
         processors.append(lambda _, __, line: line | on_every_line)
-    factory: Any
-    output: Any = _LossyStream(sys.stdout if sys.stdout.isatty() else sys.stdout.buffer)
     if sys.stdout.isatty():
-        processors += [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _escape_for_terminal]
-        renderer: Any = structlog.dev.ConsoleRenderer(pad_event_to=8, sort_keys=False)
-        factory = structlog.WriteLoggerFactory(output)
+        renderer = structlog.dev.ConsoleRenderer(pad_event_to=8, sort_keys=False)
+        timestamper = structlog.processors.TimeStamper("%H:%M:%S", utc=False)
+        processors += [timestamper, _escape_for_terminal, renderer]
+        factory: Any = structlog.WriteLoggerFactory(cast(Any, _LossyStream(sys.stdout)))
     else:
-        processors.append(_add_timestamp)
         encode = msgspec.json.Encoder(enc_hook=str).encode
-        renderer = lambda _, __, line: encode(line)  # noqa: E731
-        factory = structlog.BytesLoggerFactory(output)
-    structlog.configure([*processors, renderer], logger_factory=factory, cache_logger_on_first_use=True)
+        processors += [_add_timestamp, lambda _, __, line: encode(line)]
+        factory = structlog.BytesLoggerFactory(cast(Any, _LossyStream(sys.stdout.buffer)))
+    structlog.configure(processors, logger_factory=factory, cache_logger_on_first_use=True)
     logging.root.addHandler(_LibraryLogHandler(logging.WARNING))
     silence_libraries()
 

@@ -15,16 +15,8 @@ import structlog
 from wispgate.config import Config
 from wispgate.core.background import BackgroundTasks
 from wispgate.core.errors import SetupError
-from wispgate.server.ipc import (
-    METRICS_FOLDER_VARIABLE,
-    Channel,
-    ConfigResult,
-    Drain,
-    RecordReload,
-    UseConfig,
-    create_metrics_folder,
-    using_metrics_folder,
-)
+from wispgate.server import ipc
+from wispgate.server.ipc import Channel, ConfigResult, Drain, RecordReload, UseConfig
 from wispgate.server.process import StopSignal, wait_for_first
 
 # -P keeps the working directory off the import path, as it is for the `wispgate` command.
@@ -60,7 +52,7 @@ class WorkerProcess:
                     *_WORKER_COMMAND,
                     *map(str, shared),
                     pass_fds=shared,
-                    env=os.environ | {METRICS_FOLDER_VARIABLE: metrics_dir},
+                    env=os.environ | {ipc.METRICS_FOLDER_VARIABLE: metrics_dir},
                     start_new_session=True,  # Ctrl-C is for the supervisor alone
                 )
         except OSError as error:
@@ -136,9 +128,8 @@ class Supervisor:
         self._listener.close()
         shutdown = self.config.settings.shutdown
         self._broadcast(Drain(force=False))
-        await wait_for_first(
-            self._wait_for_exits(), self._stop.forced.wait(), timeout=shutdown.delay + shutdown.grace
-        )
+        timeout = shutdown.delay + shutdown.grace
+        await wait_for_first(self._wait_for_exits(), self._stop.forced.wait(), timeout=timeout)
         self._broadcast(Drain(force=True))
         await wait_for_first(self._wait_for_exits(), timeout=_CLOSING_SECONDS)
         for worker in self._workers:
@@ -214,8 +205,8 @@ async def open_supervisor(
     config: Config, listener: socket.socket, count: int, stop: StopSignal
 ) -> AsyncIterator[Supervisor]:
     """Start `count` workers. Leaving drains them."""
-    folder = create_metrics_folder()
-    with using_metrics_folder(folder):
+    folder = ipc.create_metrics_folder()
+    with ipc.using_metrics_folder(folder):
         supervisor = Supervisor(config, listener, folder, stop)
         try:
             await supervisor.start(count)

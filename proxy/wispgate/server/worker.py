@@ -8,17 +8,9 @@ from wispgate.config import Config
 from wispgate.core.background import BackgroundTasks
 from wispgate.core.errors import SetupError
 from wispgate.core.secrets import Secrets
-from wispgate.server import logs, process
+from wispgate.server import ipc, logs, process
 from wispgate.server.gateway import GatewayServer, open_server
-from wispgate.server.ipc import (
-    METRICS_FOLDER_VARIABLE,
-    Channel,
-    ConfigResult,
-    Drain,
-    RecordReload,
-    UseConfig,
-    using_metrics_folder,
-)
+from wispgate.server.ipc import Channel, ConfigResult, Drain, RecordReload, UseConfig
 
 
 async def run_worker(listener: socket.socket, end: socket.socket) -> None:
@@ -75,5 +67,5 @@ if __name__ == "__main__":
     inherited = [socket.socket(fileno=int(number)) for number in sys.argv[1:]]
     for sock in inherited:
         sock.set_inheritable(False)  # a tool's child would keep the port, and hide this worker's death
-    with using_metrics_folder(os.environ[METRICS_FOLDER_VARIABLE]):
+    with ipc.using_metrics_folder(os.environ[ipc.METRICS_FOLDER_VARIABLE]):
         process.run(run_worker(*inherited))

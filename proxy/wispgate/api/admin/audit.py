@@ -64,9 +64,8 @@ async def list_own_records(
 ) -> dict[str, Any]:
     """List the records of this user's tool calls, oldest first."""
     caller = context.caller
-    where = Filter(
-        run_id or None, _require_known_type(record_type), function=function or None, owner=caller.owner
-    )
+    record_type = _require_known_type(record_type)
+    where = Filter(run_id or None, record_type, function=function or None, owner=caller.owner)
     if caller.user_id is None or caller.kind == "public":  # Strangers may share such a key.
         return {"data": [], "next": after}
     records, cursor = await context.services.audit_log.search(where, after=after, limit=limit)
@@ -141,11 +140,4 @@ def _require_known_type(record_type: str | None) -> str | None:
     return record_type or None
 
 
-ROUTES = (
-    list_records,
-    list_own_records,
-    export_records,
-    make_checkpoint,
-    verify_records,
-    show_verification,
-)
+ROUTES = (list_records, list_own_records, export_records, make_checkpoint, verify_records, show_verification)

@@ -125,10 +125,9 @@ async def list_keys(
     else:
         total = await key_listing.count(store)
         keys, cursor = await key_listing.newest_first(store, after=after, skip=skip, limit=size)
+    rows = await _keys_to_json(context.services.keys, keys) if return_full_object else None
     return {
-        "keys": await _keys_to_json(context.services.keys, keys)
-        if return_full_object
-        else [key.hash for key in keys],
+        "keys": rows or [key.hash for key in keys],
         "total_count": total,
         "current_page": page,
         "total_pages": total and -(-total // size),
@@ -142,10 +141,8 @@ async def update_key(context: Context, payload: Body[Update]) -> dict[str, Any]:
         payload.check_expected(key)
         return payload.apply_to(key, context.services.policies)
 
-    return {
-        "key": payload.key,
-        **await _change_key(context, payload.key, "key_updated", updated, payload.spend_nanos),
-    }
+    row = await _change_key(context, payload.key, "key_updated", updated, payload.spend_nanos)
+    return {"key": payload.key, **row}
 
 
 @post_json("/key/regenerate", Rotation, OPERATOR)
@@ -161,10 +158,8 @@ async def rotate_key(context: Context, payload: Body[Rotation]) -> dict[str, Any
         key = replace(key, hash=hash_of(secret), name=name_of(secret), retired=retired)
         return payload.apply_to(key, context.services.policies)
 
-    return {
-        "key": secret,
-        **await _change_key(context, payload.key, "key_rotated", rotated, payload.spend_nanos),
-    }
+    row = await _change_key(context, payload.key, "key_rotated", rotated, payload.spend_nanos)
+    return {"key": secret, **row}
 
 
 @post_json("/key/block", Named, OPERATOR)
@@ -195,11 +190,8 @@ async def mask_values(context: Context, payload: Body[Typed]) -> dict[str, dict[
     """Make search terms safe for a URL: a key's secret becomes its id, and any other secret is masked."""
     store = context.services.store
     scrub = context.services.secrets.scrub
-    return {
-        "values": {
-            name: await key_listing.masked(store, scrub(text)) for name, text in payload.values.items()
-        }
-    }
+    values = {name: await key_listing.masked(store, scrub(text)) for name, text in payload.values.items()}
+    return {"values": values}
 
 
 async def _find_exact(store: Store, keys: Keys, user_id: str | None, alias: str | None) -> list[Key]:
@@ -216,6 +208,7 @@ async def _change_key(
     change: Callable[[Key], Key],
     spent: int | None = None,
 ) -> dict[str, Any]:
+    """Apply `change` to the named key, audit that as `kind`, and return the key's new row."""
     keys = context.services.keys
     key = await keys.change((await keys.find(name)).id, kind, change, by=context.caller, spent=spent)
     context.services.authenticator.forget()

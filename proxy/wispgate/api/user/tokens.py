@@ -50,11 +50,9 @@ async def mint_token(context: Context, payload: Body[NewToken]) -> dict[str, Any
     now = time.time()
     token = _build_token(context.services.settings, minter.grant, payload)
     max_ttl = min(limits.token_ttl, _DEFAULT_TTL) if is_public else limits.token_ttl
-    ttl = (
-        min(_DEFAULT_TTL, max_ttl)
-        if payload.ttl is None
-        else parse_seconds(payload.ttl, "ttl", limit=max_ttl)
-    )
+    ttl = min(_DEFAULT_TTL, max_ttl)
+    if payload.ttl is not None:
+        ttl = parse_seconds(payload.ttl, "ttl", limit=max_ttl)
 
     reservations = []
     if is_public:
@@ -66,9 +64,8 @@ async def mint_token(context: Context, payload: Body[NewToken]) -> dict[str, Any
             "Name the token's `user`. Only a public key's tokens are anonymous or renewed.", "user"
         )
 
-    minted = tokens.Minted(
-        token, minter.key_id, context.identity.hash, min(now + ttl, context.identity.expires_at)
-    )
+    expires_at = min(now + ttl, context.identity.expires_at)
+    minted = tokens.Minted(token, minter.key_id, context.identity.hash, expires_at)
     try:
         secret = await tokens.mint(Shares(context.services.store, limits), minter, minted, *reservations)
     except OverLimitError:
@@ -76,7 +73,7 @@ async def mint_token(context: Context, payload: Body[NewToken]) -> dict[str, Any
         wait = {"retry-after": str(meters.until_next_minute(now))}
         raise GatewayError(429, "rate_limit_exceeded", message, headers=wait) from None
     context.add_headers({"cache-control": "no-store"})
-    return {"token": secret, "expires_at": iso_time(minted.expires_at), "user": token.user_id}
+    return {"token": secret, "expires_at": iso_time(expires_at), "user": token.user_id}
 
 
 def _build_token(settings: Settings, grant: Grant, payload: NewToken) -> Token:
@@ -95,14 +92,11 @@ def _build_token(settings: Settings, grant: Grant, payload: NewToken) -> Token:
         can_approve=payload.can_approve,
     )
     named_tools = settings.tools_in(token.tools)
+    configured = settings.cors_origins
     not_granted = {
         "models": [name for name in token.models if "*" not in name and not grant.has_model(name)],
         "tools": [name for name in named_tools if "*" not in name and not grant.has_tool(name)],
-        "origins": [
-            origin
-            for origin in token.origins
-            if not grant.has_origin(origin, by_default=origin in settings.cors_origins)
-        ],
+        "origins": [url for url in token.origins if not grant.has_origin(url, by_default=url in configured)],
         "can_approve": ["true"] if token.can_approve and not grant.can_approve else [],
     }
     for field, names in not_granted.items():
@@ -122,9 +116,8 @@ async def _make_anonymous(context: RequestContext, payload: NewToken, token: Tok
         raise GatewayError(403, "not_granted", "A public key's tokens are anonymous: no `user` or `claims`.")
     # Keyed, because addresses are few enough to guess from a plain hash.
     secret = context.services.settings.secret_key.encode()
-    visitor = hmac.new(
-        secret, f"visitor {context.caller.key_id} {context.client_ip}".encode(), "sha256"
-    ).hexdigest()[:24]
+    subject = f"visitor {context.caller.key_id} {context.client_ip}"
+    visitor = hmac.new(secret, subject.encode(), "sha256").hexdigest()[:24]
     earlier = await tokens.find(context.services.store, hash_of(payload.renew)) if payload.renew else None
     # From another address, a copied token could be renewed for ever.
     user_id = earlier.token.user_id if earlier and earlier.token.visitor == visitor else new_id("anon")
