@@ -125,9 +125,9 @@ async def list_keys(
     else:
         total = await key_listing.count(store)
         keys, cursor = await key_listing.newest_first(store, after=after, skip=skip, limit=size)
-    rows = await _keys_to_json(context.services.keys, keys) if return_full_object else None
+    hashes = [key.hash for key in keys]
     return {
-        "keys": rows or [key.hash for key in keys],
+        "keys": await _keys_to_json(context.services.keys, keys) if return_full_object else hashes,
         "total_count": total,
         "current_page": page,
         "total_pages": total and -(-total // size),
