@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.support import chat_rules
 from tests.support.clients import assistant, user
-from wispgate.wire.chat.request import ChatRequest
-from wispgate.wire.codec import Target
-from wispgate.wire.outgoing import encode_prompt
+from wispgate.wire.chat.client_request import ChatRequest
+from wispgate.wire.provider_api import Target
+from wispgate.wire.translation import encode_prompt
 
 ids = st.sampled_from("abc")
 calls = st.lists(

@@ -15,8 +15,8 @@ from wispgate.core.errors import GatewayError
 from wispgate.core.messages import Prompt
 from wispgate.providers.reading import Feed
 from wispgate.wire import json as strict_json
-from wispgate.wire.answer import Reading
-from wispgate.wire.chat.incoming import AnswerReader
+from wispgate.wire.chat.provider_response import ChatReader
+from wispgate.wire.provider_api import ReaderOptions
 from wispgate.wire.sse import EventReader
 
 PROMPT = Prompt(model="chat", stream=True, fields={}, wants_usage=True)
@@ -24,7 +24,7 @@ PROMPT = Prompt(model="chat", stream=True, fields={}, wants_usage=True)
 
 def read(pieces):
     """By the loop that reads a provider. Nothing here ever waits, so it needs no event loop."""
-    pieces, reader, deltas = iter(pieces), AnswerReader(Reading(PROMPT)), []
+    pieces, reader, deltas = iter(pieces), ChatReader(ReaderOptions(PROMPT)), []
 
     async def next_piece():
         return next(pieces, b"")
@@ -36,7 +36,7 @@ def read(pieces):
     with suppress(StopIteration):
         feed.pump(SimpleNamespace(emit=emit), is_stream=True).send(None)
     deltas += reader.end_stream(reader.usage)
-    return deltas, reader.turn(reader.usage)
+    return deltas, reader.build_turn(reader.usage)
 
 
 def in_utf8(event, field):

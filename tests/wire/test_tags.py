@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.support.provider import chunk, text
 from wispgate.core.messages import Prompt
 from wispgate.core.usage import Usage
-from wispgate.wire.answer import Reading
-from wispgate.wire.chat.incoming import AnswerReader
+from wispgate.wire.chat.provider_response import ChatReader
+from wispgate.wire.provider_api import ReaderOptions
 
 TAGS = st.sampled_from(["think", "thinking", "a", "seed:think"])
 # Near misses of the tags, which hold none whole.
@@ -19,7 +19,7 @@ WORDS = st.lists(st.sampled_from(["x", " ", "\n", "<", "</", "<thin", "</se", "<
 
 def read(pieces, tag, *, is_open=False, hides=False, finishes=True):
     prompt = Prompt(model="chat", stream=True, fields={})
-    reader = AnswerReader(Reading(prompt, tag=tag, tag_is_open=is_open, hides_reasoning=hides))
+    reader = ChatReader(ReaderOptions(prompt, tag=tag, tag_is_open=is_open, hides_reasoning=hides))
     events = [*map(text, ["", *pieces]), *[chunk(finish="stop")] * finishes, b"data: [DONE]\n\n"]
     deltas = [reader.read_plain_frame(each, 999) or reader.read_event(each[6:-2]) for each in events]
     deltas = [*filter(None, deltas), *reader.end_stream(Usage())]

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from wispgate.config.providers import PROVIDERS
 from wispgate.core.errors import GatewayError
-from wispgate.wire.codec import Target, codec_of
-from wispgate.wire.media import media_in
-from wispgate.wire.outgoing import encode_prompt
+from wispgate.wire.client_api import client_api_for
+from wispgate.wire.media import find_media
+from wispgate.wire.provider_api import Target
+from wispgate.wire.translation import encode_prompt
 
 APIS = ("chat", "messages", "responses")
 WORDS = st.text(min_size=1, max_size=6).filter(str.strip)
@@ -74,7 +75,9 @@ def called(name, value):
 
 
 def translate(request, source, target, **more):
-    prompt = codec_of(source).request(json.dumps(request).encode(), max_depth=128, headers={}).prompt
+    prompt = (
+        client_api_for(source).request_type(json.dumps(request).encode(), max_depth=128, headers={}).prompt
+    )
     return json.loads(encode_prompt(prompt, Target(api=target, model="m", **more)).body)
 
 
@@ -172,7 +175,7 @@ def test_a_wrong_value_anywhere_is_passed_on_or_refused_by_name(source, target):
     for path, odd, profile in product(places(request), odd_values, profiles):
         try:
             sent = translate(replaced(request, path, odd), source, target, profile=profile)
-            media_in(json.dumps(sent).encode())
+            find_media(json.dumps(sent).encode())
             outcomes.add(200)
         except GatewayError as error:
             outcomes.add(error.problem.status)

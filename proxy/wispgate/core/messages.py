@@ -1,31 +1,32 @@
-"""A conversation and a model's turn in it, in no particular API's words."""
+"""Defines a conversation, a model call's prompt, and the model's turn, independently of any API."""
 
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from wispgate.core.picks import Pick
 from wispgate.core.profile import Api
 from wispgate.core.usage import Usage
 
 Endpoint = Api | Literal["embeddings"]
+"""The name of a client API. `Api` is the name of a provider API."""
 Block = dict[str, Any]
-"""A piece of a model's turn as its own API has it."""
+"""A piece of a model's turn, in its own API's format."""
 
-GAP = "\n\n"
-"""Between two texts that are told as one."""
-CARRIED_BY_TEXT = frozenset({"untrusted", "private"})
-"""The labels that text can bring from one run to another."""
+PARAGRAPH_BREAK = "\n\n"
+"""Separates two texts that are joined into one."""
+TEXT_TAINT_LABELS = frozenset({"untrusted", "private"})
+"""The taint labels that text can carry from one run to another."""
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 """The types of the Messages API's blocks that hold a model's thinking."""
 
-_THOUGHTS = (*THINKING_BLOCKS, "reasoning")
+_REASONING_BLOCKS = (*THINKING_BLOCKS, "reasoning")
 
 
 class ToolSpec(Struct, frozen=True):
-    """A tool as a model is told of it."""
+    """A tool's definition, as a model sees it."""
 
     name: str
     description: str
@@ -33,16 +34,18 @@ class ToolSpec(Struct, frozen=True):
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """A model's call of a tool."""
+
     id: str
     name: str
     arguments: str
-    """As the model wrote them, which may not be JSON."""
+    """The arguments as the model wrote them, which may not be JSON."""
     opaque: dict[str, Any] = {}
     """Fields that only the provider understands, such as signatures. They go back unchanged."""
 
     @property
     def parsed(self) -> dict[str, Any] | None:
-        """None if its arguments are not a JSON object."""
+        """The parsed arguments, or None if they are not a JSON object."""
         try:
             return msgspec.json.decode(self.arguments or "{}", type=dict[str, Any])
         except (ValueError, msgspec.DecodeError, RecursionError):
@@ -50,11 +53,13 @@ class ToolCall(Struct, frozen=True, omit_defaults=True):
 
     @property
     def as_object(self) -> dict[str, Any]:
-        """Its arguments for an API that takes only an object. Any others are wrapped in one."""
+        """The arguments for an API that takes only an object. Any others are wrapped in one."""
         return {"invalid_json": self.arguments} if (parsed := self.parsed) is None else parsed
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
+    """One message of a conversation. It stays in its author's API format until another API needs it."""
+
     role: str
     content: str | list[Any] | None = None
     calls: tuple[ToolCall, ...] = ()
@@ -62,31 +67,31 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """The call that a tool message answers."""
     origin: Literal["client", "model", "tool", "gateway"] = "client"
     labels: frozenset[str] = frozenset()
-    """What kind of data has flowed into it."""
+    """Its taint labels: the kinds of data that have flowed into it."""
     opaque: dict[str, Any] = {}
     is_withheld: bool = False
     """Whether it is part of an agent's prompt, which no client sees."""
     api: Api = "chat"
-    """Whose words its parts, `opaque` and `blocks` are in."""
+    """The API whose format its parts, `opaque` and `blocks` are in."""
     reasoning: str = ""
     blocks: tuple[Block, ...] = ()
-    """Set if text and calls don't say it all, as with signed reasoning. That API gets them back unchanged."""
+    """The original blocks, if text and calls lose something, such as signed reasoning. They go back as is."""
     signer: str = ""
     """The provider that alone can read its signatures, if that is known."""
     run_id: str | None = None
-    """The run that wrote it, by the client's account."""
+    """The run that wrote it, according to the client."""
     memory: str = ""
     """If an agent recalled it: the version of that agent's memory of the user."""
-    written: str = ""
+    unfiltered_text: str = field(default="", name="written")
     """What the model wrote, if clients are shown a filtered `content`."""
 
     @property
     def text(self) -> str:
-        return text_of(self.content)
+        return extract_text(self.content)
 
 
 class Prompt(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What one model call asks: the client's request, and whatever a run puts in its place."""
+    """The input of one model call: the client's request, and whatever a run adds or replaces."""
 
     model: str
     stream: bool
@@ -94,12 +99,12 @@ class Prompt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The request as the client sent it, so that fields we don't know reach the provider."""
     api: Endpoint = "chat"
     headers: dict[str, str] = {}
-    """For a provider that speaks the same API."""
+    """The client's headers that go on to a provider of the same API."""
     client_tools: tuple[str, ...] = ()
     other_tools: tuple[str, ...] = ()
-    """The kinds of its tools that aren't functions."""
+    """The types of its tools that aren't functions."""
     hosted_tools: tuple[str, ...] = ()
-    """The kinds of tool that the provider itself would run."""
+    """The types of tool that the provider itself would run."""
     forces_tool: bool = False
     structured: bool = False
     wants_usage: bool = False
@@ -110,15 +115,15 @@ class Prompt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     messages: list[Message] | None = None
     server_tools: tuple[ToolSpec, ...] = ()
     tool_choice: Literal["auto", "none"] | None = None
-    picks: tuple[Pick, ...] = ()
+    tool_filters: tuple[Pick, ...] = field(default=(), name="picks")
     """If there are any, only these server tools are offered."""
     defaults: dict[str, Any] = {}
-    """An agent's, which come before the model's."""
+    """An agent's default fields, which take precedence over the model's."""
     without_memory: bool = False
-    kept: dict[str, Any] = {}
+    gateway_fields: dict[str, Any] = field(default={}, name="kept")
     """Fields that the gateway acts on itself, and repeats in its reply."""
-    opening: tuple[Block, ...] = ()
-    """What the reply begins with."""
+    opening_items: tuple[Block, ...] = field(default=(), name="opening")
+    """The items that the reply begins with."""
     dropped: tuple[str, ...] = ()
     """What the gateway has already removed from the request."""
     ignores_approval_requests: bool = False
@@ -133,18 +138,18 @@ class Delta(Struct, frozen=True, gc=False):
     wire: bytes = b""
     """The provider's own framed event or body, repaired if need be, for a client that speaks its API."""
     refusal: str = ""
-    """The text again, if it is a refusal."""
+    """A copy of `text`, if that is a refusal."""
     block: Block | None = None
-    """One that has just ended, without any text of it that came as deltas."""
+    """A block that has just ended, without any text of it that came as deltas."""
     retracts: bool = False
-    """Whether the round so far is void, because it will be said anew."""
+    """Whether the round's output so far is void, because it will be generated again."""
 
     @property
-    def ends_thought(self) -> bool:
-        return self.block is not None and self.block["type"] in _THOUGHTS
+    def ends_reasoning(self) -> bool:
+        return self.block is not None and self.block["type"] in _REASONING_BLOCKS
 
     def without_reasoning(self) -> "Delta":
-        block = None if self.ends_thought else self.block
+        block = None if self.ends_reasoning else self.block
         return Delta(self.text, "", self.wire, self.refusal, block, self.retracts)
 
 
@@ -160,24 +165,24 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     reasoning: str = ""
     blocks: tuple[Block, ...] = ()
     signer: str = ""
-    ending: dict[str, Any] = {}
-    """What its API says of the end, beyond `finish`."""
-    written: str = ""
+    stop_fields: dict[str, Any] = field(default={}, name="ending")
+    """Its API's own fields about why it stopped, beyond `finish`."""
+    unfiltered_text: str = field(default="", name="written")
     """Its text as the model wrote it, if clients were shown a filtered one."""
 
 
-class Answerer(Struct, frozen=True):
+class ServedBy(Struct, frozen=True):
     """The model that has begun to answer, which may be a fallback."""
 
     model: str
     deployment: int = 0
     dropped: tuple[str, ...] = ()
-    """What it wasn't sent of the request."""
+    """The fields of the request that it wasn't sent."""
     is_verbatim: bool = False
-    """Whether the deltas' `wire` is fit for the client."""
+    """Whether the deltas' `wire` can be relayed to the client unchanged."""
 
 
-def text_of(content: str | list[Any] | None) -> str:
+def extract_text(content: str | list[Any] | None) -> str:
     if isinstance(content, list):
         texts = (part.get("text") for part in content if isinstance(part, dict))
         return "".join(text for text in texts if isinstance(text, str))

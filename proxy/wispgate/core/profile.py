@@ -1,4 +1,4 @@
-"""What a provider, and each of its models, accepts. It is all data, which the config can override."""
+"""Describes what a provider, and each of its models, accepts. The config can override all of it."""
 
 import re
 from fnmatch import fnmatchcase
@@ -13,8 +13,8 @@ Rule = dict[str, Any]
 """`match`, a list of globs of model names, and the profile's keys that differ for those models."""
 
 
-def name_in_rules(model: str) -> str:
-    """A provider's name for a model, in the form that rules' globs are matched against."""
+def normalize_model_name(model: str) -> str:
+    """Return a provider's name for a model in the form that rules' globs are matched against."""
     return model.lower().removeprefix("ft:").removeprefix("models/")
 
 
@@ -122,8 +122,8 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     first message."""
 
     def for_model(self, name: str) -> "Profile":
-        """Applies the rules that match this model's name."""
-        name = name_in_rules(name)
+        """Apply the rules that match this model's name."""
+        name = normalize_model_name(name)
         changes: dict[str, Any] = {}
         for rule in self.models:
             if any(fnmatchcase(name, glob.lower()) for glob in rule["match"]):
@@ -132,7 +132,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             changes["thinking_types"] = ["enabled", "disabled"]
         return replace(self, **changes, models=[])
 
-    def overridden(self, **settings: Any) -> "Profile":
-        """Sets these keys for all its models, whatever the rules so far say."""
+    def with_overrides(self, **settings: Any) -> "Profile":
+        """Set these keys for all its models, whatever the rules so far say."""
         rules = [{key: value for key, value in rule.items() if key not in settings} for rule in self.models]
         return replace(self, **settings, models=rules)

@@ -1,6 +1,6 @@
-"""What a model call used."""
+"""Defines what a model call used, from which it is priced."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -13,10 +13,10 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     reasoning: int = 0
     """The part of `output` spent on thinking."""
     estimated: bool = False
-    stored: int = 0
+    cache_write: int = field(default=0, name="stored")
     """The part of `input` that the provider wrote to its cache."""
-    stored_long: int = 0
-    """The part of `stored` that it keeps for longer, at a higher price."""
+    cache_write_long: int = field(default=0, name="stored_long")
+    """The part of `cache_write` that it keeps for longer, at a higher price."""
     units: dict[str, int] = {}
     """Other billed counts, under genai-prices' names, such as `input_audio_tokens` or `web_searches`.
     Tokens here are parts of `input` or `output`."""
@@ -42,7 +42,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.cached + other.cached,
             self.reasoning + other.reasoning,
             self.estimated or other.estimated,
-            self.stored + other.stored,
-            self.stored_long + other.stored_long,
+            self.cache_write + other.cache_write,
+            self.cache_write_long + other.cache_write_long,
             self.units | units,
         )

@@ -34,7 +34,7 @@ _MAX_FRAMES = 64
 
 
 def decompress(data: bytes, encoding: str, limit: int) -> bytes:
-    """Returns at most `limit + 1` bytes, so a longer result than `limit` means that the body is too large.
+    """Decompress to at most `limit + 1` bytes, so a result longer than `limit` means a body too large.
 
     `encoding` is one of `DECOMPRESSORS`. Raises `ValueError` with the cause.
     """

@@ -1,4 +1,4 @@
-"""Embeddings, which pass through in OpenAI's shape, and in the encoding that the client asked for."""
+"""Passes embeddings through in OpenAI's shape, and in the encoding that the client asked for."""
 
 import base64
 import struct
@@ -10,29 +10,39 @@ from msgspec import Raw, Struct
 
 from wispgate.core.messages import Delta, Prompt, Turn
 from wispgate.core.usage import Usage
-from wispgate.wire import json, request
-from wispgate.wire.answer import UNREADABLE, Reader, count_in, not_an_answer
-from wispgate.wire.billing import reported_cost_in
-from wispgate.wire.codec import Target
-from wispgate.wire.failures import read_error
-from wispgate.wire.fields import plain
-from wispgate.wire.outgoing import Outgoing
+from wispgate.wire import json
+from wispgate.wire.billing import read_count, read_reported_cost
+from wispgate.wire.chat.client_request import ChatClientApi
+from wispgate.wire.client_api import ClientRequest, Count, field_decoders
+from wispgate.wire.fields import parse_raw
+from wispgate.wire.json import DECODE_ERRORS
+from wispgate.wire.provider_api import ResponseReader, Target, malformed_response_error
+from wispgate.wire.provider_errors import read_error
+from wispgate.wire.translation import EncodedRequest
 
 
-class EmbeddingsRequest(request.Request):
+class EmbeddingsRequest(ClientRequest):
     REQUIRED = ("model", "input")
-    DECODERS = request.decoders(input=str | list[Raw], dimensions=request.Count | None)
+    DECODERS = field_decoders(input=str | list[Raw], dimensions=Count | None)
 
     def _read(self, fields: dict[str, Raw], known: dict[str, Any], headers: Mapping[bytes, bytes]) -> Prompt:
         sent = {name: raw for name, raw in fields.items() if name not in ("model", "stream")}
         return Prompt(api="embeddings", model=known["model"], stream=False, fields=sent)
 
 
-def encode_prompt(prompt: Prompt, target: Target) -> Outgoing:
-    return Outgoing("/embeddings", json.encode({**target.defaults, **prompt.fields, "model": target.model}))
+class EmbeddingsClientApi(ChatClientApi):
+    """Has a request of its own. Its response is always relayed, and its errors are chat's."""
+
+    request_type = EmbeddingsRequest
+    cap_fields = ()
 
 
-class _Asked(Struct):
+def encode_embeddings(prompt: Prompt, target: Target) -> EncodedRequest:
+    fields = {**target.defaults, **prompt.fields, "model": target.model}
+    return EncodedRequest("/embeddings", json.encode(fields))
+
+
+class _SentRequest(Struct):
     encoding_format: Any = None
 
 
@@ -40,14 +50,16 @@ class _Item(Struct):
     embedding: Raw = Raw()
 
 
-class _Answer(Struct):
+class _Response(Struct):
     data: list[Raw] | None = None
     model: Any = None
     usage: Any = None
     error: Any = None
 
 
-class EmbeddingsReader(Reader):
+class EmbeddingsReader(ResponseReader):
+    rewrites_events = True  # It has no reasoning or aliases to remove.
+
     @property
     def finished(self) -> bool:
         return self.done
@@ -56,62 +68,66 @@ class EmbeddingsReader(Reader):
     def finish_reasons(self) -> list[str]:
         return []
 
-    def read_plain_frame(self, piece: bytes, most: int) -> None:
+    def read_plain_frame(self, piece: bytes, max_size: int) -> None:
         return None
 
     def read_event(self, data: bytes) -> None:
         return None
 
-    def read_whole(self, data: bytes) -> list[Delta]:
+    def read_body(self, data: bytes) -> list[Delta]:
         try:
-            answer = msgspec.json.decode(data, type=_Answer)
-        except UNREADABLE:
-            answer = _Answer()
-        if answer.error:
-            raise read_error(answer.error, request=self._reading.request)
-        if answer.data is None:
-            raise not_an_answer("a list of embeddings")
-        self._begin(None, answer.model)
-        counted = count_in(answer.usage, "prompt_tokens") or count_in(answer.usage, "total_tokens")
+            response = msgspec.json.decode(data, type=_Response)
+        except DECODE_ERRORS:
+            response = _Response()
+        if response.error:
+            raise read_error(response.error, request=self._options.request)
+        if response.data is None:
+            raise malformed_response_error("a list of embeddings")
+        self._begin(None, response.model)
+        tokens = read_count(response.usage, "prompt_tokens") or read_count(response.usage, "total_tokens")
         self.done = True
-        self.usage = Usage(counted, reported_cost=reported_cost_in(answer.usage)) if counted else None
-        return [Delta(wire=self._in_asked_encoding(data, answer.data))]
+        self.usage = Usage(tokens, reported_cost=read_reported_cost(response.usage)) if tokens else None
+        return [Delta(wire=self._in_requested_encoding(data, response.data))]
 
-    def _in_asked_encoding(self, data: bytes, items: list[Raw]) -> bytes:
-        """Many compatible servers ignore `encoding_format`."""
+    def _in_requested_encoding(self, data: bytes, items: list[Raw]) -> bytes:
+        """Convert the vectors to the requested `encoding_format`, which many compatible servers ignore."""
         # The request that was sent has the model's default, if the client named no encoding.
-        asked = plain(self._reading.prompt.fields.get("encoding_format"))
-        asked = asked or msgspec.json.decode(self._reading.request, type=_Asked).encoding_format or "float"
-        wrong_start = b"[" if asked == "base64" else b'"' if asked == "float" else None
+        encoding = parse_raw(self._options.prompt.fields.get("encoding_format"))
+        encoding = (
+            encoding
+            or msgspec.json.decode(self._options.request, type=_SentRequest).encoding_format
+            or "float"
+        )
+        wrong_start = b"[" if encoding == "base64" else b'"' if encoding == "float" else None
         if not any(_first_byte_of_vector(item) == wrong_start for item in items):
             return data
         try:
-            answer = msgspec.json.decode(data, type=dict[str, Raw])
+            response = msgspec.json.decode(data, type=dict[str, Raw])
             converted = [
-                item | {"embedding": _converted(item["embedding"], to_base64=asked == "base64")}
-                for item in msgspec.json.decode(answer["data"], type=list[dict[str, Raw]])
+                item | {"embedding": _convert_vector(item["embedding"], to_base64=encoding == "base64")}
+                for item in msgspec.json.decode(response["data"], type=list[dict[str, Raw]])
             ]
-        except (*UNREADABLE, KeyError, OverflowError, struct.error):
+        except (*DECODE_ERRORS, KeyError, OverflowError, struct.error):
             return data  # Such as a vector for each token, or one with null for NaN.
-        return json.encode(answer | {"data": converted})
+        return json.encode(response | {"data": converted})
 
     def end_stream(self, usage: Usage) -> list[Delta]:
         return []
 
-    def turn(self, usage: Usage) -> Turn:
+    def build_turn(self, usage: Usage) -> Turn:
         return Turn((), "stop", usage)
 
 
 def _first_byte_of_vector(item: Raw) -> bytes:
-    """Shows the encoding without parsing the numbers. Empty for an item of an unknown shape."""
+    """Return the byte that shows a vector's encoding, without parsing it. Empty for an unknown shape."""
     try:
         return bytes(memoryview(msgspec.json.decode(item, type=_Item).embedding)[:1])
-    except UNREADABLE:
+    except DECODE_ERRORS:
         return b""
 
 
-def _converted(embedding: Raw, *, to_base64: bool) -> Raw:
-    """Converts one vector. Its base64 form holds little-endian 32-bit floats."""
+def _convert_vector(embedding: Raw, *, to_base64: bool) -> Raw:
+    """Convert one vector. Its base64 form holds little-endian 32-bit floats."""
     vector = msgspec.json.decode(embedding, type=str | list[float])
     if isinstance(vector, str) == to_base64:
         return embedding

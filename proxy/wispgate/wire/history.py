@@ -2,22 +2,23 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wispgate.core.errors import bad_request
 from wispgate.core.ids import digest
-from wispgate.core.messages import GAP, THINKING_BLOCKS, Message, ToolCall
-from wispgate.wire import json
-from wispgate.wire.codec import Target
+from wispgate.core.messages import PARAGRAPH_BREAK, THINKING_BLOCKS, Message, ToolCall
+from wispgate.core.profile import Profile
+from wispgate.wire.provider_api import ProviderApi
 
+SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NO_RESULT = Message(
     "tool", '{"error":"This call was interrupted before it gave a result."}', origin="gateway"
 )
-_GO_ON = Message("user", "Continue.", origin="gateway")
+_CONTINUE = Message("user", "Continue.", origin="gateway")
 _SYSTEM_ROLES = ("system", "developer")
 _ONLY_REASONING = {"reasoning", "reasoning_content", "reasoning_details", "annotations"}
 _EMPTY = (b"", b'""', b"null", b"[]")
@@ -42,27 +43,24 @@ class _Entry(Struct, gc=False):
 _decode_entries = msgspec.json.Decoder(list[_Entry]).decode
 
 
-def repair(messages: list[Message], target: Target) -> list[Message]:
-    """Gives a conversation that this model accepts. The same conversation is always repaired alike."""
-    if target.api == "messages":
-        _require_small_arguments(messages)
-    messages = _pair_calls([each for each in messages if not _says_nothing(each)])
-    if target.profile.system_messages != "anywhere":
-        messages = _system_first(messages, target)
-    if not target.profile.prefill and _ends_with_assistant(messages):
-        return [*messages, _GO_ON]
+def repair(messages: list[Message], profile: Profile, api: ProviderApi) -> list[Message]:
+    """Return a conversation that this model accepts. The same conversation is always repaired alike."""
+    messages = _pair_calls([message for message in messages if not _is_empty_message(message)])
+    if profile.system_messages != "anywhere":
+        messages = _move_system_first(messages, profile, api)
+    if not profile.prefill and _ends_with_assistant(messages):
+        return [*messages, _CONTINUE]
     return messages
 
 
-def needs_repair(conversation: Any, target: Target) -> bool:
-    """Tells from a request's raw `messages` or `input` whether `repair` has work to do.
+def needs_repair(conversation: Any, profile: Profile, api: ProviderApi) -> bool:
+    """Tell from a request's raw `messages` or `input` whether `repair` has work to do.
 
     It spares nearly all relayed requests the cost of being parsed and written anew.
     """
-    profile = target.profile
-    is_choosy = profile.system_messages != "anywhere" or not profile.prefill
+    has_restrictions = profile.system_messages != "anywhere" or not profile.prefill
     raw = conversation if isinstance(conversation, msgspec.Raw) else msgspec.json.encode(conversation)
-    if not (is_choosy or _MAY_NEED_REPAIR.search(raw)):
+    if not (has_restrictions or _MAY_NEED_REPAIR.search(raw)):
         return False
     try:
         entries = _decode_entries(raw)
@@ -74,19 +72,17 @@ def needs_repair(conversation: Any, target: Target) -> bool:
         return True
     if profile.system_messages == "anywhere":
         return False
-    places = [place for place, entry in enumerate(entries) if entry.role in _SYSTEM_ROLES]
-    allowed = 0 if target.api == "messages" else 1 if profile.system_messages == "one" else len(places)
-    return any(place >= allowed for place in places)
+    indexes = [index for index, entry in enumerate(entries) if entry.role in _SYSTEM_ROLES]
+    allowed = 0 if api.has_system_field else 1 if profile.system_messages == "one" else len(indexes)
+    return any(index >= allowed for index in indexes)
 
 
-def _require_small_arguments(messages: list[Message]) -> None:
-    """Refuses calls whose arguments, which came as text, hold too much to be parsed for Messages."""
-    arguments = [call.arguments for message in messages for call in message.calls]
-    if sum(map(len, arguments)) > json.MAX_VALUES:
-        try:
-            json.require_few_values(each.encode(errors="replace") for each in arguments)
-        except ValueError as error:
-            raise bad_request(f"The JSON in the tool calls is too large: {error}.", "messages") from None
+def fit_call_id(call_id: str, pattern: re.Pattern[str] = SAFE_NAME) -> str:
+    """Return an id that fits the pattern, the same each time, so results and cached prompts still match."""
+    if pattern.fullmatch(call_id):
+        return call_id
+    hashed = digest(call_id)
+    return hashed if pattern.fullmatch(hashed) else hashed[:9]
 
 
 def _is_empty_reply(entry: _Entry) -> bool:
@@ -94,8 +90,8 @@ def _is_empty_reply(entry: _Entry) -> bool:
     return is_short and entry.role == "assistant" and not entry.tool_calls and bytes(entry.content) in _EMPTY
 
 
-def _says_nothing(message: Message) -> bool:
-    """Whether it is a reply that was stopped before its first word."""
+def _is_empty_message(message: Message) -> bool:
+    """True for a reply that was stopped before its first word."""
     has_content = (
         message.content or message.calls or message.blocks or message.opaque.keys() - _ONLY_REASONING
     )
@@ -103,7 +99,7 @@ def _says_nothing(message: Message) -> bool:
 
 
 def _has_misplaced_blocks(entries: list[_Entry]) -> bool:
-    """Whether a call, a result or thinking is not where providers require it."""
+    """True if a call, a result or a thinking block is not where providers require it."""
     seen: set[Any] = set()
     unanswered: set[Any] = set()
     for entry in entries:
@@ -129,10 +125,8 @@ def _has_misplaced_blocks(entries: list[_Entry]) -> bool:
                 return True
             unanswered.remove(call_id)
         # Responses has no messages to hold a turn together, so its assistant may speak between two calls.
-        is_next_turn = entry.role not in (None, "tool") and (entry.role, entry.type) != (
-            "assistant",
-            "message",
-        )
+        is_assistant_item = entry.role == "assistant" and entry.type == "message"
+        is_next_turn = entry.role not in (None, "tool") and not is_assistant_item
         if unanswered and is_next_turn:
             return True
         for call_id in calls:
@@ -153,13 +147,13 @@ class _Turn:
 
 
 def _pair_calls(messages: list[Message]) -> list[Message]:
-    """Puts exactly one result straight after each call, and gives each call an id of its own.
+    """Put exactly one result straight after each call, and give each call an id of its own.
 
     Stop leaves calls without results, and some clients send results without their calls.
     """
     repaired: list[Message] = []
     used: set[str] = set()
-    for turn in _turns(messages):
+    for turn in _group_turns(messages):
         for position, call in enumerate(turn.calls):
             if not call.id or call.id in used:
                 turn.calls[position] = replace(call, id=f"call_{digest(call.id, len(used))[:24]}")
@@ -170,12 +164,13 @@ def _pair_calls(messages: list[Message]) -> list[Message]:
     return repaired
 
 
-def _turns(messages: list[Message]) -> list[_Turn]:
+def _group_turns(messages: list[Message]) -> list[_Turn]:
     turns: list[_Turn] = []
     unanswered: dict[str | None, list[tuple[_Turn, int]]] = {}
     for message in messages:
         if message.role != "tool":
-            turns.append(turn := _Turn(message, list(message.calls)))
+            turn = _Turn(message, list(message.calls))
+            turns.append(turn)
             # Where an id is used twice, a result is for the latest turn that has it, and its first call.
             for position in reversed(range(len(turn.calls))):
                 unanswered.setdefault(turn.calls[position].id, []).append((turn, position))
@@ -194,26 +189,36 @@ def _turns(messages: list[Message]) -> list[_Turn]:
     return turns
 
 
-def _system_first(messages: list[Message], target: Target) -> list[Message]:
-    if target.api == "messages":
+def _move_system_first(messages: list[Message], profile: Profile, api: ProviderApi) -> list[Message]:
+    if api.has_system_field:
         # This role marks what goes into the request's `system`.
-        return [replace(each, role="developer") if each.role == "system" else each for each in messages]
-    count = next((n for n, each in enumerate(messages) if each.role not in _SYSTEM_ROLES), len(messages))
+        return [
+            replace(message, role="developer") if message.role == "system" else message
+            for message in messages
+        ]
+    count = len(list(takewhile(lambda message: message.role in _SYSTEM_ROLES, messages)))
     leading = messages[:count]
-    if target.profile.system_messages == "one" and count > 1:
-        joined = Message("system", GAP.join(each.text for each in leading if each.text), origin="gateway")
-        leading = [joined, *(each for each in leading if each.blocks)]  # Those are items that declare tools.
+    if profile.system_messages == "one" and count > 1:
+        joined = Message(
+            "system",
+            PARAGRAPH_BREAK.join(message.text for message in leading if message.text),
+            origin="gateway",
+        )
+        leading = [
+            joined,
+            *(message for message in leading if message.blocks),
+        ]  # Those are items that declare tools.
     # Later ones stay in their place as the user's, so that a cached prefix still holds.
     later = (
-        replace(each, role="user", opaque={}) if each.role in _SYSTEM_ROLES else each
-        for each in messages[count:]
-        if each.content or each.blocks or each.role not in _SYSTEM_ROLES
+        replace(message, role="user", opaque={}) if message.role in _SYSTEM_ROLES else message
+        for message in messages[count:]
+        if message.content or message.blocks or message.role not in _SYSTEM_ROLES
     )
     return [*leading, *later]
 
 
 def _ends_with_assistant(messages: list[Message]) -> bool:
-    last = next((each for each in reversed(messages) if each.role not in _SYSTEM_ROLES), None)
+    last = next((message for message in reversed(messages) if message.role not in _SYSTEM_ROLES), None)
     # Mistral marks a deliberate prefill, and Anthropic resumes a turn that its own tools paused.
     is_paused = last and any(block["type"] == "server_tool_use" for block in last.blocks)
     return bool(last and last.role == "assistant" and not (last.opaque.get("prefix") or is_paused))

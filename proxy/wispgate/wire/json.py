@@ -1,41 +1,41 @@
-"""Decodes strangers' JSON: bounded in depth and in values, and readable even with half an emoji in it."""
+"""Decodes untrusted JSON: bounded in depth and in values, and readable even with a split surrogate pair."""
 
+import json as stdlib_json
 import re
 from collections.abc import Iterable
 from itertools import accumulate, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
-
 MAX_VALUES = 400_000
-"""Objects, arrays and strings, including names. Each costs far more to handle than its few bytes."""
+"""The limit on objects, arrays and strings, including names. Each costs far more than its few bytes."""
+DECODE_ERRORS = (ValueError, msgspec.DecodeError, RecursionError)
 # An embeddings request may be all token numbers, which are cheap.
 _ITEMS_PER_VALUE = 5
-_MAX_MENDED = 10_000
+_MAX_REPLACED = 10_000
 _LONE_SURROGATE = re.compile(
     rb"\\u[dD](?:[89abAB][0-9a-fA-F]{2}(?!\\u[dD][c-fC-F])"
     rb"|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F][0-9a-fA-F]{2})"
 )
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-
 encode = msgspec.json.Encoder().encode
 
 
 def decode(data: bytes, decoder: msgspec.json.Decoder[T], *, max_depth: int) -> T:
-    """Decodes JSON within the limits. Raises `ValueError` with the cause."""
+    """Decode JSON within the limits. Raise `ValueError` with the cause."""
     is_too_deep = _exceeds_depth(data, max_depth)
     try:
         try:
             value = decoder.decode(data)
         except msgspec.DecodeError:
             # JavaScript's `slice` cuts emoji in two, and msgspec refuses the halves.
-            mended = mend_surrogates(data)
-            if mended == data:
+            repaired = replace_lone_surrogates(data)
+            if repaired == data:
                 raise
-            value = decoder.decode(mended)
+            value = decoder.decode(repaired)
         if not is_too_deep:
             return value
     except RecursionError:
@@ -49,50 +49,50 @@ def _too_deep(limit: int) -> ValueError:
     return ValueError(f"it is nested more than {limit} levels deep (limits.json_depth)")
 
 
-def mend_surrogates(data: bytes) -> bytes:
-    """Replaces each escape that is half of a surrogate pair, up to a number that no accident reaches."""
+def replace_lone_surrogates(data: bytes) -> bytes:
+    """Replace each escape that is half of a surrogate pair, up to a number that no accident reaches."""
     if b"\\ud" not in data and b"\\uD" not in data:
         return data
-    mended = bytearray(data)
-    for half in islice(_LONE_SURROGATE.finditer(data.replace(b"\\\\", b"  ")), _MAX_MENDED):
-        mended[half.start() : half.end()] = rb"\ufffd"
-    return bytes(mended)
+    repaired = bytearray(data)
+    for half in islice(_LONE_SURROGATE.finditer(data.replace(b"\\\\", b"  ")), _MAX_REPLACED):
+        repaired[half.start() : half.end()] = rb"\ufffd"
+    return bytes(repaired)
 
 
-def require_few_values(documents: Iterable[bytes], limit: int = MAX_VALUES) -> None:
-    """Raises `ValueError` if these have too many values between them."""
-    tally = _Tally(limit)
-    for each in documents:
-        tally.add(each, each.translate(_STEPS, _NOT_STRUCTURE))
-        tally.require_few()
+def check_value_count(documents: Iterable[bytes], limit: int = MAX_VALUES) -> None:
+    """Raise `ValueError` if these documents have too many values between them."""
+    counter = _ValueCounter(limit)
+    for document in documents:
+        counter.add(document, document.translate(_STEPS, _NOT_STRUCTURE))
+        counter.check_limits()
 
 
 def count_values(data: bytes) -> int:
-    """Counts as the limits do, where several numbers make one value. It stops at `MAX_VALUES`."""
-    tally = _Tally(MAX_VALUES)
+    """Count values as the limits do, where several numbers make one value. Stop at `MAX_VALUES`."""
+    counter = _ValueCounter(MAX_VALUES)
     try:
-        tally.add(data, data.translate(_STEPS, _NOT_STRUCTURE))
+        counter.add(data, data.translate(_STEPS, _NOT_STRUCTURE))
     except ValueError:
         return MAX_VALUES
-    return tally.total
+    return counter.total
 
 
 def _exceeds_depth(data: bytes, limit: int) -> bool:
-    """Reads only the punctuation, so that it can raise `ValueError` for too many values before any exists."""
+    """Check the depth from punctuation alone. Raise `ValueError` for too many values, before any is built."""
     if len(data) <= min(2 * limit, MAX_VALUES):
         return False
     marks = data.translate(_STEPS, _NOT_STRUCTURE)
     if len(marks) <= MAX_VALUES and marks.count(1) <= limit:
         return False
-    tally = _Tally(MAX_VALUES)
-    steps = tally.add(data, marks)
+    counter = _ValueCounter(MAX_VALUES)
+    steps = counter.add(data, marks)
     if b"\x01" * (limit + 1) in steps:
         raise _too_deep(limit)  # This is the better reason, if there are too many values too.
-    tally.require_few()
+    counter.check_limits()
     return max(accumulate(memoryview(steps).cast("b")), default=0) > limit
 
 
-class _Tally:
+class _ValueCounter:
     """Counts values against the limits."""
 
     def __init__(self, max_values: int) -> None:
@@ -101,11 +101,11 @@ class _Tally:
         self._commas = 0
 
     def add(self, data: bytes, marks: bytes) -> bytes:
-        """Takes a document and its punctuation. Returns its brackets outside strings, as 1 and -1."""
+        """Count a document, given its punctuation. Return its brackets outside strings, as 1 and -1."""
         if b"\\" in data:  # It is quicker if no length changes.
             marks = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ").translate(_STEPS, _NOT_STRUCTURE)
         self._values += marks.count(b'"') // 2
-        self.require_few()  # Before the strings are split apart.
+        self.check_limits()  # Before the strings are split apart.
         outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
         steps = outside_strings.translate(None, b",")
         self._values += len(steps) // 2
@@ -116,8 +116,32 @@ class _Tally:
     def total(self) -> int:
         return min(max(self._values, self._commas // _ITEMS_PER_VALUE), self._max_values)
 
-    def require_few(self) -> None:
+    def check_limits(self) -> None:
         if self._values > self._max_values:
             raise ValueError(f"it has more than {self._max_values} objects, arrays and strings")
         if self._commas >= (max_items := _ITEMS_PER_VALUE * self._max_values):
             raise ValueError(f"its arrays and objects have more than {max_items} items")
+
+
+class SurrogateJoiner:
+    """Rejoins surrogate pairs (emoji) that a provider split between chunks, as JavaScript's `slice` does."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[str | int, ...], str] = {}
+
+    def repair(self, chunk: bytes) -> bytes:
+        """Hold back a high surrogate at the end of a string, until the same field of a later chunk."""
+        # Unlike msgspec, the standard library reads lone halves.
+        return stdlib_json.dumps(self._repair(stdlib_json.loads(chunk), ()), ensure_ascii=False).encode()
+
+    def _repair(self, value: Any, path: tuple[str | int, ...]) -> Any:
+        if isinstance(value, dict):
+            return {name: self._repair(item, (*path, name)) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._repair(item, (*path, position)) for position, item in enumerate(value)]
+        if not isinstance(value, str):
+            return value
+        text = self._held.pop(path, "") + value
+        if "delta" in path and "\ud800" <= text[-1:] <= "\udbff":
+            text, self._held[path] = text[:-1], text[-1]
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

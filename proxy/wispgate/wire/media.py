@@ -6,10 +6,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from wispgate.core.errors import bad_request
+from wispgate.wire.json import DECODE_ERRORS
 
-_IMAGES = ("image_url", "image", "input_image", "computer_screenshot")
+_IMAGE_TYPES = ("image_url", "image", "input_image", "computer_screenshot")
 # All that the model sees of these is in the request itself.
-_TEXTS = frozenset({
+_TEXT_TYPES = frozenset({
     None, "text", "refusal", "thinking", "tool_use", "tool_result", "search_result", "tool_reference",
     "redacted_thinking", "message", "input_text", "output_text", "reasoning", "reasoning_text",
     "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output",
@@ -29,13 +30,13 @@ class Media(Struct):
     full_size_images: list[Raw] = []
     """The `image_url` of each image that the request doesn't ask to have scaled down."""
     attachments: list[Raw] = []
-    """The other parts, each as the JSON of the field that holds its data. See `base64_in`."""
+    """The other parts, each as the JSON of the field that holds its data. See `read_base64`."""
     size: int = 0
     """The bytes that they all take."""
 
 
 class _Part(Struct):
-    """Or a message, or an item, since the APIs nest them alike."""
+    """A content part, a message or an item: the APIs nest them alike."""
 
     type: str | None = None
     content: "str | list[_Part] | dict[str, Any] | None" = None
@@ -76,19 +77,19 @@ _decode_image_url = msgspec.json.Decoder(_ImageUrl).decode
 _decode_source = msgspec.json.Decoder(_TextSource).decode
 
 
-def media_in(body: bytes) -> Media:
-    """Reads the very bytes that the provider gets, so that their sizes can be compared."""
+def find_media(body: bytes) -> Media:
+    """Find the media in the exact bytes that the provider gets, so that their sizes can be compared."""
     try:
-        return _media_in(_decode(body))
+        return _collect_media(_decode(body))
     except (ValueError, msgspec.DecodeError) as error:
         raise bad_request(f"The conversation is not valid: {error}.", "messages") from None
 
 
-def base64_in(attachment: Raw) -> str | None:
-    """An attachment's data. None if it is elsewhere, as with a URL or the id of an uploaded file."""
+def read_base64(attachment: Raw) -> str | None:
+    """Return an attachment's data, or None if it is elsewhere, as with a URL or an uploaded file's id."""
     try:
         value = msgspec.json.decode(attachment)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except DECODE_ERRORS:
         return None
     match value:
         case {"file_id": str()} | {"type": "url" | "file"}:
@@ -98,30 +99,30 @@ def base64_in(attachment: Raw) -> str | None:
     return None
 
 
-def _media_in(request: _Request) -> Media:
+def _collect_media(request: _Request) -> Media:
     media = Media()
     unread = [request.messages, request.input]
     while unread:
         for part in parts if isinstance(parts := unread.pop(), list) else ():
-            unread += (each for each in (part.content, part.output) if isinstance(each, list))
-            if part.type == "document" and (blocks := _blocks_of(part.source)) is not None:
+            unread += (value for value in (part.content, part.output) if isinstance(value, list))
+            if part.type == "document" and (blocks := _inline_blocks(part.source)) is not None:
                 unread.append([_Part(block.type, source=block.source) for block in blocks])
-            elif part.type in _IMAGES and not _is_other_file(part.image_url):
+            elif part.type in _IMAGE_TYPES and not _is_other_file(part.image_url):
                 media.images += 1
                 media.size += len(part.image_url) or len(part.source)
                 if part.detail not in _SCALED and not _is_scaled(part.image_url):
                     media.full_size_images.append(part.image_url)
-            elif part.type not in _TEXTS:
+            elif part.type not in _TEXT_TYPES:
                 fields = (part.source, part.file, part.file_data, part.input_audio, part.image_url)
-                given = [each for each in fields if each]
+                given = [value for value in fields if value]
                 is_inline = len(given) == 1 and not (part.file_id or part.file_url)
                 media.attachments.append(given[0] if is_inline else Raw(b"null"))
                 media.size += sum(map(len, given))
     return media
 
 
-def _blocks_of(source: Raw) -> list[_Block] | None:
-    """The blocks of a document that is written out. None for one that is a file."""
+def _inline_blocks(source: Raw) -> list[_Block] | None:
+    """Return the blocks of a document that is written out in the request, or None for a file."""
     try:
         content = _decode_source(source).content
     except msgspec.DecodeError:
@@ -130,7 +131,7 @@ def _blocks_of(source: Raw) -> list[_Block] | None:
 
 
 def _is_scaled(image_url: Raw) -> bool:
-    """The chat API has `detail` inside `image_url`."""
+    """True if the `detail` inside a chat request's `image_url` asks for the image to be scaled down."""
     try:
         return _decode_image_url(image_url).detail in _SCALED
     except msgspec.DecodeError:
@@ -138,6 +139,6 @@ def _is_scaled(image_url: Raw) -> bool:
 
 
 def _is_other_file(image_url: Raw) -> bool:
-    """Gemini also takes PDFs, audio and video as an image's `data:` URL."""
+    """True if an image's `data:` URL holds a PDF, audio, video or text, as Gemini allows."""
     head = bytes(memoryview(image_url)[:_URL_HEAD])
     return any(b'"data:%b' % kind in head for kind in (b"application/pdf", b"audio", b"video", b"text"))

@@ -16,13 +16,13 @@ from wispgate.core.errors import bad_request
 from wispgate.core.profile import Profile
 from wispgate.core.units import MIB
 from wispgate.wire import json
-from wispgate.wire.fields import plain
+from wispgate.wire.fields import parse_raw
 
 Schema = dict[str, Any]
 
-_HOLD_ONE = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
-_HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
-_HOLD_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_SCHEMA_KEYWORDS = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_SCHEMA_LIST_KEYWORDS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_SCHEMA_MAP_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
 _REFERENCE_KEYWORDS = ("$ref", "$defs", "definitions", "$schema", "$id")
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_ROOT = ("enum", "const", "not")
@@ -55,7 +55,7 @@ class _Subset(Struct, frozen=True):
 
 
 def fit_schemas(fields: dict[str, Any], profile: Profile) -> None:
-    """Rewrites the schemas of a request's tools and of its structured output, in any of the APIs."""
+    """Rewrite the schemas of a request's tools and of its structured output, in any of the APIs."""
     subset = _Subset(
         profile.schemas,
         tuple(profile.unsupported_keywords),
@@ -69,27 +69,28 @@ def fit_schemas(fields: dict[str, Any], profile: Profile) -> None:
     if subset.strict_keywords:
         rewriter = _Rewriter(_Subset("any", (), subset.strict_keywords, ""))
         for name in fields.keys() & {"response_format", "text", "output_config"}:
-            match fields[name] if isinstance(fields[name], dict) else plain(fields[name]):
-                case ({"json_schema": holder} | {"format": holder}) as value if _has_schema(holder):
-                    schema = rewriter.output_schema(holder["schema"])
+            match fields[name] if isinstance(fields[name], dict) else parse_raw(fields[name]):
+                case ({"json_schema": parent} | {"format": parent}) as value if _has_schema(parent):
+                    schema = rewriter.output_schema(parent["schema"])
                     inner = "format" if "format" in value else "json_schema"
-                    fields[name] = value | {inner: holder | {"schema": schema}}
+                    fields[name] = value | {inner: parent | {"schema": schema}}
 
 
-def _has_schema(holder: Any) -> bool:
-    return isinstance(holder, dict) and isinstance(holder.get("schema"), dict)
+def _has_schema(parent: Any) -> bool:
+    return isinstance(parent, dict) and isinstance(parent.get("schema"), dict)
 
 
 def _fit_tools(encoded: bytes, subset: _Subset) -> Raw:
-    tools, rewriter = plain(Raw(encoded)), _Rewriter(subset)
+    tools = parse_raw(Raw(encoded))
+    rewriter = _Rewriter(subset)
     for tool in tools or ():
         if subset.level not in ("any", "object") and isinstance(tool.get("function"), dict):
             tool["function"]["parameters"] = tool["function"].get("parameters") or {}
         namespaced = tool["tools"] if isinstance(tool.get("tools"), list) else []
-        for holder in (tool, tool.get("function"), *namespaced):
-            for name in ("parameters", "input_schema") if isinstance(holder, dict) else ():
-                if isinstance(holder.get(name), dict):
-                    holder[name] = rewriter.tool_schema(holder[name], is_strict=bool(holder.get("strict")))
+        for parent in (tool, tool.get("function"), *namespaced):
+            for name in ("parameters", "input_schema") if isinstance(parent, dict) else ():
+                if isinstance(parent.get(name), dict):
+                    parent[name] = rewriter.tool_schema(parent[name], is_strict=bool(parent.get("strict")))
     return Raw(json.encode(tools))
 
 
@@ -102,7 +103,7 @@ class _Rewriter:
 
     def __init__(self, subset: _Subset) -> None:
         self._subset = subset
-        self._room = _MAX_INLINED_BYTES
+        self._inline_budget = _MAX_INLINED_BYTES
         self._subschemas = 0
         self._merged_bytes = 0
 
@@ -117,8 +118,8 @@ class _Rewriter:
             choices = {name: schema[name] for name in ("anyOf", "oneOf") if name in schema}
             schema = _merge_branches(schema, self._count_merged) | {"type": "object"}
             if choices:
-                _add_description(schema, f"The arguments must also match: {_encoded(choices)}")
-            _describe_instead(schema, *_REFUSED_AT_ROOT)
+                _add_description(schema, f"The arguments must also match: {_to_json(choices)}")
+            _move_to_description(schema, *_REFUSED_AT_ROOT)
         if level not in ("any", "object"):
             schema.setdefault("properties", {})
             if schema.get("required") == [] and not is_strict:
@@ -133,19 +134,19 @@ class _Rewriter:
         return self._fit(schema, is_strict=True, depth=0)
 
     def _count_subschemas(self, schema: Schema) -> None:
-        """Refuses a request with too many subschemas, before the slow work on them begins."""
+        """Refuse a request with too many subschemas, before the slow work on them begins."""
         self._count(1)
         pending = [schema]
         while pending:
             for name, value in pending.pop().items():
-                if name in _HOLD_BY_NAME and isinstance(value, dict):
+                if name in _SCHEMA_MAP_KEYWORDS and isinstance(value, dict):
                     inner = list(value.values())
-                elif name in _HOLD_A_LIST or name in _HOLD_ONE:
+                elif name in _SCHEMA_LIST_KEYWORDS or name in _SCHEMA_KEYWORDS:
                     inner = value if isinstance(value, list) else [value]
                 else:
                     continue
                 self._count(len(inner))
-                pending += [each for each in inner if isinstance(each, dict)]
+                pending += [item for item in inner if isinstance(item, dict)]
 
     def _count(self, subschemas: int) -> None:
         self._subschemas += subschemas
@@ -160,14 +161,14 @@ class _Rewriter:
             raise bad_request(message, "tools")
 
     def _inline(self, schema: Schema, root: Schema, entered: tuple[str, ...], depth: int) -> Schema:
-        """Replaces each `$ref` with what it points to."""
-        if self._room < 0 or depth > _MAX_DEPTH:
+        """Replace each `$ref` with what it points to."""
+        if self._inline_budget < 0 or depth > _MAX_DEPTH:
             raise bad_request("The tools' schemas are too large with their `$ref`s written out.", "tools")
         copy = {name: value for name, value in schema.items() if name not in _REFERENCE_KEYWORDS}
         if isinstance(reference := schema.get("$ref"), str):
             # A schema that holds itself can't be written out, so there any object will do.
-            target = {"type": "object"} if reference in entered else _look_up(root, reference)
-            self._room -= len(json.encode(target))
+            target = {"type": "object"} if reference in entered else _resolve_pointer(root, reference)
+            self._inline_budget -= len(json.encode(target))
             self._count_subschemas(target)
             return self._inline(target | copy, root, (*entered, reference), depth + 1)
         return _map_subschemas(copy, lambda inner: self._inline(inner, root, entered, depth + 1))
@@ -175,26 +176,26 @@ class _Rewriter:
     def _fit(self, schema: Schema, is_strict: bool, depth: int) -> Schema:
         if depth > _MAX_DEPTH:
             raise bad_request(f"A schema is nested more than {_MAX_DEPTH} levels deep.", "tools")
-        level, schema = self._subset.level, dict(schema)
+        level = self._subset.level
+        schema = dict(schema)
         types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
         if level != "any":
-            _update_draft(schema)
+            _upgrade_draft(schema)
         if level not in ("any", "object"):
             if "array" in types:
                 schema.setdefault("items", {})
             if _JAVASCRIPT_ONLY.search(str(schema.get("pattern", ""))):
-                _describe_instead(schema, "pattern")
-            if isinstance(by_pattern := schema.get("patternProperties"), dict) and any(
-                map(_JAVASCRIPT_ONLY.search, by_pattern)
-            ):
-                _describe_instead(schema, "patternProperties", "additionalProperties")
+                _move_to_description(schema, "pattern")
+            by_pattern = schema.get("patternProperties")
+            if isinstance(by_pattern, dict) and any(map(_JAVASCRIPT_ONLY.search, by_pattern)):
+                _move_to_description(schema, "patternProperties", "additionalProperties")
         if level in ("plain", "typed") and "object" in types:
             schema.setdefault("properties", {})
-        _without_keywords(schema, self._subset.keywords)
+        _remove_keywords(schema, self._subset.keywords)
         if is_strict and (refused := self._subset.strict_keywords):
             # An API that refuses `format` there still takes the common ones.
             kept = "format" if schema.get("format") in _STRICT_FORMATS else None
-            _without_keywords(schema, tuple(name for name in refused if name != kept))
+            _remove_keywords(schema, tuple(name for name in refused if name != kept))
             if schema.get("properties"):
                 schema.setdefault("additionalProperties", False)
         # Last, or a description that quotes descriptions would double in size at each level.
@@ -205,30 +206,30 @@ class _Rewriter:
 
 
 def _map_subschemas(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
-    """Copies a schema, with each schema directly inside it changed."""
+    """Copy a schema, with each schema directly inside it changed."""
 
     def changed(value: Any) -> Any:
         return change(value) if isinstance(value, dict) else value
 
     copy = dict(schema)
     for name, value in schema.items():
-        if isinstance(value, list) and name in (*_HOLD_A_LIST, "items"):
-            copy[name] = [changed(each) for each in value]
-        elif isinstance(value, dict) and name in _HOLD_BY_NAME:
-            copy[name] = {key: changed(each) for key, each in value.items()}
-        elif name in _HOLD_ONE:
+        if isinstance(value, list) and name in (*_SCHEMA_LIST_KEYWORDS, "items"):
+            copy[name] = [changed(item) for item in value]
+        elif isinstance(value, dict) and name in _SCHEMA_MAP_KEYWORDS:
+            copy[name] = {key: changed(item) for key, item in value.items()}
+        elif name in _SCHEMA_KEYWORDS:
             copy[name] = changed(value)
     return copy
 
 
 def _merge_branches(schema: Schema, count: Callable[[list[Any]], None]) -> Schema:
-    """Turns `allOf`, `anyOf` and `oneOf` at the root into one object that has every branch's properties."""
+    """Turn `allOf`, `anyOf` and `oneOf` at the root into one object that has every branch's properties."""
     merged = {name: value for name, value in schema.items() if name not in _COMBINATORS}
     for combinator in _COMBINATORS:
         if not isinstance(given := schema.get(combinator), list):
             continue
         count(given)
-        branches = [_merge_branches(each, count) for each in given if isinstance(each, dict)]
+        branches = [_merge_branches(item, count) for item in given if isinstance(item, dict)]
         variants: dict[str, dict[bytes, Any]] = {}
         for branch in branches:
             for name, inner in _properties(branch).items():
@@ -240,54 +241,58 @@ def _merge_branches(schema: Schema, count: Callable[[list[Any]], None]) -> Schem
         }
         merged["properties"] = properties | _properties(merged)
 
-        each_requires = [_required(branch) for branch in branches]
-        required = [name for names in each_requires for name in names]
+        required_by_branch = [_required(branch) for branch in branches]
+        required = [name for names in required_by_branch for name in names]
         if combinator != "allOf":
-            common = set(required).intersection(*each_requires)
+            common = set(required).intersection(*required_by_branch)
             required = [name for name in required if name in common]
         if required:
             merged["required"] = list(dict.fromkeys(_required(merged) + required))
     return merged
 
 
-def _update_draft(schema: Schema) -> None:
-    """Rewrites the forms of older drafts that are not valid in 2020-12, which providers check against."""
+def _upgrade_draft(schema: Schema) -> None:
+    """Rewrite the forms of older drafts that are not valid in 2020-12, which providers check against."""
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")
     if isinstance(schema.get("required"), bool):
         del schema["required"]
+    upgrade_exclusive_bounds(schema)
+
+
+def upgrade_exclusive_bounds(schema: Schema) -> None:
+    """Turn draft-04's boolean `exclusiveMinimum` and `exclusiveMaximum` into the bounds themselves."""
     for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
             schema[exclusive] = schema.pop(inclusive)
 
 
 def _add_types(schema: Schema) -> None:
-    """Gives each property a `type`, or else an `anyOf`, never both, and requires only listed properties."""
+    """Give each property a `type`, or else an `anyOf`, never both, and require only listed properties."""
     properties = _properties(schema)
     for name, inner in properties.items():
         inner = properties[name] = inner if isinstance(inner, dict) else {}
         if isinstance(inner.get("anyOf"), list):
             shared = {"type": inner.pop("type")} if "type" in inner else {}
-            inner["anyOf"] = [shared | each for each in inner["anyOf"] if isinstance(each, dict)]
+            inner["anyOf"] = [shared | item for item in inner["anyOf"] if isinstance(item, dict)]
         elif "type" not in inner:
             types = _ALL_TYPES
             if isinstance(inner.get("enum"), list):
-                types = list(
-                    dict.fromkeys(_TYPE_NAMES[kind] for kind in dict.fromkeys(map(type, inner["enum"])))
-                )
-            inner |= {"type": types[0]} if len(types) == 1 else {"anyOf": [{"type": each} for each in types]}
+                kinds = dict.fromkeys(map(type, inner["enum"]))
+                types = list(dict.fromkeys(_TYPE_NAMES[kind] for kind in kinds))
+            inner |= {"type": types[0]} if len(types) == 1 else {"anyOf": [{"type": item} for item in types]}
     if unlisted := [name for name in _required(schema) if name not in properties]:
         schema["required"] = [name for name in _required(schema) if name in properties]
-        _add_description(schema, _encoded({"required": unlisted}))
+        _add_description(schema, _to_json({"required": unlisted}))
 
 
-def _without_keywords(schema: Schema, keywords: tuple[str, ...]) -> None:
-    """Says the same with another keyword where there is one, and else in the description."""
+def _remove_keywords(schema: Schema, keywords: tuple[str, ...]) -> None:
+    """Express these keywords with another keyword where there is one, and else in the description."""
     if "oneOf" in keywords and "oneOf" in schema and "anyOf" not in schema:
         schema["anyOf"] = schema.pop("oneOf")
     if "const" in keywords and "const" in schema:
         schema["enum"] = [schema.pop("const")]
-    _describe_instead(schema, *keywords)
+    _move_to_description(schema, *keywords)
 
 
 def _describe_odd_arguments(schema: Schema, pattern: str) -> None:
@@ -297,13 +302,13 @@ def _describe_odd_arguments(schema: Schema, pattern: str) -> None:
         schema["properties"] = {name: inner for name, inner in properties.items() if name not in odd}
         schema["required"] = [name for name in _required(schema) if name not in odd]
         schema.pop("additionalProperties", None)
-        more = _encoded({"properties": odd, "required": required})
+        more = _to_json({"properties": odd, "required": required})
         _add_description(schema, f"It also takes these arguments: {more}")
 
 
-def _describe_instead(schema: Schema, *keywords: str) -> None:
+def _move_to_description(schema: Schema, *keywords: str) -> None:
     if moved := {name: schema.pop(name) for name in keywords if name in schema}:
-        _add_description(schema, _encoded(moved))
+        _add_description(schema, _to_json(moved))
 
 
 def _add_description(schema: Schema, text: str) -> None:
@@ -319,16 +324,16 @@ def _required(schema: Schema) -> list[str]:
     return [name for name in found if isinstance(name, str)] if isinstance(found, list) else []
 
 
-def _encoded(value: Any) -> str:
+def _to_json(value: Any) -> str:
     return json.encode(value).decode()
 
 
-def _look_up(root: Any, reference: str) -> Schema:
-    """Follows a JSON pointer. One that leads outside the schema, or nowhere, allows anything."""
-    place = root if reference.startswith("#/") else None
+def _resolve_pointer(root: Any, reference: str) -> Schema:
+    """Follow a JSON pointer. One that leads outside the schema, or nowhere, allows anything."""
+    node = root if reference.startswith("#/") else None
     for step in unquote(reference).split("/")[1:]:
-        if isinstance(place, list) and step.isdecimal() and len(step) < 9 and int(step) < len(place):
-            place = place[int(step)]
+        if isinstance(node, list) and step.isdecimal() and len(step) < 9 and int(step) < len(node):
+            node = node[int(step)]
         else:
-            place = place.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(place, dict) else None
-    return place if isinstance(place, dict) else {}
+            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}

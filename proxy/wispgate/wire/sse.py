@@ -1,4 +1,4 @@
-"""Server-sent events, framed on bytes as the HTML standard says."""
+"""Writes and parses server-sent events, on bytes, as the HTML standard says."""
 
 from codecs import BOM_UTF8
 from collections.abc import Callable
@@ -6,22 +6,22 @@ from collections.abc import Callable
 from wispgate.core.errors import GatewayError
 
 HEARTBEAT = b": waiting\n\n"
-ERROR = b"\0error "
-"""Put before the data of an event that is named as an error."""
+ERROR_PREFIX = b"\0error "
+"""What `EventReader` puts before the data of an event that is named as an error."""
 CR, LF = b"\r\n"
-"""As numbers, which `in` finds several times faster than it does one-byte strings."""
+"""Line ends as numbers, which `in` finds several times faster than it does one-byte strings."""
 
 
 frame: Callable[[bytes], bytes] = b"data: %b\n\n".__mod__
-"""One event, from data that holds no line break."""
+"""Frames one event, from data that holds no line break."""
 
 
 def named_frame(name: str, data: bytes) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
 
 
-def data_of_named_frame(piece: bytes) -> bytes | None:
-    """If the piece is exactly one such event, as nearly all are."""
+def read_named_frame(piece: bytes) -> bytes | None:
+    """Return the data if the piece is exactly one named event, as nearly all are, and else None."""
     lines = piece.split(b"\n")
     if len(lines) != 4 or lines[2] or lines[3] or CR in piece or lines[0][:7] != b"event: ":
         return None
@@ -36,9 +36,10 @@ class EventReader:
         self._line = bytearray()
         self._data: list[bytes] = []
         self._size = 0
-        self._after_cr = self._is_error = False
+        self._after_cr = False
+        self._is_error = False
         self.is_between_events = True
-        """While it is, a piece that is one whole event needn't be fed."""
+        """While this is true, a piece that is exactly one event may bypass `feed`."""
 
     def feed(self, piece: bytes) -> list[bytes]:
         ends_crlf = self._after_cr and piece.startswith(b"\n")
@@ -66,8 +67,10 @@ class EventReader:
             elif self._data or self._is_error:
                 self._check(self._size)
                 data = b"\n".join(self._data)
-                events.append(ERROR + data if self._is_error else data)
-                self._data, self._size, self._is_error = [], 0, False
+                events.append(ERROR_PREFIX + data if self._is_error else data)
+                self._data = []
+                self._size = 0
+                self._is_error = False
         self._check(self._size + len(self._line))
         self.is_between_events = not (self._line or self._data or self._is_error or self._after_cr)
         return events
@@ -77,6 +80,6 @@ class EventReader:
             raise event_too_large(self._max_event)
 
 
-def event_too_large(most: int, limit: str = "provider_event") -> GatewayError:
-    message = f"The provider sent more than {most} bytes in one piece (limits.{limit})."
+def event_too_large(max_size: int, limit: str = "provider_event") -> GatewayError:
+    message = f"The provider sent more than {max_size} bytes in one piece (limits.{limit})."
     return GatewayError(502, "provider_event_too_large", message, source="provider")

@@ -9,8 +9,8 @@ from tests.support.fixtures import new_user
 from tests.support.provider import call, error, event, turn
 from tests.support.scripted import stream
 from wispgate.providers.failover import is_outage
-from wispgate.wire.errors import for_anthropic
-from wispgate.wire.failures import read_error_body
+from wispgate.wire.errors import to_anthropic_error
+from wispgate.wire.provider_errors import read_error_body
 
 NO_CREDIT = "Your credit balance is too low to access the Anthropic API. Please go to Plans & Billing."
 QUOTA = "You exceeded your current quota, please check your plan and billing details."
@@ -121,7 +121,7 @@ def test_an_overflow_has_openais_code_and_anthropics_words(name):
     found = problem(status, body)
     assert (found.status, found.code) == (400, "context_length_exceeded")
     rest = "{} tokens > {} maximum".format(*counts) if counts else found.message
-    assert for_anthropic(found)["error"]["message"] == f"prompt is too long: {rest}"
+    assert to_anthropic_error(found)["error"]["message"] == f"prompt is too long: {rest}"
 
 
 def test_geminis_rate_limit_stays_one_without_its_words_on_billing():
@@ -159,13 +159,13 @@ def test_geminis_empty_account_is_no_rate_limit():
     ],
 )
 def test_a_cap_that_does_not_fit_beside_a_short_prompt_is_named_as_the_cause(message):
-    told = for_anthropic(problem(400, said(message)))["error"]["message"]
+    told = to_anthropic_error(problem(400, said(message)))["error"]["message"]
     assert told == "input length and `max_tokens` exceed context limit: 900 + 32000 > 32768"
 
 
 def test_a_prompt_that_leaves_no_useful_room_is_too_long_whatever_the_cap():
     message = "maximum context length is 32768 tokens (32500 in the messages, 1000 in the completion), 33500"
-    told = for_anthropic(problem(400, said(message)))["error"]["message"]
+    told = to_anthropic_error(problem(400, said(message)))["error"]["message"]
     assert told == "prompt is too long: 33500 tokens > 32768 maximum"
 
 

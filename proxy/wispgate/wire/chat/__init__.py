@@ -1,1 +1,1 @@
-"""OpenAI's Chat Completions API, toward clients and toward providers."""
+"""OpenAI's Chat Completions API, whose format is the common one. Start at client_request.py."""

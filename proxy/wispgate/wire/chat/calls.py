@@ -12,20 +12,22 @@ from wispgate.core.messages import ToolCall
 from wispgate.wire import json
 from wispgate.wire.chat.conversation import encode_call
 
+_KNOWN_FIELDS = ("index", "id", "type", "function")
+
 
 class _Function(Struct):
     name: str | None = None
     arguments: Any = None
 
 
-class _Piece(Struct):
+class _CallDelta(Struct):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
 
 
-class _Arguments:
-    """Most providers send the next piece; some send everything so far each time.
+class _ArgumentBuffer:
+    """Collects a call's arguments. Most providers send the next piece; some send everything so far.
 
     The first piece begins the text either way, so it can go out at once. Later ones are held back only
     for as long as both readings are possible.
@@ -43,12 +45,14 @@ class _Arguments:
 
     def unsent(self) -> str:
         certain = min(len(self.pieces), 1) if self._may_repeat else len(self.pieces)
-        text, self._sent = "".join(self.pieces[self._sent : certain]), certain
+        text = "".join(self.pieces[self._sent : certain])
+        self._sent = certain
         return text
 
     def close(self, *, clean: bool) -> None:
         if self._may_repeat and len(self.pieces) > 1 and not _is_json(self.text):
-            first, last = self.pieces[0], self.pieces[-1]
+            first = self.pieces[0]
+            last = self.pieces[-1]
             self.pieces = [first, last[len(first) :]]
         if clean and not self.text.strip():
             self.pieces.append("{}")
@@ -65,12 +69,12 @@ class _Call:
     id: str
     provider_id: str | None
     name: str = ""
-    arguments: _Arguments = field(default_factory=_Arguments)
+    arguments: _ArgumentBuffer = field(default_factory=_ArgumentBuffer)
     opaque: dict[str, Any] = field(default_factory=dict)
 
 
 class CallAssembler:
-    """The calls of one choice: numbered from 0, each with a fresh id and its name sent once."""
+    """Assembles the calls of one choice: numbered from 0, each with a fresh id and its name sent once."""
 
     def __init__(self, request: bytes, real_names: Mapping[str, str]) -> None:
         self._request = request
@@ -80,42 +84,43 @@ class CallAssembler:
         self._by_id: dict[str | None, _Call] = {}
         self._announced = 0
 
-    def add(self, pieces: list[dict[str, Any]], *, whole: bool = False) -> list[dict[str, Any]]:
-        """Take a provider's deltas, or its `whole` calls, and give the deltas for the client."""
+    def add(self, pieces: list[dict[str, Any]], *, is_complete: bool = False) -> list[dict[str, Any]]:
+        """Take a provider's deltas, or its complete calls, and return the deltas for the client."""
         deltas = []
         for fields in pieces:
-            piece = msgspec.convert(fields, _Piece)
+            piece = msgspec.convert(fields, _CallDelta)
             function = piece.function or _Function()
-            name, arguments = function.name or "", function.arguments
+            name = function.name or ""
+            arguments = function.arguments
             if not isinstance(arguments, str):
                 arguments = "" if arguments is None else json.encode(arguments).decode()
-            call = (None if whole else self._find(piece, name, arguments)) or self._open(piece.id)
+            call = (None if is_complete else self._find(piece, name, arguments)) or self._open(piece.id)
             self._by_index[piece.index] = call
             if name != call.name and call.position >= self._announced:
                 call.name += name
             call.arguments.add(arguments)
-            opaque = {k: v for k, v in fields.items() if k not in ("index", "id", "type", "function")}
+            opaque = {key: value for key, value in fields.items() if key not in _KNOWN_FIELDS}
             call.opaque |= opaque
             if call.position < self._announced:
-                deltas += self._more_of(call, opaque)
+                deltas += self._continuation(call, opaque)
             elif call.name and call.arguments.pieces:
                 deltas += self._announce(call.position + 1)
         return deltas
 
     def close(self, *, clean: bool) -> list[dict[str, Any]]:
-        """The deltas still owed. Only at a `clean` end do no arguments mean `{}`."""
+        """Return the deltas not yet sent. Only at a `clean` end do no arguments mean `{}`."""
         deltas = []
         for call in self._calls:
             call.arguments.close(clean=clean)
             if call.position < self._announced:
-                deltas += self._more_of(call, {})
+                deltas += self._continuation(call, {})
         return deltas + self._announce(len(self._calls))
 
     def calls(self) -> tuple[ToolCall, ...]:
-        return tuple(self._value(call, call.arguments.text) for call in self._calls)
+        return tuple(self._to_tool_call(call, call.arguments.text) for call in self._calls)
 
-    def _find(self, piece: _Piece, name: str, arguments: str) -> _Call | None:
-        """The call that a piece belongs to, or None if it opens one."""
+    def _find(self, piece: _CallDelta, name: str, arguments: str) -> _Call | None:
+        """Return the call that a piece belongs to, or None if it opens one."""
         call = self._by_index.get(piece.index)
         if call is None and (piece.index is None or not name) and self._calls:
             call = self._by_id.get(piece.id, self._calls[-1])
@@ -137,21 +142,25 @@ class CallAssembler:
         return call
 
     def _announce(self, count: int) -> list[dict[str, Any]]:
-        """In order, since SDKs keep calls in a list by index."""
-        calls, self._announced = self._calls[self._announced : count], count
-        return [{"index": c.position, **encode_call(self._value(c, c.arguments.unsent()))} for c in calls]
+        """Return the opening deltas of the first `count` calls, in order, since SDKs list calls by index."""
+        calls = self._calls[self._announced : count]
+        self._announced = count
+        return [
+            {"index": call.position, **encode_call(self._to_tool_call(call, call.arguments.unsent()))}
+            for call in calls
+        ]
 
-    def _more_of(self, call: _Call, opaque: dict[str, Any]) -> list[dict[str, Any]]:
+    def _continuation(self, call: _Call, opaque: dict[str, Any]) -> list[dict[str, Any]]:
         text = call.arguments.unsent()
         return [{"index": call.position, "function": {"arguments": text}, **opaque}] if text or opaque else []
 
-    def _value(self, call: _Call, arguments: str) -> ToolCall:
+    def _to_tool_call(self, call: _Call, arguments: str) -> ToolCall:
         return ToolCall(call.id, self._real_names.get(call.name, call.name), arguments, call.opaque)
 
 
 def _is_json(text: str) -> bool:
     try:
-        msgspec.json.decode(json.mend_surrogates(text.encode()), type=msgspec.Raw)
+        msgspec.json.decode(json.replace_lone_surrogates(text.encode()), type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):
         return False
     return True

@@ -1,4 +1,4 @@
-"""Token counts in OpenAI's shape."""
+"""Reads and writes token counts in chat's shape, which the gateway's own routes use too."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from wispgate.core.usage import Usage
 from wispgate.wire import billing
-from wispgate.wire.answer import count_in
+from wispgate.wire.billing import read_count
 
 _DETAILS = {
     "input_audio_tokens": ("prompt_tokens_details", "audio_tokens"),
@@ -18,32 +18,32 @@ _DETAILS = {
 
 
 def read_usage(fields: Any, service_tier: Any = None) -> Usage | None:
-    """None unless the provider counted something: some send zeros in place of nothing."""
+    """Return the usage, or None unless the provider counted something: some send zeros for nothing."""
     if not isinstance(fields, dict):
         return None
-    units = billing.units_in(fields, "prompt_tokens_details", "completion_tokens_details")
-    if seconds := count_in(fields, "prompt_audio_seconds"):  # Mistral bills audio by its length.
+    units = billing.read_units(fields, "prompt_tokens_details", "completion_tokens_details")
+    if seconds := read_count(fields, "prompt_audio_seconds"):  # Mistral bills audio by its length.
         units["input_audio_seconds"] = seconds
-    prompt = count_in(fields, "prompt_tokens")
+    prompt = read_count(fields, "prompt_tokens")
     usage = Usage(
         prompt,
         # Some bill reasoning that only their total shows.
-        max(count_in(fields, "completion_tokens"), count_in(fields, "total_tokens") - prompt),
-        count_in(fields, "prompt_tokens_details", "cached_tokens")
-        or count_in(fields, "prompt_cache_hit_tokens")  # DeepSeek
-        or count_in(fields, "cached_tokens"),  # Moonshot and Together
-        count_in(fields, "completion_tokens_details", "reasoning_tokens"),
-        stored=count_in(fields, "prompt_tokens_details", "cache_write_tokens"),
+        max(read_count(fields, "completion_tokens"), read_count(fields, "total_tokens") - prompt),
+        read_count(fields, "prompt_tokens_details", "cached_tokens")
+        or read_count(fields, "prompt_cache_hit_tokens")  # DeepSeek
+        or read_count(fields, "cached_tokens"),  # Moonshot and Together
+        read_count(fields, "completion_tokens_details", "reasoning_tokens"),
+        cache_write=read_count(fields, "prompt_tokens_details", "cache_write_tokens"),
         units=units,
-        conditions=billing.conditions_in({"service_tier": service_tier or fields.get("service_tier")}),
-        reported_cost=billing.reported_cost_in(fields),
+        conditions=billing.read_conditions({"service_tier": service_tier or fields.get("service_tier")}),
+        reported_cost=billing.read_reported_cost(fields),
     )
     return usage if usage.input or usage.output else None
 
 
 def read_choices_usage(counts: Iterable[Any]) -> Usage | None:
-    """The usage of a call whose choices each have their own. Each repeats the prompt's count."""
-    usages = [usage for each in counts if (usage := read_usage(each))]
+    """Return the usage of a call whose choices each have their own. Each repeats the prompt's count."""
+    usages = [usage for fields in counts if (usage := read_usage(fields))]
     if not usages:
         return None
     output = sum(usage.output for usage in usages)
@@ -56,9 +56,9 @@ def encode_usage(usage: Usage) -> dict[str, Any]:
         "completion_tokens": usage.output,
         "total_tokens": usage.input + usage.output,
     }
-    if usage.cached or usage.stored:
-        written = {"cache_write_tokens": usage.stored} if usage.stored else {}
-        fields["prompt_tokens_details"] = {"cached_tokens": usage.cached} | written
+    if usage.cached or usage.cache_write:
+        writes = {"cache_write_tokens": usage.cache_write} if usage.cache_write else {}
+        fields["prompt_tokens_details"] = {"cached_tokens": usage.cached} | writes
     if usage.reasoning:
         fields["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
     for unit, (details, name) in _DETAILS.items() if usage.units else ():

@@ -1,1 +1,1 @@
-"""OpenAI's Responses API."""
+"""OpenAI's Responses API. Start at client_request.py or provider_request.py."""

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from wispgate.core.messages import Block, Message, ToolCall
 from wispgate.wire import json
-from wispgate.wire.fields import Fields, present
+from wispgate.wire.fields import FieldReader, without_none
 from wispgate.wire.responses import tools
 
 
@@ -39,9 +39,9 @@ _TYPES = (
     CallType("shell", "shell_call", "shell_call_output", "sh", "action"),
     CallType("tool_search", "tool_search_call", "tool_search_output", "tsc", "arguments"),
 )  # fmt: skip
-BY_CALL = {each.call: each for each in _TYPES}
-BY_RESULT = {each.result: each for each in _TYPES}
-_BY_TOOL = {each.tool: each for each in _TYPES}
+BY_CALL = {kind.call: kind for kind in _TYPES}
+BY_RESULT = {kind.result: kind for kind in _TYPES}
+_BY_TOOL = {kind.tool: kind for kind in _TYPES}
 
 RESULT_FIELDS = ("type", "status", "tools", "execution", "max_output_length")
 """The fields of a result's item that its text already expresses, or that only this API needs."""
@@ -83,8 +83,8 @@ _PAYLOAD_SHAPES: dict[str, Any] = {
 }
 
 
-def payload_fault(call: ToolCall, declared: Mapping[str, tools.Tool]) -> str | None:
-    """Returns why the call's arguments don't fit the item of the tool that it calls, if they don't."""
+def find_argument_error(call: ToolCall, declared: Mapping[str, tools.DeclaredTool]) -> str | None:
+    """Return why the call's arguments don't fit the item of the tool that it calls, if they don't."""
     tool = declared.get(call.name)
     if not tool or tool.type not in _PAYLOAD_SHAPES:
         return None
@@ -98,40 +98,39 @@ def payload_fault(call: ToolCall, declared: Mapping[str, tools.Tool]) -> str | N
 
 
 def is_client_call(item: Block) -> bool:
-    """Whether the item is a call for the client to run. A provider can run a shell or a tool search too."""
+    """True if the item is a call for the client to run. A provider can run a shell or a tool search too."""
     match item:
         case {"type": "tool_search_call"}:
             return item.get("execution") == "client"
-        case {"type": "shell_call", "environment": {"type": place}}:
-            return bool(place == "local")
+        case {"type": "shell_call", "environment": {"type": environment}}:
+            return bool(environment == "local")
     return item["type"] in BY_CALL
 
 
 def read_call(item: Block) -> ToolCall:
-    """Converts a call's item to a function call, whose `opaque` has what is needed to convert it back."""
+    """Convert a call's item to a function call, whose `opaque` has what is needed to convert it back."""
     kind = BY_CALL[item["type"]]
     payload = item.get(kind.payload)
     if kind.tool == "custom":
         payload = {"input": payload or ""}
     elif kind is not FUNCTION and isinstance(payload, dict):
-        payload = present(**payload)
+        payload = without_none(**payload)
     arguments = payload if isinstance(payload, str) else json.encode(payload or {}).decode()
     name = str(item.get("name")) if kind.events else kind.tool
     opaque = {field: item[field] for field in ("type", "id", "namespace", "caller") if item.get(field)}
-    return ToolCall(
-        item.get("call_id") or "", tools.function_name(name, opaque.get("namespace")), arguments, opaque
-    )
+    name = tools.function_name(name, opaque.get("namespace"))
+    return ToolCall(item.get("call_id") or "", name, arguments, opaque)
 
 
-def write_call(call: ToolCall, declared: Mapping[str, tools.Tool]) -> Block:
-    """Converts a function call to the item for the tool that the client declared under that name."""
+def write_call(call: ToolCall, declared: Mapping[str, tools.DeclaredTool]) -> Block:
+    """Convert a function call to the item for the tool that the client declared under that name."""
     tool = None if "type" in call.opaque else declared.get(call.name)
     kind = _BY_TOOL[tool.type] if tool else BY_CALL.get(call.opaque.get("type", ""), FUNCTION)
     item = call.opaque | {"type": kind.call, "call_id": call.id}
     if kind.events:
         namespace = tool.namespace if tool else call.opaque.get("namespace")
         name = call.name.removeprefix(tools.function_name("", namespace))
-        item |= present(name=name, namespace=namespace)
+        item |= without_none(name=name, namespace=namespace)
     else:
         item["status"] = "completed"
     if kind is FUNCTION:
@@ -149,9 +148,9 @@ def write_call(call: ToolCall, declared: Mapping[str, tools.Tool]) -> Block:
     return item | {kind.payload: arguments}
 
 
-def read_result(item: Fields) -> Message:
-    """Converts a result's item to a tool message. Its `call_id` is None if the item answers no call."""
-    kind = BY_RESULT[item.rest["type"]]
+def read_result(item: FieldReader) -> Message:
+    """Convert a result's item to a tool message. Its `call_id` is None if the item answers no call."""
+    kind = BY_RESULT[item.remaining["type"]]
     item_id = item.take("id", str)
     call_id = item.take("call_id", str, item_id if kind.tool == "local_shell" else None)
     output = item.take("output", str | list, "")
@@ -161,15 +160,15 @@ def read_result(item: Fields) -> Message:
         case "shell":
             output = json.encode(output).decode()
         case "apply_patch":
-            output = output or str(item.rest.get("status", ""))
+            output = output or str(item.remaining.get("status", ""))
         case "tool_search":
-            found = ", ".join(tools.by_name(tools.flatten(item.rest.get("tools", []))))
+            found = ", ".join(tools.index_by_name(tools.flatten(item.remaining.get("tools", []))))
             output = f"These tools can now be called: {found}." if found else "No tools were found."
-    return Message("tool", output, call_id=call_id, api="responses", opaque=item.rest)
+    return Message("tool", output, call_id=call_id, api="responses", opaque=item.remaining)
 
 
 def write_result(message: Message, call_id: str, call_type: str) -> Block:
-    """Converts a tool message to its item. One that has no item type is not from the tool, but a refusal."""
+    """Convert a tool message to its item. One that has no item type is not from the tool, but a refusal."""
     kind = BY_RESULT.get(message.opaque.get("type", "")) or BY_CALL[call_type]
     item = message.opaque | {"type": kind.result, "call_id": call_id}
     match kind.tool:

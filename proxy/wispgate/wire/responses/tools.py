@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from wispgate.core.errors import GatewayError, bad_request
-from wispgate.wire.fields import Fields, plain
+from wispgate.wire.fields import FieldReader, parse_raw
 
 DEFAULT_NAMESPACE = "functions"
 """OpenAI's name for the namespace of tools that were declared outside any."""
@@ -57,7 +57,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
 _COMPUTER_TYPES = ("computer", "computer_use_preview")
 
 
-class Tool(Struct, frozen=True):
+class DeclaredTool(Struct, frozen=True):
     """One tool of a request. A namespace is not one, but each tool inside it is."""
 
     type: str
@@ -71,38 +71,38 @@ class Tool(Struct, frozen=True):
         return self.function is None and self.type not in _COMPUTER_TYPES
 
 
-def declared_in(fields: Mapping[str, Any]) -> list[Tool]:
-    """Lists a request's tools: those in `tools`, then those that items of its `input` bring in."""
-    items = given if isinstance(given := plain(fields.get("input")), list) else []
-    brought = [tool for item in items if brings_tools(item) for tool in item["tools"]]
-    return flatten([*(plain(fields.get("tools")) or ()), *brought])
+def list_declared(fields: Mapping[str, Any]) -> list[DeclaredTool]:
+    """List a request's tools: those in `tools`, then those that items of its `input` bring in."""
+    items = given if isinstance(given := parse_raw(fields.get("input")), list) else []
+    brought = [tool for item in items if declares_tools(item) for tool in item["tools"]]
+    return flatten([*(parse_raw(fields.get("tools")) or ()), *brought])
 
 
-def brings_tools(item: Mapping[str, Any]) -> bool:
+def declares_tools(item: Mapping[str, Any]) -> bool:
     return bool(item.get("tools")) and item.get("type") != "mcp_list_tools"
 
 
 def is_from_codex(fields: Mapping[str, Any]) -> bool:
-    """Whether Codex sent the request. It always sends this field, which the public API doesn't have."""
+    """True if Codex sent the request. It always sends this field, which the public API doesn't have."""
     return "client_metadata" in fields
 
 
-def offered_unasked(fields: Mapping[str, Any]) -> tuple[str, ...]:
-    """Returns the types of hosted tool that this client offers by default, and works without."""
+def list_optional(fields: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the types of hosted tool that this client offers by default, and works without."""
     return ("web_search",) if is_from_codex(fields) else ()
 
 
-def flatten(definitions: list[Any]) -> list[Tool]:
-    return [tool for each in definitions for tool in _tools_in(Fields(each, "tools"))]
+def flatten(definitions: list[Any]) -> list[DeclaredTool]:
+    return [tool for definition in definitions for tool in _tools_in(FieldReader(definition, "tools"))]
 
 
-def by_name(tools: list[Tool]) -> dict[str, Tool]:
-    """Indexes the tools that can be functions. Of a tool that was declared twice, the later counts."""
+def index_by_name(tools: list[DeclaredTool]) -> dict[str, DeclaredTool]:
+    """Index the tools that can be functions. Of a tool that was declared twice, the later counts."""
     return {tool.function["name"]: tool for tool in tools if tool.function}
 
 
-def name_clash(tools: list[Tool]) -> GatewayError | None:
-    """Returns the error for two different tools whose functions would have the same name, if any do."""
+def find_name_clash(tools: list[DeclaredTool]) -> GatewayError | None:
+    """Return the error for two different tools whose functions would have the same name, if any do."""
     origins: dict[str, tuple[str, str]] = {}
     for tool in tools:
         origin = (tool.type, tool.namespace or DEFAULT_NAMESPACE)
@@ -115,37 +115,37 @@ def function_name(name: str, namespace: str | None) -> str:
     return name if namespace in (None, DEFAULT_NAMESPACE) else f"{namespace}__{name}"
 
 
-def _tools_in(definition: Fields) -> Iterator[Tool]:
-    kind = definition.need("type", str)
+def _tools_in(definition: FieldReader) -> Iterator[DeclaredTool]:
+    kind = definition.require("type", str)
     if kind != "namespace":
-        yield Tool(kind, None, _as_function(kind, definition))
+        yield DeclaredTool(kind, None, _as_function(kind, definition))
         return
-    namespace = definition.need("name", str)
+    namespace = definition.require("name", str)
     # Only the first tool carries this, since it can be an MCP server's whole instructions.
     introduction = definition.take("description", str)
-    for member in definition.each("tools"):
-        kind = member.need("type", str)
+    for member in definition.take_objects("tools"):
+        kind = member.require("type", str)
         if kind in _BUILT_IN:
             # Its calls have no namespace, so a policy must know it by its usual name.
-            yield Tool(kind, None, _as_function(kind, member))
+            yield DeclaredTool(kind, None, _as_function(kind, member))
             continue
         if function := _as_function(kind, member):
             function["name"] = function_name(function["name"], namespace)
             if introduction:
                 function["description"] = f"{introduction}\n\n{function.get('description', '')}".strip()
                 introduction = None
-        yield Tool(kind, namespace, function)
+        yield DeclaredTool(kind, namespace, function)
 
 
-def _as_function(kind: str, definition: Fields) -> dict[str, Any] | None:
+def _as_function(kind: str, definition: FieldReader) -> dict[str, Any] | None:
     if kind in ("function", "custom"):
-        if "name" not in definition.rest:
+        if "name" not in definition.remaining:
             raise bad_request(f"Each {kind} among `tools` needs a `name`, beside its `type`.", "tools")
-        function: dict[str, Any] = {"name": definition.need("name", str)}
+        function: dict[str, Any] = {"name": definition.require("name", str)}
     elif kind in _BUILT_IN and _runs_on_client(kind, definition):
         # The type fixes its calls' name and shape. Only a search declares its own parameters.
         function = {"name": kind, **_BUILT_IN[kind]}
-        parameters = definition.some("name", "parameters").get("parameters")
+        parameters = definition.take_present("name", "parameters").get("parameters")
         if kind == "tool_search" and parameters is not None:
             function["parameters"] = parameters
     else:
@@ -153,20 +153,20 @@ def _as_function(kind: str, definition: Fields) -> dict[str, Any] | None:
     if (description := definition.take("description", str)) is not None:
         function["description"] = description
     if kind == "custom":
-        function["description"] = _custom_description(description, definition.inner("format"))
+        function["description"] = _custom_description(description, definition.take_object("format"))
         function["parameters"] = _CUSTOM_SCHEMA
-    return function | definition.rest
+    return function | definition.remaining
 
 
-def _runs_on_client(kind: str, definition: Fields) -> bool:
+def _runs_on_client(kind: str, definition: FieldReader) -> bool:
     if kind == "shell":
         environment = definition.take("environment", default={"type": "local"})
         return isinstance(environment, dict) and environment.get("type") == "local"
     return kind != "tool_search" or definition.take("execution") == "client"
 
 
-def _custom_description(description: str | None, input_format: Fields) -> str:
-    """A custom tool's own description may say not to use JSON, so the wrapping is spelled out."""
+def _custom_description(description: str | None, input_format: FieldReader) -> str:
+    """Describe a custom tool, spelling out the wrapping, since its own text may say not to use JSON."""
     paragraphs = [description, "Pass the tool's raw input as the string argument `input`."]
     if grammar := input_format.take("definition", str):
         syntax = input_format.take("syntax", str, "lark")

@@ -1,4 +1,4 @@
-"""Reads a provider's answer, streamed or whole, and repairs what would trip a client up."""
+"""Reads a chat provider's response, streamed or not, and repairs what would trip a client up."""
 
 import re
 from typing import Any, Literal
@@ -8,20 +8,31 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate.core.ids import new_id
-from wispgate.core.messages import Delta, Turn, text_of
+from wispgate.core.messages import Delta, Turn, extract_text
 from wispgate.core.usage import Usage
 from wispgate.wire import billing, json
-from wispgate.wire.answer import UNREADABLE, Reader, Reading, not_an_answer
 from wispgate.wire.chat import reasoning
 from wispgate.wire.chat.calls import CallAssembler
 from wispgate.wire.chat.conversation import encode_call
 from wispgate.wire.chat.usage import encode_usage, read_choices_usage, read_usage
-from wispgate.wire.failures import read_error, read_error_body
-from wispgate.wire.halves import Halves
-from wispgate.wire.sse import CR, ERROR, LF, frame
+from wispgate.wire.json import DECODE_ERRORS, SurrogateJoiner
+from wispgate.wire.provider_api import ReaderOptions, ResponseReader, malformed_response_error
+from wispgate.wire.provider_errors import read_error, read_error_body
+from wispgate.wire.sse import CR, ERROR_PREFIX, LF, frame
 
 # After any other finish reason, a turn's calls may be incomplete.
-_CLEAN = (None, "", "stop", "tool_calls", "function_call", "tool_call", "tool_use", "end_turn", "eos", "STOP")
+_CLEAN_FINISHES = (
+    None,
+    "",
+    "stop",
+    "tool_calls",
+    "function_call",
+    "tool_call",
+    "tool_use",
+    "end_turn",
+    "eos",
+    "STOP",
+)
 _FAILED = re.compile("error|abort|insufficient_system_resource|.*malformed.*", re.IGNORECASE)
 _FILTERED = re.compile("filter|safety|recitation|prohibited|block|refus", re.IGNORECASE)
 _STOPPED = re.compile("stop|eos|^complete", re.IGNORECASE)
@@ -78,7 +89,7 @@ class _PlainChoice(Struct, gc=False):
 
 
 class _PlainChunk(Struct, gc=False):
-    """What nearly every event is: more text, and nothing to repair or remember."""
+    """The shape of nearly every event: more text, and nothing to repair or remember."""
 
     id: str
     choices: tuple[_PlainChoice]
@@ -89,27 +100,29 @@ class _PlainChunk(Struct, gc=False):
 
 _decode_plain = msgspec.json.Decoder(_PlainChunk).decode
 _decode = msgspec.json.Decoder(_Chunk | list[Any]).decode
-_NOTHING = _Output()
+_EMPTY_OUTPUT = _Output()
 
 
-class AnswerReader(Reader):
-    """An ordinary event is passed on as the bytes that came. Only an odd one is written anew."""
+class ChatReader(ResponseReader):
+    """Reads a chat completion. An ordinary event is passed on as it came; only an odd one is re-encoded."""
 
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
+    rewrites_events = True
+
+    def __init__(self, options: ReaderOptions) -> None:
+        super().__init__(options)
         # Calls of other kinds of tool have shapes that we don't know.
-        self._repairs_calls = not (reading.prompt.api == "chat" and reading.prompt.other_tools)
+        self._repairs_calls = not (options.prompt.api == "chat" and options.prompt.other_tools)
         self._refused = False
-        self._tags: dict[int, reasoning.Tags] = {}
-        self._details = reasoning.Details()
-        self._thought_size = 0
+        self._tags: dict[int, reasoning.TagSplitter] = {}
+        self._details = reasoning.DetailsAssembler()
+        self._reasoning_size = 0
         self._has_images = False
         self._choice_usage: dict[int, Any] = {}
         self._head: dict[str, Any] = {}
         self._plain_id: str | None = None
         """The stream's id, while its events may pass unexamined."""
         self._usage_event = b""
-        self._halves = Halves()
+        self._surrogates = SurrogateJoiner()
         self._calls: dict[int, CallAssembler] = {}
         self._finishes: dict[int, str | None] = {}
 
@@ -121,74 +134,75 @@ class AnswerReader(Reader):
     def finish_reasons(self) -> list[str]:
         return [reason for reason in self._finishes.values() if reason]
 
-    def read_plain_frame(self, piece: bytes, most: int) -> Delta | None:
+    def read_plain_frame(self, piece: bytes, max_size: int) -> Delta | None:
         data = piece[6:-2]
-        if frame(data) != piece or LF in data or CR in data or len(piece) > most:
+        if frame(data) != piece or LF in data or CR in data or len(piece) > max_size:
             return None
         try:
-            plain = _decode_plain(data)
-        except UNREADABLE:
+            chunk = _decode_plain(data)
+        except DECODE_ERRORS:
             return None
-        if plain.id != self._plain_id:
+        if chunk.id != self._plain_id:
             return None
-        output = plain.choices[0].delta
-        text, thought = output.content or "", output.reasoning_content or output.reasoning or ""
-        if thought and (self._reading.hides_reasoning or (output.reasoning and output.reasoning_content)):
+        output = chunk.choices[0].delta
+        text = output.content or ""
+        thinking = output.reasoning_content or output.reasoning or ""
+        if thinking and (self._options.hides_reasoning or (output.reasoning and output.reasoning_content)):
             return None
-        self.output_size += len(text) + len(thought)
-        return Delta(text, thought, piece)
+        self.output_size += len(text) + len(thinking)
+        return Delta(text, thinking, piece)
 
     def read_event(self, data: bytes) -> Delta | None:
         self._plain_id = None
         if self.done or data.rstrip() == b"[DONE]":
             self.done = True
             return None
-        if data.startswith(ERROR):
-            raise read_error_body(None, data.removeprefix(ERROR), None, self._reading.request)
+        if data.startswith(ERROR_PREFIX):
+            raise read_error_body(None, data.removeprefix(ERROR_PREFIX), None, self._options.request)
         try:
             chunk, data = self._parse(data)
             return self._read_chunk(chunk, data)
-        except UNREADABLE:
-            self.malformed += bool(data.strip())
+        except DECODE_ERRORS:
+            self.malformed_events += bool(data.strip())
             return None
 
-    def read_whole(self, data: bytes) -> list[Delta]:
+    def read_body(self, data: bytes) -> list[Delta]:
         self.done = True
         try:
             chunk, data = self._parse(data)
             if not chunk.choices or not all(choice.message for choice in chunk.choices):
                 raise ValueError("no message")
-            if not self._reading.prompt.stream:
-                return [self._read_completion(*self._tidied(chunk, data, "message"))]
+            if not self._options.prompt.stream:
+                return [self._read_completion(*self._normalize(chunk, data, "message"))]
             fields = msgspec.json.decode(data) | {"object": "chat.completion.chunk", "usage": None}
             for choice in fields["choices"]:
                 choice["delta"] = choice.pop("message")
                 for position, call in enumerate(choice["delta"].get("tool_calls") or ()):
                     call["index"] = position
             return [self._read_chunk(*self._parse(json.encode(fields))) or Delta()]
-        except UNREADABLE:
-            raise not_an_answer("a chat completion") from None
+        except DECODE_ERRORS:
+            raise malformed_response_error("a chat completion") from None
 
     def end_stream(self, usage: Usage) -> list[Delta]:
-        self._require_whole(has_calls=bool(self._calls) or "tool_calls" in self._finishes.values())
+        self._require_complete(has_calls=bool(self._calls) or "tool_calls" in self._finishes.values())
         self.done = True
         unfinished = [{"index": index} for index in self._tags if not self._finishes[index]]
-        held = unfinished and self._read_chunk(
-            *self._parse(json.encode(self._head | {"choices": unfinished}))
-        )
+        held = None
+        if unfinished:  # Release the text that was held back as the possible start of a tag.
+            held = self._read_chunk(*self._parse(json.encode(self._head | {"choices": unfinished})))
         choices: list[dict[str, Any]] = []
         for index, finish in self._finishes.items():
-            if index in self._calls and (rest := self._calls[index].close(clean=finish in _CLEAN)):
+            if index in self._calls and (rest := self._calls[index].close(clean=finish in _CLEAN_FINISHES)):
                 choices.append({"index": index, "delta": {"tool_calls": rest}, "finish_reason": None})
             if index in self._calls or not finish:
                 choices.append({"index": index, "delta": {}, "finish_reason": self._finish(index)})
         events = [json.encode(self._head | {"choices": [choice]}) for choice in choices]
-        if self._reading.prompt.wants_usage:
-            made = self._head | {"choices": [], "usage": encode_usage(usage)}
-            events.append(self._usage_event or json.encode(made))
+        if self._options.prompt.wants_usage:
+            usage_chunk = self._head | {"choices": [], "usage": encode_usage(usage)}
+            events.append(self._usage_event or json.encode(usage_chunk))
         return [*([held] if held else []), *(Delta(wire=frame(event)) for event in events)]
 
-    def turn(self, usage: Usage) -> Turn:
+    def build_turn(self, usage: Usage) -> Turn:
         first = min(self._finishes)
         calls = self._calls[first].calls() if first in self._calls else ()
         return Turn(
@@ -203,7 +217,7 @@ class AnswerReader(Reader):
         try:
             chunk = _decode(data)
         except msgspec.DecodeError:
-            data = self._halves.mend(data)
+            data = self._surrogates.repair(data)
             chunk = _decode(data)
         if isinstance(chunk, list):
             chunk = msgspec.convert(chunk[0] if chunk else None, _Chunk)
@@ -211,12 +225,12 @@ class AnswerReader(Reader):
                 raise ValueError("an array that wraps no error")
         self._read_usage(chunk)
         if chunk.error or chunk.object == "error":
-            raise read_error(chunk.error or msgspec.json.decode(data), request=self._reading.request)
+            raise read_error(chunk.error or msgspec.json.decode(data), request=self._options.request)
         for choice in chunk.choices or ():
             if choice.error or (choice.finish_reason and _FAILED.fullmatch(choice.finish_reason)):
                 raise read_error(
                     choice.error or f"its answer ended with `{choice.finish_reason}`",
-                    request=self._reading.request,
+                    request=self._options.request,
                 )
         if chunk.choices:
             self._begin(chunk.id, chunk.model)
@@ -224,19 +238,19 @@ class AnswerReader(Reader):
 
     def _read_usage(self, chunk: _Chunk) -> None:
         self.service_tier = chunk.service_tier or self.service_tier
-        counted = chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage"))
-        text_size = self.output_size - self._thought_size
+        raw_usage = chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage"))
+        text_size = self.output_size - self._reasoning_size
         for choice in chunk.choices or ():
-            output = choice.delta or choice.message or _NOTHING
+            output = choice.delta or choice.message or _EMPTY_OUTPUT
             self._has_images |= bool(output.images)
-            text_size += len(text_of(output.content))
+            text_size += len(extract_text(output.content))
             if choice.usage:  # Moonshot counts here, for each choice apart.
                 self._choice_usage[choice.index or 0] = choice.usage
-        if counted:
-            if chunk.cost and isinstance(counted, dict):  # Venice's may be beside the usage.
-                counted = {"cost": chunk.cost} | counted
-            usage = read_usage(counted, self.service_tier)
-            match counted:
+        if raw_usage:
+            if chunk.cost and isinstance(raw_usage, dict):  # Venice's may be beside the usage.
+                raw_usage = {"cost": chunk.cost} | raw_usage
+            usage = read_usage(raw_usage, self.service_tier)
+            match raw_usage:
                 case {"completion_tokens_details": {"reasoning_tokens": int()}}:
                     self.itemizes_reasoning = True
             self._choice_usage.clear()
@@ -245,8 +259,8 @@ class AnswerReader(Reader):
         else:
             return
         self._usage_event = b""
-        if usage and usage.stored and billing.caches_all_for_long(self._reading.request):
-            usage = replace(usage, stored_long=usage.stored)  # This API doesn't count them apart.
+        if usage and usage.cache_write and billing.is_long_cache_default(self._options.request):
+            usage = replace(usage, cache_write_long=usage.cache_write)  # This API doesn't count them apart.
         if usage and self._has_images and "output_image_tokens" not in usage.units:
             # Images cost many times what text does, so all that the text doesn't explain counts as image.
             tokens = max(0, usage.output - usage.reasoning - text_size // 4)
@@ -255,11 +269,11 @@ class AnswerReader(Reader):
 
     def _read_chunk(self, chunk: _Chunk, data: bytes) -> Delta | None:
         if not chunk.choices:
-            is_whole = not self._count_reasoning() and chunk.choices is not None and chunk.id
-            if self.usage and chunk.usage and is_whole and b"\n" not in data:
+            is_relayable = not self._estimate_reasoning() and chunk.choices is not None and chunk.id
+            if self.usage and chunk.usage and is_relayable and b"\n" not in data:
                 self._usage_event = data
             return None
-        chunk, data = self._tidied(chunk, data, "delta")
+        chunk, data = self._normalize(chunk, data, "delta")
         if not self._head:
             self._head = {"id": chunk.id or new_id("chatcmpl"), "object": "chat.completion.chunk"}
             self._head |= {"created": chunk.created, "model": chunk.model}
@@ -275,30 +289,30 @@ class AnswerReader(Reader):
             data = self._rewrite(choices, msgspec.json.decode(data))
         elif 0 in self._finishes and not (self._calls or self._tags):
             self._plain_id = chunk.id
-        return self._delta([choice.delta or _NOTHING for choice in choices], data, as_event=True)
+        return self._delta([choice.delta or _EMPTY_OUTPUT for choice in choices], data, as_event=True)
 
-    def _tidied(self, chunk: _Chunk, data: bytes, part: str) -> tuple[_Chunk, bytes]:
-        """With its reasoning in one field, and a notice if it was cut."""
-        tag, notice = self._reading.tag, self._reading.cut_notice
-        if not (tag or any(_is_untidy(choice, notice) for choice in chunk.choices or ())):
+    def _normalize(self, chunk: _Chunk, data: bytes, part: str) -> tuple[_Chunk, bytes]:
+        """Return the chunk with its reasoning in one field, and with a notice if it ran into the cap."""
+        tag = self._options.tag
+        notice = self._options.cut_notice
+        if not (tag or any(_needs_normalizing(choice, notice) for choice in chunk.choices or ())):
             return chunk, data
         event = msgspec.json.decode(data)
         for position, choice in enumerate(event["choices"]):
-            index, finish = (
-                position if part == "message" else choice.get("index") or 0,
-                choice.get("finish_reason"),
-            )
+            index = position if part == "message" else choice.get("index") or 0
+            finish = choice.get("finish_reason")
             output = choice[part] = choice.get(part) or {}
             if tag and index not in self._tags:
-                self._tags[index] = reasoning.Tags(tag, is_open=self._reading.tag_is_open)
-            reasoning.gather(output, self._tags.get(index), is_last=bool(finish) or self.done)
+                self._tags[index] = reasoning.TagSplitter(tag, is_open=self._options.tag_is_open)
+            reasoning.normalize(output, self._tags.get(index), is_last=bool(finish) or self.done)
             # Some providers repeat the finish reason in their usage chunk.
             if notice and finish == "length" and not self._finishes.get(index):
-                output["content"] = text_of(output.get("content")) + notice
+                output["content"] = extract_text(output.get("content")) + notice
                 self.output_size -= len(notice)
         return self._parse(json.encode(event))
 
     def _rewrite(self, choices: list[_Choice], event: dict[str, Any]) -> bytes:
+        """Re-encode an event with the stream's id and with its tool calls in the regular form."""
         for choice, fields in zip(choices, event["choices"], strict=True):
             index = fields["index"] = choice.index or 0
             delta = fields["delta"] = fields.get("delta") or {}
@@ -311,15 +325,16 @@ class AnswerReader(Reader):
                 fields["finish_reason"] = None
         return json.encode(event | {"id": self._head["id"]})
 
-    def _read_completion(self, answer: _Chunk, data: bytes) -> Delta:
+    def _read_completion(self, completion: _Chunk, data: bytes) -> Delta:
         outputs = []
-        for index, choice in enumerate(answer.choices or ()):
-            outputs.append(output := choice.message or _NOTHING)
+        for index, choice in enumerate(completion.choices or ()):
+            output = choice.message or _EMPTY_OUTPUT
+            outputs.append(output)
             self._finishes[index] = choice.finish_reason
             self.output_size += len(json.encode(output.tool_calls)) if output.tool_calls else 0
             if output.tool_calls and self._repairs_calls:
-                self._assembler(index).add(output.tool_calls, whole=True)
-                self._calls[index].close(clean=choice.finish_reason in _CLEAN)
+                self._assembler(index).add(output.tool_calls, is_complete=True)
+                self._calls[index].close(clean=choice.finish_reason in _CLEAN_FINISHES)
         if self._calls:
             fields = msgspec.json.decode(data)
             for index, assembler in self._calls.items():
@@ -329,51 +344,55 @@ class AnswerReader(Reader):
         return self._delta(outputs, data, as_event=False)
 
     def _delta(self, outputs: list[_Output], data: bytes, *, as_event: bool) -> Delta:
-        text = thoughts = ""
+        text = ""
+        thoughts = ""
         for output in outputs:
-            text += text_of(output.content) or output.refusal or ""
+            text += extract_text(output.content) or output.refusal or ""
             self._refused |= bool(output.refusal)
-            if isinstance(thought := output.reasoning_content or output.reasoning, str):
-                thoughts += thought
+            if isinstance(thinking := output.reasoning_content or output.reasoning, str):
+                thoughts += thinking
             if isinstance(output.reasoning_details, list):
                 self._details.add(output.reasoning_details)
         self.output_size += len(text) + len(thoughts)
-        self._thought_size += len(thoughts)
-        if self._count_reasoning() and not as_event:
+        self._reasoning_size += len(thoughts)
+        if self._estimate_reasoning() and not as_event:
             data = json.encode(msgspec.json.decode(data) | {"usage": encode_usage(self.usage or Usage())})
-        data = reasoning.withheld(data) if self._reading.hides_reasoning else data
+        data = reasoning.remove_reasoning(data) if self._options.hides_reasoning else data
         return Delta(text, thoughts, frame(data) if as_event else data, text if self._refused else "")
 
-    def _count_reasoning(self) -> bool:
-        """Whether the usage has gained an estimate."""
+    def _estimate_reasoning(self) -> bool:
+        """Estimate the reasoning tokens if the provider left them out. Return whether the usage changed."""
         if not (
-            self._reading.counts_reasoning and self._thought_size and self.usage and not self.usage.reasoning
+            self._options.counts_reasoning
+            and self._reasoning_size
+            and self.usage
+            and not self.usage.reasoning
         ):
             return False
-        self.usage = replace(self.usage, reasoning=min(self.usage.output, -(-self._thought_size // 4)))
+        self.usage = replace(self.usage, reasoning=min(self.usage.output, -(-self._reasoning_size // 4)))
         return True
 
     def _assembler(self, index: int) -> CallAssembler:
         if index not in self._calls:
-            self._calls[index] = CallAssembler(self._reading.request, self._reading.real_names)
+            self._calls[index] = CallAssembler(self._options.request, self._options.real_names)
         return self._calls[index]
 
     def _finish(self, index: int) -> str:
         finish = self._finishes[index] or "stop"
-        return "tool_calls" if index in self._calls and finish in _CLEAN else finish
+        return "tool_calls" if index in self._calls and finish in _CLEAN_FINISHES else finish
 
 
 def _common_finish(finish: str) -> str:
-    """A word that isn't known to mean a whole answer is taken to mean one cut short."""
+    """Map a finish reason to ours. One that isn't known to mean a complete answer means `length`."""
     if finish == "tool_calls":
         return finish
     if _FILTERED.search(finish):
         return "content_filter"
-    return "stop" if finish in _CLEAN or _STOPPED.search(finish) else "length"
+    return "stop" if finish in _CLEAN_FINISHES or _STOPPED.search(finish) else "length"
 
 
-def _is_untidy(choice: _Choice, cut_notice: str) -> bool:
-    output = choice.delta or choice.message or _NOTHING
+def _needs_normalizing(choice: _Choice, cut_notice: str) -> bool:
+    output = choice.delta or choice.message or _EMPTY_OUTPUT
     has_parts = isinstance(output.content, list) and any(map(reasoning.is_thinking, output.content))
     is_cut = cut_notice and choice.finish_reason == "length"
     return bool(is_cut or has_parts or (output.reasoning and output.reasoning_content))

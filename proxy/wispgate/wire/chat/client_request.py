@@ -1,17 +1,26 @@
-"""Reads a client's chat request."""
+"""Reads a chat client's request."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Raw, Struct
 
 from wispgate.core.errors import GatewayError, bad_request
-from wispgate.core.messages import Prompt
-from wispgate.wire.request import Count, Function, Request, decoders, hosted_fields, is_set
+from wispgate.core.messages import Message, Prompt
+from wispgate.wire.chat.client_response import ChatWriter
+from wispgate.wire.chat.conversation import CAP_FIELDS, read_conversation
+from wispgate.wire.client_api import (
+    ClientApi,
+    ClientFunction,
+    ClientRequest,
+    Count,
+    field_decoders,
+    hosted_fields,
+    is_set,
+)
+from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject
 
-CAP_FIELDS = ("max_tokens", "max_completion_tokens")
-
-_CLIENT_KINDS = ("function", "custom")
+_CLIENT_TOOL_TYPES = ("function", "custom")
 
 
 class _Function(Struct):
@@ -24,14 +33,14 @@ class _Tool(Struct):
     function: _Function | None = None
 
 
-class _Called(Struct):
+class _CalledFunction(Struct):
     name: str
     arguments: str | dict[str, Any] = ""
 
 
 class _Call(Struct):
     id: str
-    function: _Called | None = None
+    function: _CalledFunction | None = None
 
 
 class _Message(Struct, gc=False):
@@ -49,9 +58,9 @@ class _ResponseFormat(Struct):
     type: str = "text"
 
 
-class ChatRequest(Request):
+class ChatRequest(ClientRequest):
     REQUIRED = ("model", "messages")
-    DECODERS = decoders(
+    DECODERS = field_decoders(
         messages=Annotated[list[_Message], Meta(min_length=1)],
         background=bool | None,
         stream_options=_StreamOptions | None,
@@ -63,7 +72,7 @@ class ChatRequest(Request):
         max_completion_tokens=Count | None,
     )
 
-    def run_obstacle(self, *, is_gated: bool) -> GatewayError | None:
+    def find_run_error(self, *, is_gated: bool) -> GatewayError | None:
         if self.prompt.choices not in (None, 1):
             return bad_request("`n` must be 1 in a run, as when a credential has server tools.", "n")
         if self.prompt.other_tools or is_set(self.prompt.fields, "functions"):
@@ -76,10 +85,10 @@ class ChatRequest(Request):
         others: list[str] = []
         for tool in known.get("tools") or ():
             if tool.type == "function" and tool.function:
-                self.functions.append(Function(tool.function.name, tool.function.description))
+                self.functions.append(ClientFunction(tool.function.name, tool.function.description))
             else:
                 others.append(tool.type)
-        hosted = [kind for kind in others if kind not in _CLIENT_KINDS]
+        hosted = [kind for kind in others if kind not in _CLIENT_TOOL_TYPES]
         return Prompt(
             model=known["model"],
             stream=bool(known.get("stream")),
@@ -92,11 +101,25 @@ class ChatRequest(Request):
             wants_usage=bool(known.get("stream_options") and known["stream_options"].include_usage),
             max_output=min(filter(None, map(known.get, CAP_FIELDS)), default=None),
             choices=known.get("n"),
-            has_parts=any(type(each.content) is list for each in known["messages"]),
+            has_parts=any(type(message.content) is list for message in known["messages"]),
         )
 
 
-def function_of(tool: dict[str, Any]) -> Function | None:
-    if not (function := tool.get("function")):
-        return None
-    return Function(function["name"], function.get("description"), function.get("parameters"))
+class ChatClientApi(ClientApi):
+    request_type: ClassVar[type[ClientRequest]] = ChatRequest
+    writer_type = ChatWriter
+    cap_fields: ClassVar[tuple[str, ...]] = CAP_FIELDS
+    reads_calls_from_events = True
+
+    def read_conversation(self, fields: JsonObject) -> list[Message]:
+        return read_conversation(fields)
+
+    def to_common_fields(
+        self, fields: FieldReader, dropped: DroppedFields
+    ) -> tuple[JsonObject, list[Message]]:
+        return fields.remaining, []
+
+    def function_for(self, tool: JsonObject) -> ClientFunction | None:
+        if not (function := tool.get("function")):
+            return None
+        return ClientFunction(function["name"], function.get("description"), function.get("parameters"))

@@ -17,11 +17,11 @@ import msgspec
 from wispgate.core.errors import GatewayError
 from wispgate.wire import json
 from wispgate.wire.errors import CONTEXT_OVERFLOW
+from wispgate.wire.json import DECODE_ERRORS
 
-BILLING = "provider_billing"
+BILLING_ERROR = "provider_billing"
 """The code of an error about the account's credit or spending limit."""
-
-_PASSED_ON = frozenset({400, 413, 422, 429, 503, 504})
+_FORWARDED_STATUSES = frozenset({400, 413, 422, 429, 503, 504})
 # An error under HTTP 200 has only its code or type to say what kind it is.
 _STATUS_BY_WORD = {
     401: re.compile("auth|api_key|permission"),
@@ -98,8 +98,8 @@ class UnknownKeyError(GatewayError):
 
 
 @dataclass(frozen=True)
-class _Report:
-    """What an error says of itself, together with the upstream error that OpenRouter wraps in it."""
+class _ErrorReport:
+    """A provider's error, together with the upstream error that OpenRouter wraps in it."""
 
     status: int
     layers: list[dict[str, Any]]
@@ -110,7 +110,7 @@ class _Report:
     @property
     def messages(self) -> list[str]:
         texts = [layer.get("message") or layer.get("detail") for layer in self.layers]
-        texts += [each.get("_errors") for each in self.details()]  # Venice names a field only here.
+        texts += [detail.get("_errors") for detail in self.details()]  # Venice names a field only here.
         return [str(text) for text in texts if text]
 
     @property
@@ -122,10 +122,10 @@ class _Report:
         return next((value for value in values if isinstance(value, str) and value), None)
 
     def details(self) -> list[dict[str, Any]]:
-        """The objects in which providers nest finer codes."""
+        """Return the objects in which providers nest finer codes."""
         nested = [layer.get(name) for layer in self.layers for name in ("metadata", "details", "innererror")]
-        flat = [each for value in nested for each in (value if isinstance(value, list) else [value])]
-        return [each for each in flat if isinstance(each, dict)]
+        flat = [detail for value in nested for detail in (value if isinstance(value, list) else [value])]
+        return [detail for detail in flat if isinstance(detail, dict)]
 
     def has_code(self, codes: re.Pattern[str]) -> bool:
         names = ("code", "type", "error_type", "error_code", "provider_code", "reason")
@@ -135,24 +135,24 @@ class _Report:
     def find(self, words: re.Pattern[str]) -> list[str]:
         return [found[0] for message in self.messages for found in words.finditer(message)]
 
-    def find_of_account(self, words: re.Pattern[str]) -> list[str]:
-        """Like `find`, but in a validation error, which may quote anything, only its opening counts."""
+    def find_about_account(self, words: re.Pattern[str]) -> list[str]:
+        """Find words about the account. A validation error may quote anything, so only its start counts."""
         if self.status not in _INVALID:
             return self.find(words)
         openings = (words.match(_LITELLM_PREFIX.sub("", message, count=1)) for message in self.messages)
         return [found[0] for found in openings if found]
 
-    def is_own(self, phrases: list[str]) -> bool:
+    def has_unquoted(self, phrases: list[str]) -> bool:
         """True if any of these phrases is the provider's own, and can't be a quote from the request."""
-        return any(phrase not in self._request_text for phrase in {each.lower().encode() for each in phrases})
+        return not all(is_quoted(phrase, self._request_json) for phrase in set(map(str.lower, phrases)))
 
     @cached_property
-    def _request_text(self) -> bytes:
+    def _request_json(self) -> bytes:
         # Encoded afresh, since a client may spell any letter as an escape.
         try:
-            return json.encode(msgspec.json.decode(json.mend_surrogates(self.request))).lower()
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            return _ASCII_ESCAPE.sub(lambda it: bytes.fromhex(it[1].decode()), self.request).lower()
+            return json.encode(msgspec.json.decode(json.replace_lone_surrogates(self.request)))
+        except DECODE_ERRORS:
+            return _ASCII_ESCAPE.sub(lambda match: bytes.fromhex(match[1].decode()), self.request)
 
 
 def read_error_body(
@@ -164,67 +164,76 @@ def read_error_body(
 def read_error(
     error: Any, status: int | None = None, retry_after: str | None = None, request: bytes = b""
 ) -> GatewayError:
-    """What to tell the client of a provider's error about `request`. The result may still quote a secret."""
-    report = _report(error, status, request)
+    """Turn a provider's error about `request` into the client's. The result may still quote a secret."""
+    report = _parse_report(error, status, request)
     moderation_words = report.find(_MODERATION_WORDS)
-    if status != 401 and (_has_moderation_marks(report) or report.is_own(moderation_words)):
-        return _refusal(report, report.text_field("code") or "content_policy_violation")
+    if status != 401 and (_has_moderation_marks(report) or report.has_unquoted(moderation_words)):
+        return _refusal_error(report, report.text_field("code") or "content_policy_violation")
     if status != 401 and moderation_words and report.status not in _INVALID:
-        return _withheld(report, 400)  # If it was flagged, it must not go to a fallback.
+        return _withheld_error(report, 400)  # If it was flagged, it must not go to a fallback.
     status = report.status
-    if status == 429 and _is_geminis_rate_limit(report):
+    if status == 429 and _is_gemini_rate_limit(report):
         message = "The provider's rate limit was reached. Try again later."
         headers = _retry_header(retry_after or _retry_delay(report))
         return GatewayError(429, "rate_limit_exceeded", message, source="provider", headers=headers)
-    billing_words = report.find_of_account(_BILLING_WORDS)
-    if status == 402 or report.has_code(_BILLING_CODES) or report.is_own(billing_words):
+    billing_words = report.find_about_account(_BILLING_WORDS)
+    if status == 402 or report.has_code(_BILLING_CODES) or report.has_unquoted(billing_words):
         message = (
             f"The provider is not serving the gateway's account ({status}). "
             "Its operator should check that account's plan and limits."
         )
-        return provider_failure(BILLING, message)
-    key_words = report.find_of_account(_KEY_WORDS)
-    if status in (401, 403) or report.has_code(_KEY_CODES) or report.is_own(key_words):
+        return provider_failure(BILLING_ERROR, message)
+    key_words = report.find_about_account(_KEY_WORDS)
+    if status in (401, 403) or report.has_code(_KEY_CODES) or report.has_unquoted(key_words):
         # Their text quotes the key, often masked in a way that scrubbing can't recognise.
         message = f"The provider refused the gateway's key ({status}). Its operator should check `api_key`."
         kind = UnknownKeyError if status == 401 else GatewayError
         return kind(502, "provider_key_refused", message, source="provider")
     if billing_words or key_words:
-        return _withheld(report, status if status in _PASSED_ON else 502)
+        return _withheld_error(report, status if status in _FORWARDED_STATUSES else 502)
     # These words count even if they are quoted. They affect only this client, whose long conversation
     # may well mention an earlier overflow.
     if status != 429 and (report.has_code(_OVERFLOW_CODES) or report.find(_OVERFLOW_WORDS)):
-        return _refusal(report, CONTEXT_OVERFLOW)
+        return _refusal_error(report, CONTEXT_OVERFLOW)
     return GatewayError(
-        status if status in _PASSED_ON else 502,
+        status if status in _FORWARDED_STATUSES else 502,
         report.text_field("code") or "provider_error",
-        report.message if status in _PASSED_ON else f"The provider failed ({status}): {report.message}",
+        report.message
+        if status in _FORWARDED_STATUSES
+        else f"The provider failed ({status}): {report.message}",
         param=report.text_field("param"),
         source="provider",
         headers=_retry_header(retry_after),
     )
 
 
+def is_quoted(words: str, request_json: bytes) -> bool:
+    """True if these words of an error also stand in the request, as `json.encode` writes it."""
+    return json.encode(words)[1:-1].lower() in request_json.lower()
+
+
 def provider_failure(code: str, message: str, status: int = 502) -> GatewayError:
     return GatewayError(status, code, message, source="provider")
 
 
-def _report(error: Any, status: int | None, request: bytes) -> _Report:
-    layers = [fields := _fields(error)]
+def _parse_report(error: Any, status: int | None, request: bytes) -> _ErrorReport:
+    fields = _error_fields(error)
+    layers = [fields]
     metadata = fields.get("metadata")
     if isinstance(metadata, dict) and (raw := metadata.get("raw")):
-        layers.append(_fields(_json_or_text(raw.encode(errors="replace")) if isinstance(raw, str) else raw))
-    return _Report(503 if status == _OVERLOADED else status or _status_of(fields), layers, request)
+        cause = _json_or_text(raw.encode(errors="replace")) if isinstance(raw, str) else raw
+        layers.append(_error_fields(cause))
+    return _ErrorReport(503 if status == _OVERLOADED else status or _infer_status(fields), layers, request)
 
 
 def _json_or_text(body: bytes) -> Any:
     try:
-        return msgspec.json.decode(json.mend_surrogates(body))
-    except (ValueError, msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(json.replace_lone_surrogates(body))
+    except DECODE_ERRORS:
         return body.decode(errors="replace").strip()
 
 
-def _fields(error: Any) -> dict[str, Any]:
+def _error_fields(error: Any) -> dict[str, Any]:
     if isinstance(error, list) and error:
         error = error[0]
     if isinstance(error, dict) and error.get("error"):
@@ -234,7 +243,7 @@ def _fields(error: Any) -> dict[str, Any]:
     return error if isinstance(error, dict) else {"message": error}
 
 
-def _status_of(fields: dict[str, Any]) -> int:
+def _infer_status(fields: dict[str, Any]) -> int:
     marks = [str(fields.get(name)).lower() for name in ("code", "status_code", "status", "type")]
     for mark in marks:
         if re.fullmatch("[45][0-9][0-9]", mark):
@@ -243,19 +252,20 @@ def _status_of(fields: dict[str, Any]) -> int:
     return next(kinds, 502)
 
 
-def _has_moderation_marks(report: _Report) -> bool:
+def _has_moderation_marks(report: _ErrorReport) -> bool:
     # OpenRouter's moderation and its guardrails say what they found.
-    has_findings = any({"flagged_input", "reasons", "patterns"} & each.keys() for each in report.details())
+    findings = ("flagged_input", "reasons", "patterns")
+    has_findings = any(name in detail for detail in report.details() for name in findings)
     return (report.status == 403 and has_findings) or report.has_code(_MODERATION_CODES)
 
 
-def _is_geminis_rate_limit(report: _Report) -> bool:
-    """Gemini words a passing rate limit just as OpenAI words an empty account."""
+def _is_gemini_rate_limit(report: _ErrorReport) -> bool:
+    """True for Gemini's passing rate limit, which it words just as OpenAI words an empty account."""
     is_exhausted = report.text_field("status") == "RESOURCE_EXHAUSTED"
     return bool(_retry_delay(report) or (is_exhausted and report.find(_QUOTA_WORDS)))
 
 
-def _withheld(report: _Report, status: int) -> GatewayError:
+def _withheld_error(report: _ErrorReport, status: int) -> GatewayError:
     message = (
         f"The provider refused this request ({report.status}). Its reason is withheld, since it either "
         "quotes the request or is about the gateway's account."
@@ -263,16 +273,16 @@ def _withheld(report: _Report, status: int) -> GatewayError:
     return provider_failure("provider_error", message, status)
 
 
-def _refusal(report: _Report, code: str) -> GatewayError:
-    """A 400 whatever the provider's status, so that it is neither retried nor sent to a fallback."""
+def _refusal_error(report: _ErrorReport, code: str) -> GatewayError:
+    """Build a 400 whatever the provider's status, so that the call is not retried or sent to a fallback."""
     message = _XAI_ACCOUNT.sub("", report.message)
     return GatewayError(400, code, message, param=report.text_field("param"), source="provider")
 
 
-def _retry_delay(report: _Report) -> str | None:
-    """The seconds in Google's `RetryInfo`, or else in its message."""
-    for each in report.details():
-        if re.fullmatch(r"[0-9]+(\.[0-9]+)?s", delay := str(each.get("retryDelay"))):
+def _retry_delay(report: _ErrorReport) -> str | None:
+    """Return the seconds in Google's `RetryInfo`, or else in its message."""
+    for detail in report.details():
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?s", delay := str(detail.get("retryDelay"))):
             return delay[:-1]
     return found[1] if (found := _RETRY_WORDS.search(report.message)) else None
 
