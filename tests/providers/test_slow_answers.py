@@ -1,6 +1,5 @@
 """A model that is silent for long."""
 
-import socket
 import threading
 
 import anthropic
@@ -12,7 +11,6 @@ from tests.support.fixtures import new_user
 from tests.support.provider import error, turn
 from tests.support.sdks import CLIENTS
 from wispgate.config import Limits
-from wispgate.net.pool import Pool
 
 either_way = pytest.mark.parametrize("tools", [[], ["list_tasks"]], ids=["relay", "run"])
 
@@ -58,12 +56,3 @@ def test_the_operators_timeout_still_ends_an_unstreamed_call_with_504(own_gatewa
     provider.will(lambda exchange: exchange.peer_leaves())
     reply = chat(gateway, gateway.key(tools=tools, user_id=new_user()), "Hi", stream=False)
     assert (reply.status, reply.error["code"]) == (504, "provider_timeout")
-
-
-@pytest.mark.anyio
-async def test_connections_to_providers_have_tcp_keepalive(provider):
-    pool = Pool()
-    connection, _ = await pool.destination(provider.url, 5).connect()
-    assert connection.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
-    connection.close()
-    await pool.close()

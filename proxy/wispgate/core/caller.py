@@ -1,8 +1,10 @@
-"""Who is calling, and what they were granted. Every credential resolves to a `Caller`."""
+"""Says who is calling, and what they were granted. Every credential resolves to a `Caller`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wispgate.core.allowance import Account
 from wispgate.core.globs import matches, may_match
@@ -11,13 +13,13 @@ from wispgate.core.tool import CONNECT, User
 
 
 class Grant(Struct, frozen=True, omit_defaults=True):
-    """Models and tools are globs."""
+    """What a credential may use and do. Models and tools are globs."""
 
     models: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     policy: str = "default"
     origins: tuple[str, ...] = ()
-    """None named means those of `cors_origins`."""
+    """If empty, those of `cors_origins`."""
     max_output_tokens: int | None = None
     can_mint: bool = False
     can_approve: bool = False
@@ -26,7 +28,27 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     hide_reasoning: bool = False
     agent_tools: tuple[str, ...] | None = None
     within: "Grant | None" = None
-    """A token's key's grant, which has the last word, since globs can't be compared."""
+    """For a token, its key's grant. Both must allow a name, since two globs can't be intersected."""
+
+    def with_fields(self, fields: Mapping[str, Any]) -> "Grant":
+        """Apply a key's or an issuer's settings. None restores a default, and other names are ignored."""
+        changes = {}
+        for name in fields.keys() & _SETTINGS:
+            value = getattr(Grant(), name) if fields[name] is None else fields[name]
+            changes[name] = tuple(value) if isinstance(value, list) else value
+        return replace(self, **changes)
+
+    def narrow(self, token: "Token") -> "Grant":
+        """Return the grant of a token minted under this one. It inherits every field not named here."""
+        return replace(
+            self,
+            models=token.models,
+            tools=token.tools,
+            origins=token.origins,
+            can_mint=False,
+            can_approve=token.can_approve and self.can_approve,
+            within=self,
+        )
 
     def has_model(self, name: str) -> bool:
         return matches(name, self.models) and (self.within is None or self.within.has_model(name))
@@ -35,24 +57,24 @@ class Grant(Struct, frozen=True, omit_defaults=True):
         return self.covers_tool(name) and (self.agent_tools is None or matches(name, self.agent_tools))
 
     def covers_tool(self, name: str) -> bool:
-        """Whatever its agent's list of tools says."""
+        """True if the credential itself has the tool, whatever its agent's list of tools says."""
         return matches(name, self.tools) and (self.within is None or self.within.has_tool(name))
 
     def has_hosted_tool(self, kind: str) -> bool:
         return matches(kind, self.hosted_tools)
 
     def names_tool(self, name: str) -> bool:
-        """Whether the operator granted it by its name, and not just by a glob."""
+        """True if the operator granted the tool by its name, and not just by a glob."""
         return name in (*(self.within or self).tools, *(self.agent_tools or ())) and self.has_tool(name)
 
     def may_have_tools_of(self, prefix: str) -> bool:
-        """Whether any name that begins so could be among its tools."""
+        """True if any name with this prefix could be among its tools."""
         inherited = self.within is None or self.within.may_have_tools_of(prefix)
         is_agents = self.agent_tools is None or any(may_match(glob, prefix) for glob in self.agent_tools)
         return inherited and is_agents and any(may_match(glob, prefix) for glob in self.tools)
 
     def may_connect(self, prefix: str) -> bool:
-        """Whether it was given an MCP server's tools on purpose, and not by a glob that may happen to fit."""
+        """True if it was given an MCP server's tools on purpose, and not by a glob that happens to fit."""
         is_named = any(glob.startswith(prefix) for glob in self.tools)
         is_meant = is_named or matches(prefix + CONNECT, self.tools)
         return is_meant and (self.within is None or self.within.may_connect(prefix))
@@ -62,6 +84,9 @@ class Grant(Struct, frozen=True, omit_defaults=True):
             inherited = self.within.has_origin(origin, by_default=by_default)
             return inherited and (not self.origins or origin in self.origins)
         return origin in self.origins if self.origins else by_default
+
+
+_SETTINGS = frozenset(Grant.__struct_fields__) - {"agent_tools", "within"}
 
 
 class Token(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -76,11 +101,11 @@ class Token(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_budget: float | None = None
     can_approve: bool = False
     visitor: str | None = None
-    """Stands for the address that an anonymous token was minted from."""
+    """A keyed hash of the IP address that an anonymous token was minted from."""
 
 
 class Caller(Struct, frozen=True, omit_defaults=True):
-    """Holds no secret, so a run can store it and outlive the request."""
+    """An authenticated credential. It holds no secret, so a run can store it and outlive the request."""
 
     kind: Literal["master", "key", "public", "token", "jwt"]
     key_id: str
@@ -89,7 +114,7 @@ class Caller(Struct, frozen=True, omit_defaults=True):
     user_id: str | None = None
     claims: dict[str, Any] = {}
     accounts: tuple[Account, ...] = ()
-    """All that its model calls count against."""
+    """The limits that its model calls count against, one for each level."""
     token: Token | None = None
     agent: str | None = None
     """The agent that its request named, to whose tools the grant has been narrowed."""
@@ -100,16 +125,25 @@ class Caller(Struct, frozen=True, omit_defaults=True):
 
     @property
     def owner(self) -> str:
-        """Whom runs and approvals belong to: the user or, without one, all who hold the key."""
+        """The owner of its runs and approvals: the user or, without one, all who hold the key."""
         if self.kind in ("token", "jwt"):
             return f"{self.key_id}:{self.user_id}"
         return f"key:{self.key_id}" if self.user_id is None else f"user:{self.user_id}"
 
     @property
     def payer(self) -> str:
-        """Whom limits on one user fall on. Anyone can be a new anonymous user, so there it is the address."""
+        """The name that per-user limits count by. For a visitor it is the address, since ids are free."""
         # A digest, because the counts that it names must outlast the erasure of the user.
         return digest(self.token.visitor if self.token and self.token.visitor else self.owner)
+
+    @property
+    def has_budget(self) -> bool:
+        return any(account.budget is not None for account in self.accounts)
+
+    @property
+    def is_capped(self) -> bool:
+        """True if its model calls must be sent with an output cap."""
+        return self.grant.max_output_tokens is not None or self.has_budget
 
     def may_see(self, owner: str) -> bool:
         return self.kind == "master" or self.owner == owner

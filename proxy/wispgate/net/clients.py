@@ -1,19 +1,19 @@
-"""The two outbound pools. Neither keeps cookies or follows redirects, since users share them."""
+"""Holds the two outbound clients. Neither keeps cookies or follows redirects, since users share them."""
 
 from functools import cached_property
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import TYPE_CHECKING
 
-from wispgate.net.pool import Pool
+from wispgate.net.pool import ConnectionPool
 
 if TYPE_CHECKING:
     import httpx
 
 
-class Clients:
+class HttpClients:
     @cached_property
-    def providers(self) -> Pool:
-        return Pool()
+    def providers(self) -> ConnectionPool:
+        return ConnectionPool()
 
     @cached_property
     def tools(self) -> "httpx.AsyncClient":

@@ -1,4 +1,4 @@
-"""The guard on every URL that doesn't come from the config, so that a stranger can't aim us inwards."""
+"""Guards against SSRF: every URL that doesn't come from the config is fetched through here."""
 
 import asyncio
 import socket
@@ -13,79 +13,81 @@ import httpx
 
 from wispgate.config.destinations import Destination
 from wispgate.core.units import MIB
-from wispgate.net.clients import Clients
+from wispgate.net.clients import HttpClients
 
 Address = IPv4Address | IPv6Address
 
-_REDIRECTS = 3
-_IN_USE = IPv6Network("2000::/3")
+_MAX_REDIRECTS = 3
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
 # Python calls these global: protocol assignments, and Azure's address for the host of a machine.
-_INWARD = (IPv4Network("192.0.0.0/24"), IPv4Network("168.63.129.16/32"))
+_INTERNAL_NETWORKS = (IPv4Network("192.0.0.0/24"), IPv4Network("168.63.129.16/32"))
 
 
 class EgressError(Exception):
-    """The message names the host and port at most, since the rest of a URL may hold a secret."""
+    """A refused or failed fetch. It names only the host and port, since a URL may hold a secret."""
 
 
 @dataclass(frozen=True, slots=True)
-class Fetched:
+class FetchResult:
     status: int
     headers: httpx.Headers
     body: bytes
     url: str
-    """After any redirects."""
+    """The final URL, after any redirects."""
 
 
-async def _look_up(host: str) -> list[str]:
+async def _resolve(host: str) -> list[str]:
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    return [str(each[4][0]) for each in found]
+    return [str(info[4][0]) for info in found]
 
 
 @dataclass(frozen=True, slots=True)
-class Egress:
-    clients: Clients
+class EgressGuard:
+    """Fetches only public https URLs, and dials the address that it checked, against DNS rebinding."""
+
+    clients: HttpClients
     allow: Iterable[str] = ()
     """Host names and networks that may be private or plain http, on any port."""
     destinations: Iterable[Destination] = ()
-    """More of them, each only on its own port."""
+    """More such hosts, each only on its own port."""
     setting: str = "egress.allow"
     """The list that a refusal tells the operator to add to."""
     configured: tuple[str, ...] = ()
     """URLs from the config, whose origins need no guard."""
-    look_up: Callable[[str], Awaitable[list[str]]] = _look_up
-    most_bytes: int = MIB
-    seconds: float = 10
+    look_up: Callable[[str], Awaitable[list[str]]] = _resolve
+    max_bytes: int = MIB
+    timeout: float = 10
     headers_only: bool = False
     """Whether to leave the body unread, as one must where it may be an endless stream."""
     stays_on_origin: bool = False
     """Whether a redirect to another origin is returned, and not followed."""
 
-    def trusting(self, *urls: str) -> "Egress":
+    def trusting(self, *urls: str) -> "EgressGuard":
         return replace(self, configured=tuple(filter(None, urls)))
 
     async def check(self, text: str) -> list[Address]:
-        """The addresses that may be dialled, or none if the config vouches for the host itself."""
-        url = _parsed(text)
+        """Return the addresses that may be dialled, or none if the config vouches for the host itself."""
+        url = _parse_url(text)
         host = url.raw_host.decode()
-        if _origin(url) in map(_origin, map(_parsed, self.configured)):
+        if _origin(url) in map(_origin, map(_parse_url, self.configured)):
             return []
         if url.userinfo:
             raise EgressError(f"The URL for {host} holds a password.")
         allowed = [
             *self.allow,
-            *(each.host for each in self.destinations if each.has_port(url.scheme, url.port)),
+            *(entry.host for entry in self.destinations if entry.has_port(url.scheme, url.port)),
         ]
         if host.removesuffix(".") in allowed:
             return []
         try:
-            async with asyncio.timeout(self.seconds):
-                addresses = [_unwrapped(ip_address(each)) for each in await self.look_up(host)]
+            async with asyncio.timeout(self.timeout):
+                addresses = [_unmap_ipv4(ip_address(found)) for found in await self.look_up(host)]
         except (OSError, ValueError):
             addresses = []
         if not addresses:
             raise EgressError(f"The name {host} could not be resolved.")
-        networks = [ip_network(each) for each in allowed if "/" in each]
+        networks = [ip_network(entry) for entry in allowed if "/" in entry]
         for address in addresses:
             is_allowed = any(address in network for network in networks)
             if not (is_allowed or (url.scheme == "https" and _is_public(address))):
@@ -96,28 +98,30 @@ class Egress:
 
     async def fetch(
         self, url: str, *, body: bytes | None = None, headers: Mapping[str, str] | None = None
-    ) -> Fetched:
-        """A GET, which follows redirects, or with a body a POST, which doesn't."""
-        host = _parsed(url).host
+    ) -> FetchResult:
+        """Send a GET, which follows redirects, or with a body a POST, which doesn't."""
+        host = _parse_url(url).host
         try:
-            async with asyncio.timeout(self.seconds):
-                for _ in range(_REDIRECTS + 1):
-                    answer = await self._send(url, body, headers or {})
-                    if body is not None or answer.status // 100 != 3 or "location" not in answer.headers:
-                        return answer
-                    target = _parsed(url).join(answer.headers["location"])
-                    if self.stays_on_origin and _origin(target) != _origin(_parsed(url)):
-                        return answer
-                    url, headers = str(target), None
+            async with asyncio.timeout(self.timeout):
+                for _ in range(_MAX_REDIRECTS + 1):
+                    response = await self._send(url, body, headers or {})
+                    if body is not None or response.status // 100 != 3 or "location" not in response.headers:
+                        return response
+                    target = _parse_url(url).join(response.headers["location"])
+                    if self.stays_on_origin and _origin(target) != _origin(_parse_url(url)):
+                        return response
+                    url = str(target)
+                    headers = None
         except TimeoutError:
-            raise EgressError(f"{host} did not answer within {self.seconds:g} s.") from None
+            raise EgressError(f"{host} did not answer within {self.timeout:g} s.") from None
         # httpx lets a broken TLS record, and a redirect's unreadable name, through as they are.
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             raise EgressError(f"The request to {host} failed ({type(error).__name__}).") from None
-        raise EgressError(f"{host} redirected more than {_REDIRECTS} times.")
+        raise EgressError(f"{host} redirected more than {_MAX_REDIRECTS} times.")
 
-    async def _send(self, text: str, body: bytes | None, headers: Mapping[str, str]) -> Fetched:
-        url, addresses = _parsed(text), await self.check(text)
+    async def _send(self, text: str, body: bytes | None, headers: Mapping[str, str]) -> FetchResult:
+        url = _parse_url(text)
+        addresses = await self.check(text)
         request = httpx.Request(
             "GET" if body is None else "POST",
             url,
@@ -131,27 +135,27 @@ class Egress:
         async with httpx.AsyncHTTPTransport(verify=_certificates()) as transport:
             for address in addresses:
                 request.url = url.copy_with(host=str(address))
-                request.extensions["timeout"] = {"connect": self.seconds / min(len(addresses), 4)}
+                request.extensions["timeout"] = {"connect": self.timeout / min(len(addresses), 4)}
                 with suppress(httpx.ConnectError, httpx.ConnectTimeout):
                     return await self._read(await transport.handle_async_request(request), url)
         raise EgressError(f"{url.host} can't be reached, or its certificate is not trusted.")
 
-    async def _read(self, response: httpx.Response, url: httpx.URL) -> Fetched:
+    async def _read(self, response: httpx.Response, url: httpx.URL) -> FetchResult:
         body = bytearray()
         try:
             if self.headers_only:
-                return Fetched(response.status_code, response.headers, b"", str(url))
+                return FetchResult(response.status_code, response.headers, b"", str(url))
             # Raw, so that a small answer can't unpack into a large one.
             async for piece in response.aiter_raw():
                 body += piece
-                if len(body) > self.most_bytes:
-                    raise EgressError(f"{url.host} answered with more than {self.most_bytes} bytes.")
+                if len(body) > self.max_bytes:
+                    raise EgressError(f"{url.host} answered with more than {self.max_bytes} bytes.")
         finally:
             await response.aclose()
-        return Fetched(response.status_code, response.headers, bytes(body), str(url))
+        return FetchResult(response.status_code, response.headers, bytes(body), str(url))
 
 
-def _parsed(text: str) -> httpx.URL:
+def _parse_url(text: str) -> httpx.URL:
     with suppress(httpx.InvalidURL, UnicodeError):
         url = httpx.URL(text)
         if url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 2**16):
@@ -163,16 +167,18 @@ def _origin(url: httpx.URL) -> tuple[str, bytes]:
     return url.scheme, url.netloc
 
 
-def _unwrapped(address: Address) -> Address:
+def _unmap_ipv4(address: Address) -> Address:
     return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
 
 
 def _is_public(address: Address) -> bool:
     if isinstance(address, IPv4Address):
-        return address.is_global and not (address.is_multicast or any(address in each for each in _INWARD))
+        return address.is_global and not (
+            address.is_multicast or any(address in network for network in _INTERNAL_NETWORKS)
+        )
     if address in _NAT64:
         return _is_public(IPv4Address(address.packed[-4:]))
-    return address in _IN_USE and address.is_global and not (address.sixtofour or address.teredo)
+    return address in _GLOBAL_UNICAST and address.is_global and not (address.sixtofour or address.teredo)
 
 
 @cache

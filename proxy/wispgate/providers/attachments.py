@@ -15,16 +15,16 @@ from wispgate.core import workers
 from wispgate.providers.pdf_size import pdf_size
 from wispgate.wire.media import base64_in
 
-# What a request's files get by the clock, on top of the time limit for one of them.
+# The wall time that a request's files get, on top of the time limit for one of them.
 _QUEUE_SECONDS = 10
-_MAX_REMEMBERED = 1024
+_MAX_CACHED = 1024
 # MP3's lowest bit rate. A file's own header may claim any length.
-_MP3_BYTES_A_SECOND = 1000
+_MP3_BYTES_PER_SECOND = 1000
 _ID3_HEADER = 10
 # OpenAI cuts an image into squares of this many pixels a side.
-_PATCH = 32
+_PATCH_PIXELS = 32
 _MAX_PATCHES = 30_000
-_TOKENS_A_PATCH = 1.2
+_TOKENS_PER_PATCH = 1.2
 
 
 class Extent(Struct, frozen=True):
@@ -43,17 +43,17 @@ class Extent(Struct, frozen=True):
 
 
 # By digest, since each later turn of a conversation sends the same PDF again.
-_measured: dict[bytes, Extent | None] = {}
+_pdf_cache: dict[bytes, Extent | None] = {}
 
 
 async def measure(attachments: list[Raw]) -> Extent | None:
-    """The attachments' total extent. None if any of them can't be measured in time, or at all."""
+    """Return the attachments' total extent. None if any of them can't be measured in time, or at all."""
     total = Extent()
     with anyio.move_on_after(workers.time_limit() + _QUEUE_SECONDS):
         for attachment in attachments:
             data, digest = await asyncio.to_thread(_decode, attachment)
             is_pdf = data.startswith(b"%PDF-")
-            extent = await _of_pdf(data, digest) if is_pdf else _of_audio_or_text(data)
+            extent = await _measure_pdf(data, digest) if is_pdf else _measure_audio_or_text(data)
             if extent is None:
                 return None
             total += extent
@@ -62,17 +62,19 @@ async def measure(attachments: list[Raw]) -> Extent | None:
 
 
 def patch_tokens(image_urls: list[Raw]) -> list[int]:
-    """The tokens in each image, for a model that reads it at full size. This blocks, so use a thread."""
+    """Count each image's tokens, for a model that reads it at full size. This blocks, so use a thread."""
     import imagesize  # type: ignore[import-untyped]
 
     # Given a stream, since it would take anything else for a path or a URL to open.
-    sizes = (imagesize.get(BytesIO(_data_in(each)), exif_rotation=False) for each in image_urls)
-    patches = (ceil(x / _PATCH) * ceil(y / _PATCH) if min(x, y) > 0 else _MAX_PATCHES for x, y in sizes)
-    return [ceil(min(each, _MAX_PATCHES) * _TOKENS_A_PATCH) for each in patches]
+    sizes = (imagesize.get(BytesIO(_inline_data(url)), exif_rotation=False) for url in image_urls)
+    patches = (
+        ceil(x / _PATCH_PIXELS) * ceil(y / _PATCH_PIXELS) if min(x, y) > 0 else _MAX_PATCHES for x, y in sizes
+    )
+    return [ceil(min(count, _MAX_PATCHES) * _TOKENS_PER_PATCH) for count in patches]
 
 
-def _data_in(attachment: Raw) -> bytes:
-    """Empty if the data is not in the request."""
+def _inline_data(attachment: Raw) -> bytes:
+    """Decode an attachment's data. Empty if the data is not in the request."""
     try:
         return b64decode(base64_in(attachment) or "", validate=True)
     except ValueError:
@@ -80,31 +82,31 @@ def _data_in(attachment: Raw) -> bytes:
 
 
 def _decode(attachment: Raw) -> tuple[bytes, bytes]:
-    data = _data_in(attachment)
+    data = _inline_data(attachment)
     return data, hashlib.sha256(data).digest()
 
 
-async def _of_pdf(data: bytes, digest: bytes) -> Extent | None:
-    if digest in _measured:
-        return _measured[digest]
+async def _measure_pdf(data: bytes, digest: bytes) -> Extent | None:
+    if digest in _pdf_cache:
+        return _pdf_cache[digest]
     try:
         size = await workers.run(pdf_size, data)
     except workers.WorkLimitError:
         size = None
-    if len(_measured) >= _MAX_REMEMBERED:
-        del _measured[next(iter(_measured))]
-    _measured[digest] = Extent(*size) if size else None
-    return _measured[digest]
+    if len(_pdf_cache) >= _MAX_CACHED:
+        del _pdf_cache[next(iter(_pdf_cache))]
+    _pdf_cache[digest] = Extent(*size) if size else None
+    return _pdf_cache[digest]
 
 
-def _of_audio_or_text(data: bytes) -> Extent | None:
+def _measure_audio_or_text(data: bytes) -> Extent | None:
     if data.startswith(b"RIFF"):
         with suppress(wave.Error, EOFError, RuntimeError, ZeroDivisionError), wave.open(BytesIO(data)) as wav:
             byte_rate = wav.getframerate() * wav.getnchannels() * wav.getsampwidth()
             return Extent(audio_seconds=ceil(len(data) / byte_rate))
         return None
     if _is_mp3(data):
-        return Extent(audio_seconds=ceil(len(data) / _MP3_BYTES_A_SECOND))
+        return Extent(audio_seconds=ceil(len(data) / _MP3_BYTES_PER_SECOND))
     # Office documents and other compressed formats have zero bytes near their start, and text has none.
     is_text = data and b"\0" not in data and b"%PDF-" not in data
     return Extent(text_bytes=len(data)) if is_text else None

@@ -1,36 +1,36 @@
-"""One try at one deployment: encode, reserve, send, read, settle, audit."""
+"""Makes one attempt at one deployment: encode, reserve, sign, send, read, settle and audit."""
 
 import re
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from wispgate import telemetry
-from wispgate.access.ledger import Ledger, Reservation
-from wispgate.access.prices import needs_published_prices
+from wispgate.access.billing.ledger import Ledger, Reservation
+from wispgate.access.billing.prices import needs_published_prices
 from wispgate.config import Limits, ModelConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.messages import Answerer, Prompt, Turn
 from wispgate.core.profile import Api
 from wispgate.core.secrets import Secrets
-from wispgate.net.clients import Clients
-from wispgate.net.exchange import BROKEN
-from wispgate.providers import bounds, http, targets
-from wispgate.providers.hidden_output import HiddenOutput
-from wispgate.providers.mock import MockAnswer
+from wispgate.net.clients import HttpClients
+from wispgate.net.pool import CONNECTION_ERRORS
+from wispgate.providers import http, targets
+from wispgate.providers.estimate import CostEstimator
+from wispgate.providers.mock import MockRequest
 from wispgate.providers.model_lists import ModelLists
 from wispgate.providers.open_call import OpenCall
-from wispgate.providers.refusals import Refused
-from wispgate.providers.routes import Route
-from wispgate.providers.valve import Listener, Valve
+from wispgate.providers.output import CallOptions, FirstOutputBuffer
+from wispgate.providers.refusals import RefusedRequest
+from wispgate.providers.routing import Deployment
+from wispgate.providers.signing import RequestSigner, signer_for
+from wispgate.providers.uncounted import HiddenOutput
 from wispgate.wire import billing, embeddings
 from wispgate.wire.answer import Reader, Reading
 from wispgate.wire.codec import Target, codec_of
-from wispgate.wire.failures import BILLING, UnknownKeyError
 from wispgate.wire.fields import UNTRANSLATABLE, plain
 from wispgate.wire.outgoing import Outgoing, encode_prompt
 
@@ -41,234 +41,243 @@ if TYPE_CHECKING:
 _NO_STANDARD_RATE = re.compile(r"service_tier|max.price|no endpoints", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Means:
-    clients: Clients
-    ledger: Ledger
-    secrets: Secrets
-    limits: Limits
-    connections: "Connections | None"
-    model_lists: ModelLists = field(default_factory=ModelLists)
-    hidden_output: HiddenOutput = field(default_factory=HiddenOutput)
+class ProviderDeps:
+    """What all requests to providers share, under one config."""
 
-    def post(self, model: ModelConfig, path: str, body: bytes, headers: dict[str, str]) -> http.Post:
-        return http.Post(self.clients.providers, model, path, body, headers, self.silence(model))
+    def __init__(
+        self,
+        clients: HttpClients,
+        ledger: Ledger,
+        secrets: Secrets,
+        limits: Limits,
+        connections: "Connections | None",
+    ) -> None:
+        self._clients = clients
+        self.ledger = ledger
+        self.secrets = secrets
+        self.limits = limits
+        self.connections = connections
+        self.model_lists = ModelLists(clients, secrets, limits)
+        self.hidden_output = HiddenOutput()
 
-    def silence(self, model: ModelConfig) -> float:
+    def build_post(
+        self, model: ModelConfig, signer: RequestSigner, path: str, headers: dict[str, str], body: bytes
+    ) -> http.HttpRequest:
+        endpoint = self._clients.providers.post_endpoint(http.url_for(model, path), self.timeout_for(model))
+        return http.HttpRequest(endpoint, signer, headers, body)
+
+    def timeout_for(self, model: ModelConfig) -> float:
         return model.timeout or self.limits.provider_silence
 
 
 @dataclass(slots=True)
 class Attempt:
-    means: Means
+    """A model call at one deployment. It can be made again, after a refusal, with a repaired profile."""
+
+    deps: ProviderDeps
     caller: Caller
     prompt: Prompt
-    route: Route
-    listener: Listener
+    options: CallOptions
     is_first: bool
+    """Whether the client's request has yet to be counted against its rate limits."""
     is_last: bool
-    _valve: Valve | None = None
-    _sent: tuple[Api, bytes] | None = None
+    """Whether nothing is left to fall back to."""
+    _buffer: FirstOutputBuffer | None = None
+    _sent: tuple[Api, bytes, Deployment] | None = None
     _asked_standard_rate: bool = False
     _may_ask_standard_rate: bool = True
 
     @property
     def was_sent(self) -> bool:
-        return self._valve is not None
+        return self._buffer is not None
 
     @property
     def has_answered(self) -> bool:
-        return self._valve is not None and self._valve.is_open
+        """True once output has been delivered, after which there can be no fallback."""
+        return self._buffer is not None and self._buffer.is_flushed
 
-    def refused_request(self, problem: Problem) -> Refused | None:
-        """What was sent, if this failure is its provider's refusal of it."""
+    def refused_request(self, problem: Problem) -> RefusedRequest | None:
+        """Return what was sent, if this failure is the provider's refusal of it."""
         is_refusal = problem.source == "provider" and problem.status in (400, 422, 502)  # A 404 becomes 502.
         if not (self._sent and is_refusal) or self.prompt.api == "embeddings":
             return None
-        api, body = self._sent
-        return Refused(api, plain(msgspec.Raw(body)), self.route.model.profile)
+        api, body, deployment = self._sent
+        return RefusedRequest(api, plain(msgspec.Raw(body)), deployment.model.profile)
 
-    async def make(self) -> Turn:
+    async def make(self, deployment: Deployment) -> Turn:
+        """Call the model. If it refuses the standard rate that we asked for, call it once more without."""
         try:
-            return await self._make()
+            return await self._make_once(deployment)
         except GatewayError as error:
             problem = error.problem
-            is_named = _NO_STANDARD_RATE.search(f"{problem.param} {problem.message}")
-            if not (self._asked_standard_rate and is_named and self.refused_request(problem)):
+            is_about_rate = _NO_STANDARD_RATE.search(f"{problem.param} {problem.message}")
+            if not (self._asked_standard_rate and is_about_rate and self.refused_request(problem)):
                 raise
-        self._may_ask_standard_rate = False
-        self.is_first = False
-        return await self._make()
-
-    async def _make(self) -> Turn:
-        caller, listener, model = self.caller, self.listener, self.route.model
-        if model.auth and self.means.connections:
-            model = replace(model, api_key=await self.means.connections.model_key(caller))
-        target = targets.target_of(caller, self.prompt, model, in_a_run=bool(listener.run_id))
-        if (moved := targets.at_address_for(model, target.api)) is not model:
-            model, target = moved, replace(target, model=moved.model)
-        outgoing = self._encode(target)
-        reservation = await self._reserve(target, outgoing.body)
-        try:
-            outgoing = self._fit(outgoing, target, reservation)
-            headers = self.prompt.headers if self.prompt.api == target.api else {}
-            model = with_headers(model, headers, outgoing.headers)
-            if listener.before_sending:
-                await listener.before_sending()
-            reader, valve = self._prepare(outgoing, target, reservation)
-            call = self._open_call(model, target, outgoing, headers, reader, reservation)
-        except BaseException:
-            await self.means.ledger.release(reservation)
-            raise
-        try:
-            if self.is_first and listener.on_admitted:
-                listener.on_admitted(reservation.headers)
-            await self._read(call, reader, valve)
-            call.error = None
-            return self._signed(reader.turn(call.usage()), valve)
-        except (GatewayError, *BROKEN) as error:
-            silence = self.means.silence(model)
-            failure = error if isinstance(error, GatewayError) else http.connection_failure(error, silence)
-            problem = _about_own_key(failure.problem, model) if model.auth else failure.problem
-            call.fail(problem := self.means.secrets.scrub_problem(problem))
-            if model.auth and self.means.connections and isinstance(failure, UnknownKeyError):
-                # Raises, with a new link.
-                await self.means.connections.model_key(caller, refused=model.api_key)
-            raise GatewayError.of(problem) from None
         finally:
-            del valve.emit  # A cycle would leave the whole answer to the collector.
-            await call.end()
+            self.is_first = False
+        self._may_ask_standard_rate = False
+        return await self._make_once(deployment)
 
-    def _fit(self, outgoing: Outgoing, target: Target, reservation: Reservation) -> Outgoing:
-        """The request, changed so that it can't cost more than was reserved."""
-        if target.api == "messages" and reservation.cap and reservation.cap < target.cap:
-            outgoing = self._encode(replace(target, cap=reservation.cap))  # Thinking must fit under it.
-        fields = reservation.claim.added_fields
-        self._asked_standard_rate = bool(fields)
-        return replace(outgoing, body=billing.with_fields(outgoing.body, fields)) if fields else outgoing
+    async def _make_once(self, deployment: Deployment) -> Turn:
+        caller = self.caller
+        options = self.options
+        ledger = self.deps.ledger
+        signer = await signer_for(deployment.model, caller, self.deps.connections)
+        target = targets.target_for(caller, self.prompt, deployment.model, in_a_run=bool(options.run_id))
+        model = targets.model_for_api(deployment.model, target.api)
+        if model is not deployment.model:
+            target = replace(target, model=model.model)
+        outgoing = self._encode(deployment, target)
 
-    def _open_call(
-        self,
-        model: ModelConfig,
-        target: Target,
-        outgoing: Outgoing,
-        headers: dict[str, str],
-        reader: Reader,
-        reservation: Reservation,
-    ) -> OpenCall:
-        means, body = self.means, outgoing.with_cap(reservation.cap)
-        self._sent = target.api, body
-        is_mock = model.provider == "mock"
-        return OpenCall(
-            request=MockAnswer(model, body) if is_mock else means.post(model, outgoing.path, body, headers),
-            reader=reader,
-            reservation=reservation,
-            prompt=self.prompt,
-            model=model,
-            target=target,
-            outgoing=outgoing,
-            ledger=means.ledger,
-            limits=means.limits,
-            hidden_output=means.hidden_output,
-            watch=telemetry.ModelCallWatch(
-                self.route.entry, model, self.prompt, reservation.cap, self.listener.run_id
-            ),
-            parent_call_id=self.listener.call_id,
-        )
-
-    async def _reserve(self, target: Target, body: bytes) -> Reservation:
-        caller, model, ledger = self.caller, self.route.model, self.means.ledger
-        run_id, patience = self.listener.run_id, self.listener.patience
         published = None
-        if bounds.has_budget(caller) and needs_published_prices(model):
-            published = await self.means.model_lists.prices(model, self.means)
-        estimate = bounds.Estimate.of(caller, self.prompt, self.route, target, body, published)
-        claim_for = partial(estimate.claim, run_id, may_ask_standard_rate=self._may_ask_standard_rate)
-        claim = claim_for(is_request=self.is_first and not run_id)
-        if not estimate.needs_measuring:
-            return await ledger.reserve(caller, claim, patience=patience)
-        headers = await ledger.admit(caller, claim, patience=patience)
-        await estimate.measure()
-        reservation = await ledger.reserve(caller, claim_for(is_request=False), patience=patience)
-        return replace(reservation, headers=headers | reservation.headers)
+        if caller.has_budget and needs_published_prices(deployment.model):
+            published = await self.deps.model_lists.prices(deployment.model)
+        estimator = CostEstimator(caller, self.prompt, deployment, target, outgoing.body, published)
+        is_request = self.is_first and not options.run_id
+        estimate = estimator.estimate(options.run_id, is_request, self._may_ask_standard_rate)
+        limit_headers = {}
+        if estimator.needs_measuring:
+            # Measuring is costly, so it is done only for a call that its limits admit.
+            limit_headers = await ledger.admit(caller, estimate, timeout=options.limit_timeout)
+            await estimator.measure()
+            estimate = estimator.estimate(options.run_id, False, self._may_ask_standard_rate)
 
-    def _encode(self, target: Target) -> Outgoing:
+        async with ledger.reserve(caller, estimate, timeout=options.limit_timeout) as reservation:
+            outgoing = self._fit_to_reservation(deployment, target, outgoing, reservation)
+            if options.before_sending:
+                await options.before_sending()
+            reader, buffer = self._prepare_output(deployment, target, outgoing, reservation)
+            call = self._open_call(deployment, model, signer, target, outgoing, reader, reservation)
+            try:
+                if self.is_first and options.on_admitted:
+                    options.on_admitted(limit_headers | reservation.headers)
+                await self._read(call, reader, buffer)
+                return _with_replay_data(reader.turn(call.usage()), model, buffer)
+            except (GatewayError, *CONNECTION_ERRORS) as error:
+                raise GatewayError.of(await self._record_failure(call, signer, error)) from None
+            finally:
+                buffer.close()
+                await call.end()
+
+    def _encode(self, deployment: Deployment, target: Target) -> Outgoing:
         if self.prompt.api != "embeddings":
             return encode_prompt(self.prompt, target)
         if target.profile.apis == ["messages"] or target.provider == "mock":
-            message = f"The provider of {self.route.name!r} makes no embeddings."
+            message = f"The provider of {deployment.name!r} makes no embeddings."
             raise GatewayError(400, UNTRANSLATABLE, message, param="model")
         return embeddings.encode_prompt(self.prompt, target)
 
-    def _prepare(self, outgoing: Outgoing, target: Target, reservation: Reservation) -> tuple[Reader, Valve]:
-        api, reasoning, hides = self.prompt.api, self.route.model.reasoning, not target.shows_reasoning
-        about = Reading(
+    def _fit_to_reservation(
+        self, deployment: Deployment, target: Target, outgoing: Outgoing, reservation: Reservation
+    ) -> Outgoing:
+        """Change the request so that it can't cost more than was reserved."""
+        if target.api == "messages" and reservation.cap and reservation.cap < target.cap:
+            # The thinking budget must fit under the lowered cap.
+            outgoing = self._encode(deployment, replace(target, cap=reservation.cap))
+        fields = reservation.estimate.added_fields
+        self._asked_standard_rate = bool(fields)
+        return replace(outgoing, body=billing.with_fields(outgoing.body, fields)) if fields else outgoing
+
+    def _prepare_output(
+        self, deployment: Deployment, target: Target, outgoing: Outgoing, reservation: Reservation
+    ) -> tuple[Reader, FirstOutputBuffer]:
+        api = self.prompt.api
+        reasoning = deployment.model.reasoning
+        hides_reasoning = not target.shows_reasoning
+        reader_options = Reading(
             prompt=self.prompt,
             request=outgoing.body,
             real_names=outgoing.real_names,
             cut_notice=_cut_notice(self.prompt, reservation),
             tag=reasoning.tag if reasoning.mode == "tag-based" else None,
             tag_is_open=reasoning.opened,
-            hides_reasoning=hides,
+            hides_reasoning=hides_reasoning,
             counts_reasoning=reasoning.mode == "extended",
         )
-        reader = (embeddings.EmbeddingsReader if api == "embeddings" else codec_of(target.api).reader)(about)
-        is_foreign = api not in (target.api, "embeddings")
+        reader_class = embeddings.EmbeddingsReader if api == "embeddings" else codec_of(target.api).reader
+        reader = reader_class(reader_options)
+        is_translated = api not in (target.api, "embeddings")
         # Only chat's reader can take reasoning or an alias out of an event.
-        needs_rewriting = api in ("messages", "responses") and (hides or outgoing.real_names)
-        is_verbatim = not (is_foreign or needs_rewriting or self.listener.run_id)
-        answerer = Answerer(*self.route.key, outgoing.dropped, is_verbatim)
-        self._valve = Valve(
-            self.listener, answerer, reader, is_last=self.is_last, hides=hides, is_foreign=is_foreign
+        needs_rewriting = api in ("messages", "responses") and (hides_reasoning or outgoing.real_names)
+        is_verbatim = not (is_translated or needs_rewriting or self.options.run_id)
+        self._buffer = FirstOutputBuffer(
+            self.options,
+            Answerer(*deployment.key, outgoing.dropped, is_verbatim),
+            reader,
+            is_last=self.is_last,
+            hides_reasoning=hides_reasoning,
+            is_translated=is_translated,
         )
-        return reader, self._valve
+        return reader, self._buffer
 
-    async def _read(self, call: OpenCall, reader: Reader, valve: Valve) -> None:
+    def _open_call(
+        self,
+        deployment: Deployment,
+        model: ModelConfig,
+        signer: RequestSigner,
+        target: Target,
+        outgoing: Outgoing,
+        reader: Reader,
+        reservation: Reservation,
+    ) -> OpenCall:
+        body = outgoing.with_cap(reservation.cap)
+        self._sent = (target.api, body, deployment)
+        request: http.ProviderRequest
+        if model.provider == "mock":
+            request = MockRequest(model, body)
+        else:
+            client_headers = self.prompt.headers if self.prompt.api == target.api else {}
+            headers = http.headers_for(model, client_headers, outgoing.headers)
+            request = self.deps.build_post(model, signer, outgoing.path, headers, body)
+        return OpenCall(
+            request=request,
+            reader=reader,
+            reservation=reservation,
+            prompt=self.prompt,
+            model=model,
+            target=target,
+            outgoing=outgoing,
+            limits=self.deps.limits,
+            hidden_output=self.deps.hidden_output,
+            span=telemetry.ModelCallWatch(
+                deployment.entry, model, self.prompt, reservation.cap, self.options.run_id
+            ),
+            parent_call_id=self.options.call_id,
+        )
+
+    async def _read(self, call: OpenCall, reader: Reader, buffer: FirstOutputBuffer) -> None:
         await call.request.open()
         self._sent = None  # A stream may stay open for long.
         if self.prompt.stream and call.request.is_json and self.prompt.api != "chat":
-            valve.answerer = replace(valve.answerer, is_verbatim=False)  # It has no events to relay.
-        await call.read(valve)
+            buffer.disable_verbatim()  # It has no events to relay.
+        await call.read(buffer)
         if self.prompt.stream:
-            await valve.emit(reader.end_stream(call.usage()))
-        await valve.open()
+            await buffer.emit(reader.end_stream(call.usage()))
+        await buffer.flush()
         await call.request.finish()
+        call.mark_delivered()
 
-    def _signed(self, turn: Turn, valve: Valve) -> Turn:
-        """With what its provider may want back."""
-        if not (turn.calls or turn.blocks):
-            return turn
-        return replace(
-            turn, signer=self.route.model.provider, reasoning="".join(valve.thoughts) if turn.calls else ""
-        )
-
-
-def with_headers(model: ModelConfig, client_headers: dict[str, str], needed: dict[str, str]) -> ModelConfig:
-    """Adds each needed header to the one that would be sent: the model's, the client's or the profile's."""
-    if not needed:
-        return model
-    own = {name.lower(): value for name, value in model.headers.items()}
-    given = model.profile.headers | client_headers | own
-    for name, value in needed.items():
-        values = filter(None, map(str.strip, [*given.get(name, "").split(","), value]))
-        own[name] = ",".join(dict.fromkeys(values))
-    return replace(model, headers=own)
+    async def _record_failure(self, call: OpenCall, signer: RequestSigner, error: Exception) -> Problem:
+        """Note on the call how it failed, and return that without secrets."""
+        if not isinstance(error, GatewayError):
+            error = http.connection_failure(error, self.deps.timeout_for(call.model))
+        problem = self.deps.secrets.scrub_problem(signer.explain(error.problem))
+        call.mark_failed(problem)
+        await signer.on_failure(error)
+        return problem
 
 
-def _about_own_key(problem: Problem, model: ModelConfig) -> Problem:
-    """The key is the user's: it is not among the gateway's secrets, and no operator can mend it."""
-    if problem.code == "provider_key_refused":
-        message = "OpenRouter refused this request with your own OpenRouter key. Check its settings there."
-        return replace(problem, message=message)
-    if problem.code == BILLING:
-        message = "Your own OpenRouter key has too little credit for this request. Check its limit there."
-        return replace(problem, message=message)
-    return Secrets([model.api_key or ""]).scrub_problem(problem)
+def _with_replay_data(turn: Turn, model: ModelConfig, buffer: FirstOutputBuffer) -> Turn:
+    """Add what the provider may want back in the next request: whose signatures these are, and reasoning."""
+    if not (turn.calls or turn.blocks):
+        return turn
+    return replace(turn, signer=model.provider, reasoning="".join(buffer.reasoning) if turn.calls else "")
 
 
 def _cut_notice(prompt: Prompt, reservation: Reservation) -> str:
-    """In the text, because browser clients ignore `finish_reason`."""
+    """Return the text to add to a reply that our cap cuts, since browser clients ignore `finish_reason`."""
     if reservation.cap in (None, prompt.max_output):
         return ""
-    cause = "the output limit" if reservation.cap == reservation.claim.cap else "what is left of the budget"
+    is_limit = reservation.cap == reservation.estimate.cap
+    cause = "the output limit" if is_limit else "what is left of the budget"
     return f"\n\n[Wispgate: this reply was cut short at {reservation.cap} tokens by {cause}.]"

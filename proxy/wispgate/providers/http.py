@@ -1,6 +1,6 @@
-"""Sends one request to a provider over HTTP."""
+"""Signs and sends one HTTP request to a provider."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from typing import Protocol
 from urllib.parse import urlencode
@@ -10,121 +10,115 @@ import aiohttp
 from wispgate.config import ModelConfig
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import KIB
-from wispgate.net.exchange import BROKEN, Exchange
-from wispgate.net.pool import Destination, Pool
+from wispgate.net.pool import CONNECTION_ERRORS, Endpoint, Exchange
+from wispgate.providers.signing import RequestSigner
+from wispgate.wire import sse
 from wispgate.wire.failures import provider_failure, read_error_body
 
-_MAX_ERROR = 64 * KIB
+_MAX_ERROR_BYTES = 64 * KIB
 
 
-class Answer(Protocol):
-    """A provider's successful response."""
-
-    is_json: bool
-
-    def read(self) -> Awaitable[bytes]:
-        """The next bytes to arrive; none at the end. Raises one of `BROKEN`."""
-
-
-class Request(Answer, Protocol):
-    """A model call's request, whose answer one task can begin to read and another finish."""
+class ProviderRequest(Protocol):
+    """A model call's request, over HTTP or to the mock. One task may begin to read it and another finish."""
 
     is_sent: bool
     status: int
-    """0 until the answer's headers have come."""
+    """0 until the response's headers have come."""
+    is_json: bool
 
     async def open(self) -> None:
-        """Sends the request, unless that is done, and waits for its answer to begin."""
+        """Send the request, unless that is done, and wait for a successful response to begin."""
+
+    def read(self) -> Awaitable[bytes]:
+        """Return the next bytes to arrive, and none at the end. Raises one of `CONNECTION_ERRORS`."""
 
     async def finish(self) -> None:
-        """Waits briefly for the answer's last bytes, so that the connection can be used again."""
+        """Wait briefly for the response's last bytes, so that the connection can be reused."""
 
     def close(self) -> None: ...
 
 
-class _Request(Exchange):
-    """Entering gives the answer, and a connection that breaks meanwhile becomes a `GatewayError`."""
+class HttpRequest(Exchange):
+    """A `ProviderRequest` over HTTP."""
 
-    __slots__ = ("_request", "is_json", "status")
+    __slots__ = ("_body", "_endpoint", "_headers", "_signer", "is_json", "status")
 
-    _request: tuple[Destination, dict[str, str], bytes]
-
-    def __init__(self, silence: float) -> None:
-        super().__init__(silence)
+    def __init__(
+        self, endpoint: Endpoint, signer: RequestSigner, headers: dict[str, str], body: bytes = b""
+    ) -> None:
+        super().__init__(endpoint.timeout)
+        self._endpoint = endpoint
+        self._signer = signer
+        self._headers = headers
+        self._body = body
         self.status = 0
         self.is_json = False
 
     async def open(self) -> None:
         if self.status:
             return
-        head = await (self.read_head() if self.is_sent else self.send(*self._request))
+        if self.is_sent:
+            head = await self.read_head()
+        else:
+            endpoint = self._endpoint
+            headers = await self._signer.sign(endpoint.method, endpoint.url, self._headers, self._body)
+            head = await self.send(endpoint, headers, self._body)
         self.status = head.code
         if head.code != 200:
             retry_after = head.headers.get("retry-after")
-            raise read_error_body(head.code, await self._error_body(), retry_after, self._request[2])
-        del self._request  # A stream may stay open for long.
+            raise read_error_body(head.code, await self._read_error(), retry_after, self._body)
+        del self._body, self._headers  # A stream may stay open for long.
         self.is_json = head.headers.get("content-type", "").startswith("application/json")
 
-    async def __aenter__(self) -> Answer:
+    async def fetch(self, max_bytes: int) -> bytes:
+        """Send the request and return its whole response. A broken connection becomes a `GatewayError`."""
+        body = bytearray()
         try:
             await self.open()
-        except BaseException as error:
-            await self.__aexit__(type(error), error, None)
-            raise
-        return self
-
-    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        try:
-            if not error:
-                await self.finish()
+            while piece := await self.read():
+                body += piece
+                if len(body) > max_bytes:
+                    raise sse.event_too_large(max_bytes, "provider_event")
+            return bytes(body)
+        except CONNECTION_ERRORS as error:
+            raise connection_failure(error, self._idle_timeout) from None
         finally:
             self.close()
-        if isinstance(error, BROKEN):
-            raise connection_failure(error, self._silence) from None
 
-    async def _error_body(self) -> bytes:
-        text = b""
-        with suppress(*BROKEN):
-            while len(text) < _MAX_ERROR and (piece := await self.read()):
-                text += piece
-        return text
+    async def _read_error(self) -> bytes:
+        body = b""
+        with suppress(*CONNECTION_ERRORS):
+            while len(body) < _MAX_ERROR_BYTES and (piece := await self.read()):
+                body += piece
+        return body
 
 
-class Post(_Request):
-    __slots__ = ()
-
-    def __init__(
-        self, pool: Pool, model: ModelConfig, path: str, body: bytes, headers: dict[str, str], silence: float
-    ) -> None:
-        super().__init__(silence)
-        base, mark, query = model.base_url.partition("?")
-        destination = pool.destination(f"{base}{path}{mark}{query}", silence)
-        self._request = destination, request_headers(model, headers), body
+def url_for(model: ModelConfig, path: str, query: Mapping[str, str] | None = None) -> str:
+    """Put a path and a query into the model's `base_url`, which may have a query of its own."""
+    base, mark, base_query = model.base_url.partition("?")
+    if query:
+        return f"{base}{path}?{'&'.join(filter(None, (base_query, urlencode(query))))}"
+    return f"{base}{path}{mark}{base_query}"
 
 
-class Get(_Request):
-    __slots__ = ()
+def headers_for(
+    model: ModelConfig, client_headers: dict[str, str], required: dict[str, str]
+) -> dict[str, str]:
+    """Return a request's headers before signing: the model's override the client's, and those the profile's.
 
-    def __init__(
-        self, pool: Pool, model: ModelConfig, path: str, query: dict[str, str], silence: float
-    ) -> None:
-        super().__init__(silence)
-        base, _, own_query = model.base_url.partition("?")
-        whole_query = "&".join(filter(None, (own_query, urlencode(query))))
-        destination = pool.get_destination(f"{base}{path}?{whole_query}".removesuffix("?"), silence)
-        self._request = destination, request_headers(model, {}), b""
-
-
-def request_headers(model: ModelConfig, of_client: dict[str, str]) -> dict[str, str]:
-    headers = {"content-type": "application/json"} | model.profile.headers | of_client
-    if model.api_key:
-        header = model.profile.key_header
-        headers[header] = f"Bearer {model.api_key}" if header == "authorization" else model.api_key
-    return headers | {name.lower(): value for name, value in model.headers.items()}
+    Each `required` value, such as a beta flag, is added to its header's comma-separated list.
+    """
+    headers = {"content-type": "application/json", **model.profile.headers, **client_headers}
+    for name, value in model.headers.items():
+        headers[name.lower()] = value
+    for name, value in required.items():
+        values = filter(None, map(str.strip, [*headers.get(name, "").split(","), value]))
+        headers[name] = ",".join(dict.fromkeys(values))
+    return headers
 
 
-def connection_failure(error: Exception, silence: float) -> GatewayError:
-    """Describes one of `BROKEN` in our own words, since aiohttp's quote the URL."""
+def connection_failure(error: Exception, timeout: float) -> GatewayError:
+    """Describe one of `CONNECTION_ERRORS` in our own words, since aiohttp's quote the URL."""
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
         cause = (
             "its certificate is not trusted" if isinstance(error, aiohttp.ClientSSLError) else "no connection"
@@ -135,6 +129,6 @@ def connection_failure(error: Exception, silence: float) -> GatewayError:
         message = f"The provider can't be reached: the proxy answered {error.status}. Check HTTPS_PROXY."
         return provider_failure("provider_unreachable", message)
     if isinstance(error, TimeoutError):
-        message = f"The provider sent nothing for {silence:g} s (`timeout`, or limits.provider_silence)."
+        message = f"The provider sent nothing for {timeout:g} s (`timeout`, or limits.provider_silence)."
         return provider_failure("provider_timeout", message, 504)
     return provider_failure("provider_connection_lost", "The connection to the provider broke.")

@@ -1,7 +1,8 @@
-"""`provider: mock`, a model that plays a script from the config and needs no network."""
+"""Implements `provider: mock`, a model that plays a script from the config and needs no network."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -10,25 +11,26 @@ from wispgate.config import MockStep, ModelConfig
 from wispgate.core.ids import digest
 from wispgate.core.messages import Delta, Prompt, ToolCall, Turn, text_of
 from wispgate.core.usage import Usage
-from wispgate.providers.placeholders import MissingFieldError, Placeholders
 from wispgate.wire import json
 from wispgate.wire.chat.reply import ReplyWriter
 from wispgate.wire.fields import plain
 
 
-class MockAnswer:
-    """Speaks a provider's wire format, so that everything after it runs as it would for a real one."""
+class MockRequest:
+    """A `ProviderRequest` that answers in chat's wire format, so all that follows runs as for a real one."""
 
     is_sent = True
     status = 200
 
     def __init__(self, model: ModelConfig, body: bytes) -> None:
         request = plain(msgspec.Raw(body))
-        text, calls = _play(model, request)
+        text, calls = _play_script(model, request)
         usage = Usage(len(body) // 4, max(1, (len(text) + sum(len(c.arguments) for c in calls)) // 4))
         turn = Turn(calls, "tool_calls" if calls else "stop", usage)
-        if usage.output > (cap := request.get("max_tokens") or usage.output):
-            text, turn = text[: 4 * cap], Turn((), "length", Usage(usage.input, cap))
+        cap = request.get("max_tokens") or usage.output
+        if usage.output > cap:
+            text = text[: 4 * cap]
+            turn = Turn((), "length", Usage(usage.input, cap))
         self.is_json = not request.get("stream")
         prompt = Prompt(model=model.model, stream=not self.is_json, fields={}, wants_usage=True)
         self._pieces = self._write(ReplyWriter(digest(body), prompt), text, turn)
@@ -53,13 +55,17 @@ class MockAnswer:
             yield writer.last_chunks(turn)
 
 
-def _play(model: ModelConfig, request: dict[str, Any]) -> tuple[str, tuple[ToolCall, ...]]:
-    said, steps_played, tools_by_call = "", 0, {}
+def _play_script(model: ModelConfig, request: dict[str, Any]) -> tuple[str, tuple[ToolCall, ...]]:
+    """Return the text and tool calls of the script's next step. If no scene matches, echo the user."""
+    user_text = ""
+    steps_played = 0
+    tools_by_call = {}
     results = {call.name: "" for scene in model.script for step in scene.steps for call in step.calls}
     results["result"] = ""
     for message in request["messages"]:
         if message["role"] == "user":
-            said, steps_played = text_of(message.get("content")), 0
+            user_text = text_of(message.get("content"))
+            steps_played = 0
         elif message["role"] == "assistant":
             steps_played += 1
             tools_by_call = _tools_by_call(message)
@@ -68,12 +74,12 @@ def _play(model: ModelConfig, request: dict[str, Any]) -> tuple[str, tuple[ToolC
             results["result"] = results[tool] = text_of(message.get("content"))
 
     for scene in model.script:
-        if match := re.search(scene.when, said, re.IGNORECASE):
+        if match := re.search(scene.when, user_text, re.IGNORECASE):
             placeholders = Placeholders(match.groupdict(""), results)
             step = scene.steps[steps_played] if steps_played < len(scene.steps) else MockStep(say="{result}")
             break
     else:
-        return said, ()
+        return user_text, ()
 
     try:
         calls = tuple(
@@ -92,10 +98,82 @@ def _play(model: ModelConfig, request: dict[str, Any]) -> tuple[str, tuple[ToolC
 
 
 def _tools_by_call(message: dict[str, Any]) -> dict[str, str]:
-    """A relayed request is as its client wrote it, so it may hold anything here."""
+    """Map call ids to tool names. A relayed request is as its client wrote it, so it may hold anything."""
     tools = {}
-    for call in calls if isinstance(calls := message.get("tool_calls"), list) else ():
+    calls = message.get("tool_calls")
+    for call in calls if isinstance(calls, list) else ():
         match call:
             case {"id": str(call_id), "function": {"name": str(name)}}:
                 tools[call_id] = name
     return tools
+
+
+_PLACEHOLDER = re.compile(r"\{([\w-]+)((?:\.\w+)*)\}")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
+_POSITION = re.compile(r"[0-9]{1,9}")
+_ANY_DECODER = msgspec.json.Decoder()
+_MAX_DEPTH = 128
+
+
+class MissingFieldError(Exception):
+    """A placeholder names a field that no result has. The model says this error in place of the step."""
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholders:
+    """Fills in what stands between braces in a script: the groups of `when`, and tools' results."""
+
+    groups: Mapping[str, str]
+    results: Mapping[str, str]
+    """The latest result of each tool, by its name, and the latest of all as `result`."""
+
+    def fill(self, value: Any) -> Any:
+        """Fill in a JSON value. A string that is one placeholder alone takes the type of what it names."""
+        if isinstance(value, dict):
+            return {name: self.fill(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        alone = _PLACEHOLDER.fullmatch(value)
+        if not alone:
+            return self.fill_text(value)
+        found = self._look_up(alone)
+        return msgspec.json.decode(found) if not alone[2] and _NUMBER.fullmatch(found) else found
+
+    def fill_text(self, text: str) -> str:
+        return _PLACEHOLDER.sub(lambda match: _as_text(self._look_up(match)), text)
+
+    def _look_up(self, placeholder: re.Match[str]) -> Any:
+        name, path = placeholder.groups()
+        if not path:
+            return self.groups.get(name, self.results["result"] if name == "result" else placeholder[0])
+        if name not in self.results:
+            return placeholder[0]
+        try:
+            result = json.decode(self.results[name].encode(), _ANY_DECODER, max_depth=_MAX_DEPTH)
+        except ValueError:
+            result = None
+        try:
+            return _field_at(result, path.split(".")[1:])
+        except LookupError:
+            error = result.get("error") if isinstance(result, dict) else None
+            raise MissingFieldError(_as_text(error or f"I need {name}{path}, and have none yet.")) from None
+
+
+def _field_at(value: Any, path: list[str]) -> Any:
+    if not path:
+        return value
+    if isinstance(value, dict):
+        return _field_at(value[path[0]], path[1:])
+    if not isinstance(value, list):
+        raise LookupError
+    if _POSITION.fullmatch(path[0]):
+        return _field_at(value[int(path[0])], path[1:])
+    return [_field_at(item, path) for item in value]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(f"• {_as_text(item)}" for item in value) or "(none)"
+    return value if isinstance(value, str) else json.encode(value).decode()

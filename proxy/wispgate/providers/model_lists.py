@@ -4,23 +4,24 @@ import asyncio
 import re
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import structlog
 
-from wispgate.access import published_prices
-from wispgate.access.rates import PublishedPrices
-from wispgate.config import ModelConfig, Settings
+from wispgate.access.billing import rates
+from wispgate.access.billing.rates import PublishedPrices
+from wispgate.config import Limits, ModelConfig, Settings
 from wispgate.config.routing import entry_for
+from wispgate.core.background import BackgroundTasks
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.globs import may_match
-from wispgate.providers import http, reading
+from wispgate.core.secrets import Secrets
+from wispgate.net.clients import HttpClients
+from wispgate.providers import http
+from wispgate.providers.signing import RequestSigner, signer_for
 from wispgate.wire.answer import UNREADABLE
-
-if TYPE_CHECKING:
-    from wispgate.providers.attempt import Means
 
 _FRESH_SECONDS = 300
 _RETRY_SECONDS = 30
@@ -49,8 +50,8 @@ class _Model(msgspec.Struct):
     @property
     def prices(self) -> PublishedPrices | None:
         if self.model_spec:
-            return published_prices.from_venice(self.model_spec)
-        return published_prices.from_openrouter(self.pricing, self.context_length) if self.pricing else None
+            return rates.parse_venice_prices(self.model_spec)
+        return rates.parse_openrouter_prices(self.pricing, self.context_length) if self.pricing else None
 
 
 class _Page(msgspec.Struct):
@@ -63,7 +64,7 @@ _DECODER = msgspec.json.Decoder(_Page | list[_Model])  # Together sends a bare l
 
 
 @dataclass(slots=True)
-class _Cached:
+class _CacheEntry:
     models: _Listing = field(default_factory=dict)
     expires: float = 0
     """By the monotonic clock; 0 until the first request has ended."""
@@ -71,13 +72,17 @@ class _Cached:
 
 
 class ModelLists:
-    """A cache of providers' lists, one for each address and key in a config."""
+    """Caches providers' lists of models, one for each address and key in a config."""
 
-    def __init__(self) -> None:
-        self._cache: dict[tuple[object, ...], _Cached] = {}
+    def __init__(self, clients: HttpClients, secrets: Secrets, limits: Limits) -> None:
+        self._clients = clients
+        self._secrets = secrets
+        self._limits = limits
+        self._cache: dict[tuple[object, ...], _CacheEntry] = {}
+        self._tasks = BackgroundTasks()
 
-    async def names(self, settings: Settings, means: "Means", caller: Caller) -> list[str]:
-        """The names that wildcard entries serve and the caller may use. A failing provider adds none."""
+    async def names(self, settings: Settings, caller: Caller) -> list[str]:
+        """List the names that wildcard entries serve and the caller may use. A failing provider adds none."""
         sources = [
             (entry, deployment)
             for entry, model in settings.models.items()
@@ -85,7 +90,7 @@ class ModelLists:
             for deployment in model.pool
             if "*" in deployment.model and deployment.provider not in _WITHOUT_A_LIST
         ]
-        lists = await asyncio.gather(*(self._listing(deployment, means) for _, deployment in sources))
+        lists = await asyncio.gather(*(self._get(deployment) for _, deployment in sources))
         wildcards = [entry for entry in settings.models if "*" in entry]
         names = set()
         for (entry, deployment), ids in zip(sources, lists, strict=True):
@@ -95,57 +100,58 @@ class ModelLists:
                     names.add(name)
         return sorted(names.difference(settings.models, settings.agents))
 
-    async def prices(self, model: ModelConfig, means: "Means") -> PublishedPrices | None:
-        """The model's prices in its provider's list. None if it has none there, or the list can't be had."""
-        listing = await self._listing(model, means)
+    async def prices(self, model: ModelConfig) -> PublishedPrices | None:
+        """Return the model's prices in its provider's list. None if it has none, or there is no list."""
+        listing = await self._get(model)
         name = model.base_model or model.model
         return listing.get(name) or listing.get(_ROUTING_VARIANT.sub("", name))
 
-    async def _listing(self, model: ModelConfig, means: "Means") -> _Listing:
-        """Only the first callers wait. Later ones get the last list while it is refreshed."""
-        key = (model.base_url, *http.request_headers(model, {}).items())
-        cached = self._cache.setdefault(key, _Cached())
-        if cached.expires <= time.monotonic() and (cached.refresh is None or cached.refresh.done()):
-            cached.refresh = asyncio.create_task(_refresh(cached, model, means))
-        if cached.refresh and not cached.expires:
-            await asyncio.shield(cached.refresh)
-        return cached.models
+    async def _get(self, model: ModelConfig) -> _Listing:
+        """Return the provider's list. Only the first callers wait: later ones get a stale list meanwhile."""
+        headers = http.headers_for(model, {}, {})
+        key = (model.base_url, model.profile.key_header, model.api_key, *headers.items())
+        entry = self._cache.setdefault(key, _CacheEntry())
+        if entry.expires <= time.monotonic() and (entry.refresh is None or entry.refresh.done()):
+            entry.refresh = self._tasks.start("model list refresh", self._refresh(entry, model, headers))
+        if entry.refresh and not entry.expires:
+            await asyncio.shield(entry.refresh)
+        return entry.models
 
+    async def _refresh(self, entry: _CacheEntry, model: ModelConfig, headers: dict[str, str]) -> None:
+        signer = await signer_for(model)
+        try:
+            async with asyncio.timeout(self._limits.model_list):
+                entry.models = await self._fetch(model, signer, headers)
+        except GatewayError as error:
+            cause = self._secrets.scrub_problem(signer.explain(error.problem)).message
+        except TimeoutError:
+            cause = f"No whole list came within {self._limits.model_list:g} s (limits.model_list)."
+        except UNREADABLE:
+            cause = "The answer is not a list of models."
+        else:
+            entry.expires = time.monotonic() + _FRESH_SECONDS
+            return
+        log.warning("models not listed", provider=model.provider, cause=cause)
+        entry.expires = time.monotonic() + _RETRY_SECONDS
 
-async def _refresh(cached: _Cached, model: ModelConfig, means: "Means") -> None:
-    try:
-        async with asyncio.timeout(means.limits.model_list):
-            cached.models = await _fetch(model, means)
-    except GatewayError as error:
-        cause = means.secrets.scrub_problem(error.problem).message
-    except TimeoutError:
-        cause = f"No whole list came within {means.limits.model_list:g} s (limits.model_list)."
-    except UNREADABLE:
-        cause = "The answer is not a list of models."
-    else:
-        cached.expires = time.monotonic() + _FRESH_SECONDS
-        return
-    log.warning("models not listed", provider=model.provider, cause=cause)
-    cached.expires = time.monotonic() + _RETRY_SECONDS
-
-
-async def _fetch(model: ModelConfig, means: "Means") -> _Listing:
-    is_paged = model.profile.apis == ["messages"]
-    query = {"limit": "1000"} if is_paged else {}
-    found: list[_Model] = []
-    for _ in range(_MAX_PAGES):
-        async with http.Get(
-            means.clients.providers, model, "/models", query, means.limits.model_list
-        ) as answer:
-            page = _DECODER.decode(await reading.read_all(answer, means.limits.provider_event))
-        page = _Page(page) if isinstance(page, list) else page
-        found += page.data
-        if not (is_paged and page.has_more and page.last_id) or len(found) >= _MAX_MODELS:
-            break
-        query["after_id"] = str(page.last_id)
-    prefix = "models/" if model.provider == "gemini" else ""
-    listing = {each.id.removeprefix(prefix): each.prices for each in found[:_MAX_MODELS] if _is_usable(each)}
-    return {name: prices for name, prices in listing.items() if means.secrets.scrub(name) == name}
+    async def _fetch(self, model: ModelConfig, signer: RequestSigner, headers: dict[str, str]) -> _Listing:
+        is_paged = model.profile.apis == ["messages"]
+        query = {"limit": "1000"} if is_paged else {}
+        found: list[_Model] = []
+        for _ in range(_MAX_PAGES):
+            url = http.url_for(model, "/models", query)
+            endpoint = self._clients.providers.get_endpoint(url, self._limits.model_list)
+            response = await http.HttpRequest(endpoint, signer, headers).fetch(self._limits.provider_event)
+            page = _DECODER.decode(response)
+            page = _Page(page) if isinstance(page, list) else page
+            found += page.data
+            if not (is_paged and page.has_more and page.last_id) or len(found) >= _MAX_MODELS:
+                break
+            query["after_id"] = str(page.last_id)
+        prefix = "models/" if model.provider == "gemini" else ""
+        usable = filter(_is_usable, found[:_MAX_MODELS])
+        listing = {item.id.removeprefix(prefix): item.prices for item in usable}
+        return {name: prices for name, prices in listing.items() if self._secrets.scrub(name) == name}
 
 
 def _is_usable(model: _Model) -> bool:
@@ -154,7 +160,7 @@ def _is_usable(model: _Model) -> bool:
 
 
 def _client_names(entry: str, upstream: str, ids: _Listing) -> list[str]:
-    """Maps a provider's ids back to the names that lead to them: `fast/*` to `llama-*` gives `fast/4`."""
+    """Map a provider's ids back to the names that lead to them: `fast/*` to `llama-*` gives `fast/4`."""
     prefix, _, suffix = upstream.partition("*")
-    fitting = (each for each in ids if entry_for(each, [upstream]))
-    return [entry.replace("*", each[len(prefix) : len(each) - len(suffix)]) for each in fitting]
+    matching = (model_id for model_id in ids if entry_for(model_id, [upstream]))
+    return [entry.replace("*", model_id[len(prefix) : len(model_id) - len(suffix)]) for model_id in matching]

@@ -1,7 +1,7 @@
-"""A model call from its sending to its charge, however it ends.
+"""Follows a model call from its sending to its charge, however it ends.
 
 A provider bills work that the gateway never sees: hidden reasoning, and an unstreamed answer that nobody
-waited for. So a call that is given up is read on in the background, with its reservation held, until the
+waited for. So an abandoned call is drained in the background, with its reservation held, until the
 provider's count comes. Under a budget, a call that still has no count is charged an upper bound.
 """
 
@@ -13,27 +13,27 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from wispgate import audit
-from wispgate.access.ledger import Ledger, Reservation
-from wispgate.access.rates import Charge
+from wispgate.access.billing.ledger import Reservation
+from wispgate.access.billing.rates import Charge
 from wispgate.config import Limits, ModelConfig
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.messages import Delta, Prompt
 from wispgate.core.units import KIB
 from wispgate.core.usage import Usage
-from wispgate.net.exchange import BROKEN
+from wispgate.net.pool import CONNECTION_ERRORS
 from wispgate.providers import http
-from wispgate.providers.bounds import BYTES_A_TOKEN, SYSTEM_PROMPTS, has_budget
-from wispgate.providers.hidden_output import HiddenOutput
-from wispgate.providers.reading import Emit, Feed, Outlet
-from wispgate.providers.token_estimate import estimate_json_tokens, estimate_tokens
+from wispgate.providers.estimate import BYTES_PER_TOKEN, SYSTEM_PROMPT_TOKENS
+from wispgate.providers.output import DeltaSink, Emit, ResponseFeed
+from wispgate.providers.uncounted import HiddenOutput, estimate_json_tokens, estimate_tokens
 from wispgate.telemetry import ModelCallWatch
 from wispgate.wire import billing
 from wispgate.wire.answer import Reader
 from wispgate.wire.codec import Target
+from wispgate.wire.effort import will_reason
 from wispgate.wire.outgoing import Outgoing
 
 # After these the provider may well have done the work, and will bill it.
-_BROKEN_OFF = (
+_INTERRUPTIONS = (
     "provider_timeout",
     "provider_connection_lost",
     "provider_stream_cut",
@@ -45,7 +45,7 @@ _GATEWAY_TIMEOUTS = (504, 524)
 _AMBIGUOUS_STATUSES = (200, 408, 502, 520)
 _LONG_WAIT_SECONDS = 10
 # Without a budget nothing caps the answer, and some providers would have stopped when the gateway hung up.
-_UNBUDGETED_SECONDS = 30
+_UNBUDGETED_DRAIN_SECONDS = 30
 # Output that comes faster than any model writes had been waiting in buffers, behind a slow client.
 _CATCH_UP_SECONDS = 0.02
 _BACKLOG_CHARACTERS = 400
@@ -57,164 +57,161 @@ _MAX_ESTIMATED_BYTES = 256 * KIB
 _MAX_DOUBTFUL_TOKENS = 2000
 
 
-class _Discard:
-    def __init__(self) -> None:
-        self.emit: Emit = _ignore
-
-
-async def _ignore(deltas: list[Delta]) -> None:
-    pass
-
-
 @dataclass(slots=True, kw_only=True)
 class OpenCall:
-    """One request to a provider and its reservation. `end` must be called, once."""
+    """One request to a provider, with its reservation. `end` must be called, once."""
 
-    request: http.Request
+    request: http.ProviderRequest
     reader: Reader
     reservation: Reservation
     prompt: Prompt
     model: ModelConfig
     target: Target
     outgoing: Outgoing
-    ledger: Ledger
     limits: Limits
     hidden_output: HiddenOutput
-    watch: ModelCallWatch
+    span: ModelCallWatch
     parent_call_id: str | None
-    error: str | None = "The call was cancelled."
+    _started_at: float = field(default_factory=time.monotonic)
+    _error: str | None = "The call was cancelled."
     """For the audit record. None once the answer has been delivered."""
-    _began: float = field(default_factory=time.monotonic)
     _failure: Problem | None = None
     """How the provider failed, if it did."""
     _is_read: bool = False
-    _estimate: Usage | None = None
-    """Charged in place of a bound: for an ordinary Stop, and for a model that never gives a count."""
+    _estimated_usage: Usage | None = None
+    """Charged in place of a bound: when a user presses Stop, and for a model that never gives a count."""
     _is_budgeted: bool = field(init=False)
-    _feed: Feed = field(init=False)
+    _feed: ResponseFeed = field(init=False)
 
     def __post_init__(self) -> None:
         hold = self.reservation.hold
-        self._is_budgeted = bool(hold.worst_cost) and has_budget(hold.caller)
-        limit = "embeddings" if self.prompt.api == "embeddings" else "provider_event"
-        max_size = getattr(self.limits, limit)
-        self._feed = Feed(self.request, self.reader, max_size, limit, keeps_text=self._is_budgeted)
+        self._is_budgeted = bool(hold.worst_cost) and hold.caller.has_budget
+        setting = "embeddings" if self.prompt.api == "embeddings" else "provider_event"
+        max_size = getattr(self.limits, setting)
+        # The text is of use only where it can bound the output, which it never does if the model reasons.
+        keeps_text = self._is_budgeted and not will_reason(self.target.effort, self.model.profile)
+        self._feed = ResponseFeed(self.request, self.reader, max_size, setting, keeps_text=keeps_text)
 
-    async def read(self, outlet: Outlet) -> None:
-        """Reads the rest of the answer."""
-        await self._feed.pump(outlet, is_stream=self._is_stream)
+    async def read(self, sink: DeltaSink) -> None:
+        """Read the rest of the answer into `sink`."""
+        await self._feed.pump(sink, is_stream=self._is_stream)
         self._is_read = True
         if self.reader.finished and not self._feed.was_cut and self.prompt.api != "embeddings":
             self.hidden_output.observe(self.model, self.target, self.reader)
             # A bound on every reply would use up a budget many times too fast.
             if self._is_budgeted and self.hidden_output.never_counts(self.model):
-                self._estimate = self._estimate_shown(0)
+                self._estimated_usage = self._estimate_from_text(0)
 
-    def fail(self, problem: Problem) -> None:
-        self.error = problem.message
-        self.watch.problem = problem
+    def mark_delivered(self) -> None:
+        self._error = None
+
+    def mark_failed(self, problem: Problem) -> None:
+        self._error = problem.message
+        self.span.problem = problem
         if problem.source == "provider":
             self._failure = problem
 
     def usage(self) -> Usage:
-        """The provider's count if it gave one. Else a bound under a budget, and an estimate without."""
+        """Return the provider's count if it gave one, or else a bound under a budget and a guess without."""
         if self._was_refused:
             return self.reader.usage or Usage()
         if count := self._final_count:
             return count
-        if self._estimate:
-            return self._estimate
-        claim, worst = self.reservation.claim, self.reservation.hold.worst
+        if self._estimated_usage:
+            return self._estimated_usage
         if not self._is_budgeted:
-            counted = self.reader.usage or Usage(claim.likely_input)
+            counted = self.reader.usage or Usage(self.reservation.estimate.likely_input)
             return self._with_output(counted, self._likely_output)
+        worst = self.reservation.hold.worst_usage
         counted = self.reader.usage or Usage(worst.input)
         if not self._shows_all_output:
             return self._with_output(counted, worst.output)
         # No token is shorter than a byte.
-        shown = len(self._feed.text or b"") + self._tool_call_size
-        return self._with_output(counted, shown + _TOKENS_IN_FLIGHT)
+        output_bytes = len(self._feed.text or b"") + self._tool_call_size
+        return self._with_output(counted, output_bytes + _TOKENS_IN_FLIGHT)
 
     async def end(self) -> None:
-        """Charges the call, or leaves that to a task that reads on."""
-        if not self._should_read_on():
-            await self._settle()
-            return
-        try:
+        """Charge the call, or leave that to a background task that drains it."""
+        self.reservation.keep()
+        if self._should_drain():
             # After a timeout, the count may never come, so a retry or a fallback must not wait for it.
-            await self.ledger.abandon(self.reservation, is_awaitable=not self._failure)
-        finally:
-            self.ledger.holder.settle_in_background(self._read_on_and_settle())
+            await self.reservation.abandon(self._drain_and_settle(), is_awaitable=not self._failure)
+        else:
+            await self._settle()
 
-    def _should_read_on(self) -> bool:
-        request, failure = self.request, self._failure
-        is_open = request.is_sent and request.status in (0, 200) and not (self._is_read or self.reader.done)
-        if not is_open or self.ledger.holder.is_closing:
+    def _should_drain(self) -> bool:
+        is_answering = self.request.is_sent and self.request.status in (0, 200)
+        if not is_answering or self._is_read or self.reader.done or self.reservation.is_shutting_down:
             return False
-        if failure:
-            return self._is_budgeted and failure.code == "provider_timeout" and not self._shows_all_output
+        if self._failure:
+            is_timeout = self._failure.code == "provider_timeout"
+            return self._is_budgeted and is_timeout and not self._shows_all_output
         # Hanging up ends a stream, but an unstreamed answer is billed in full anyway.
         return self._is_budgeted or (not self._is_stream and bool(self.reservation.hold.worst_cost))
 
-    async def _read_on_and_settle(self) -> None:
-        seconds = 0 if self.ledger.holder.is_closing else float(self.limits.abandoned_call)
-        reading = asyncio.create_task(self._read_unheard())
+    async def _drain_and_settle(self) -> None:
+        timeout = 0 if self.reservation.is_shutting_down else float(self.limits.abandoned_call)
+        if not self._is_budgeted:
+            timeout = min(timeout, _UNBUDGETED_DRAIN_SECONDS)
+        draining = asyncio.create_task(self._drain())
         try:
-            async with asyncio.timeout(seconds if self._is_budgeted else min(seconds, _UNBUDGETED_SECONDS)):
+            async with asyncio.timeout(timeout):
                 if not self._failure and self._shows_all_output:
-                    await self._catch_up(reading)
-                    if not reading.done():
-                        self._estimate = self._estimate_stop()
-                if not self._estimate:
-                    payer = self.reservation.hold.caller.payer
-                    with self.ledger.holder.reading_slot(payer, self.limits.abandoned_calls) as has_room:
-                        if has_room:
-                            await reading
+                    await self._catch_up(draining)
+                    if not draining.done():
+                        self._estimated_usage = self._estimate_if_stopped()
+                if not self._estimated_usage:
+                    with self.reservation.drain_slot(self.limits.abandoned_calls) as has_slot:
+                        if has_slot:
+                            await draining
         except TimeoutError:
             pass
         finally:
-            reading.cancel()
+            draining.cancel()
             await self._settle()
 
-    async def _read_unheard(self) -> None:
-        """Reads the rest of the answer for its count alone. The model's `timeout` no longer applies."""
+    async def _drain(self) -> None:
+        """Read the rest of the answer for its count alone. The model's `timeout` no longer applies."""
         try:
             while not self._is_read:
                 with suppress(TimeoutError):
                     await self.request.open()
-                    await self.read(_Discard())
+                    await self.read(_NullSink())
         except GatewayError as error:
             self._failure = error.problem
-        except BROKEN as error:
+        except CONNECTION_ERRORS as error:
             self._failure = http.connection_failure(error, 0).problem
         else:
             self._failure = None
 
-    async def _catch_up(self, reading: asyncio.Task[None]) -> None:
-        """Reads what the provider has already sent."""
-        while not reading.done():
+    async def _catch_up(self, draining: asyncio.Task[None]) -> None:
+        """Wait until what the provider has already sent has been read."""
+        while not draining.done():
             size = self.reader.output_size
-            await asyncio.wait([reading], timeout=_CATCH_UP_SECONDS)
+            await asyncio.wait([draining], timeout=_CATCH_UP_SECONDS)
             if self.reader.output_size - size < _BACKLOG_CHARACTERS:
                 return
 
-    def _estimate_stop(self) -> Usage | None:
-        """The usage of a stream that is closed now. None if it is better to wait for the count."""
-        if self.reader.finished or not (usage := self._estimate_shown(_TOKENS_IN_FLIGHT)):
+    def _estimate_if_stopped(self) -> Usage | None:
+        """Estimate the usage of a stream that is closed now. None if it is better to wait for the count."""
+        usage = None if self.reader.finished else self._estimate_from_text(_TOKENS_IN_FLIGHT)
+        if not usage:
             return None
-        likely = self.reservation.claim.likely_input
+        likely = self.reservation.estimate.likely_input
         is_doubtful = not self.reader.usage and usage.input - likely > max(_MAX_DOUBTFUL_TOKENS, likely)
         return None if is_doubtful else usage
 
-    def _estimate_shown(self, tokens_in_flight: int) -> Usage | None:
-        """The usage by the text that was sent and received. None if that text doesn't tell it."""
-        body, text = self.outgoing.body, bytes(self._feed.text or b"")
+    def _estimate_from_text(self, tokens_in_flight: int) -> Usage | None:
+        """Estimate the usage from the text that was sent and received. None if that text doesn't tell it."""
+        body = self.outgoing.body
+        text = bytes(self._feed.text or b"")
         if not self._shows_all_output or len(text) > _MAX_ESTIMATED_BYTES:
             return None
-        if not (counted := self.reader.usage):
-            if self.reservation.claim.has_media or len(body) > _MAX_ESTIMATED_BYTES:
+        counted = self.reader.usage
+        if not counted:
+            if self.reservation.estimate.has_media or len(body) > _MAX_ESTIMATED_BYTES:
                 return None
-            tokens = estimate_json_tokens(body) + SYSTEM_PROMPTS.get(self.model.provider, 0)
+            tokens = estimate_json_tokens(body) + SYSTEM_PROMPT_TOKENS.get(self.model.provider, 0)
             tier = billing.conditions_in({"service_tier": self.reader.service_tier})
             counted = Usage(tokens, conditions=tier)
         output = estimate_tokens(text) + self._tool_call_size + (tokens_in_flight if text else 0)
@@ -222,41 +219,49 @@ class OpenCall:
 
     async def _settle(self) -> None:
         self.request.close()
-        reader, hold, usage = self.reader, self.reservation.hold, self.usage()
-        charge = self._charge(usage)
-        self.watch.end(reader, usage, charge.amount if charge else None, is_whole=not self.error)
-        facts = {"run_id": hold.run_id, "model": hold.model, "events": reader.malformed}
-        await self.ledger.settle(
-            self.reservation,
+        hold = self.reservation.hold
+        usage = self.usage()
+        charge = self._charge_for(usage)
+        self.span.end(self.reader, usage, charge.amount if charge else None, is_whole=not self._error)
+        records = []
+        if events := self.reader.malformed:
+            records.append(
+                audit.record(
+                    "stream_malformed", hold.caller, run_id=hold.run_id, model=hold.model, events=events
+                )
+            )
+        await self.reservation.settle(
             usage,
             charge,
-            *[audit.record("stream_malformed", hold.caller, **facts)] if reader.malformed else [],
-            duration_ms=round((time.monotonic() - self._began) * 1000),
-            error=self.error,
+            *records,
+            duration_ms=round((time.monotonic() - self._started_at) * 1000),
+            error=self._error,
             dropped=self.outgoing.dropped or None,
             parent_call_id=self.parent_call_id,
         )
 
-    def _charge(self, usage: Usage) -> Charge | None:
-        claim = self.reservation.claim
-        charge = claim.charge(usage)
+    def _charge_for(self, usage: Usage) -> Charge | None:
+        """Price the usage. Under a budget, usage that the provider never counted gets the higher price."""
+        estimate = self.reservation.estimate
+        charge = estimate.charge(usage)
         if not (charge and self._is_budgeted and usage.estimated) or self.reader.usage:
             return charge
-        if self._estimate:
-            return max(charge, claim.charge(self._with_cache_write(usage)) or charge, key=lambda x: x.amount)
+        if self._estimated_usage:
+            if_cached = estimate.charge(self._with_cache_write(usage))
+            return if_cached if if_cached and if_cached.amount > charge.amount else charge
         # The rates are unknown too, so it pays those that were reserved.
-        cap = -(-max(0, usage.output - claim.uncapped) // max(1, claim.choices))
-        return replace(charge, amount=claim.worst_cost(cap) or 0)
+        cap = -(-max(0, usage.output - estimate.uncapped) // max(1, estimate.choices))
+        return replace(charge, amount=estimate.worst_cost(cap) or 0)
 
     def _with_cache_write(self, usage: Usage) -> Usage:
-        """The usage if all of the input was written to the provider's cache, where the request asks that."""
+        """Count all of the input as written to the provider's cache, if the request asks for that."""
         if billing.may_ask_long_cache(self.outgoing.body):
             return replace(usage, stored=usage.input, stored_long=usage.input)
         return replace(usage, stored=usage.input) if billing.may_mark_cache(self.outgoing.body) else usage
 
     def _with_output(self, counted: Usage, output: int) -> Usage:
         if self.reservation.cap is not None:
-            output = min(output, self.reservation.hold.worst.output)
+            output = min(output, self.reservation.hold.worst_usage.output)
         return replace(counted, output=max(output, counted.output), estimated=True)
 
     @property
@@ -265,7 +270,7 @@ class OpenCall:
 
     @property
     def _likely_output(self) -> int:
-        return -(-self.reader.output_size // BYTES_A_TOKEN)
+        return -(-self.reader.output_size // BYTES_PER_TOKEN)
 
     @property
     def _tool_call_size(self) -> int:
@@ -273,31 +278,41 @@ class OpenCall:
 
     @property
     def _shows_all_output(self) -> bool:
-        """Whether what has been read is all that the model has written so far."""
+        """True if what has been read is all that the model has written so far."""
         if self.hidden_output.is_possible(self.model, self.target, self.prompt):
             return False
-        # Some providers hold a tool call's arguments back until they are whole.
-        may_hold_back = self._tool_call_size or self.reservation.claim.uncapped
+        # Some providers hold a tool call's arguments back until they are complete.
+        may_hold_back = self._tool_call_size or self.reservation.estimate.uncapped
         return self.reader.finished or (self._is_stream and not may_hold_back)
 
     @property
     def _final_count(self) -> Usage | None:
         """The provider's count, unless it is a running one from before the stream stopped short."""
-        usage, failure = self.reader.usage, self._failure
+        usage = self.reader.usage
         if self.reader.finished or not usage:
             return usage
         # An error event may bring the count. In Messages, it would be that of the stream's first event.
-        came_with_error = failure and failure.code not in _BROKEN_OFF and self.target.api != "messages"
+        failure = self._failure
+        came_with_error = failure and failure.code not in _INTERRUPTIONS and self.target.api != "messages"
         return usage if came_with_error and usage.output >= self._likely_output else None
 
     @property
     def _was_refused(self) -> bool:
-        """Whether the provider never got the request, or turned it down without working on it."""
-        status, failure = self.request.status, self._failure
+        """True if the provider never got the request, or turned it down without working on it."""
+        status = self.request.status
         if not self.request.is_sent:
             return True
         if self.reader.output_size or status in _GATEWAY_TIMEOUTS:
             return False
-        if status in (0, 200) and (not failure or failure.code in _BROKEN_OFF):
+        if status in (0, 200) and (not self._failure or self._failure.code in _INTERRUPTIONS):
             return False
-        return status not in _AMBIGUOUS_STATUSES or time.monotonic() - self._began < _LONG_WAIT_SECONDS
+        return status not in _AMBIGUOUS_STATUSES or time.monotonic() - self._started_at < _LONG_WAIT_SECONDS
+
+
+class _NullSink:
+    def __init__(self) -> None:
+        self.emit: Emit = self._discard
+
+    @staticmethod
+    async def _discard(deltas: list[Delta]) -> None:
+        pass

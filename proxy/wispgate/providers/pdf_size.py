@@ -12,7 +12,7 @@ class _Warnings(logging.Handler):
 
 
 def pdf_size(data: bytes) -> tuple[int, int] | None:
-    """Returns a PDF's pages and the bytes of its text. None if any of it can't be read."""
+    """Return a PDF's pages and the bytes of its text. None if any of it can't be read."""
     from pypdf import PdfReader
 
     # When pypdf can't read part of a page, it only logs that, and the count would come out too low.

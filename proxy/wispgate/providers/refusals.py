@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from wispgate.core.errors import Problem
 from wispgate.core.profile import Api, Profile
-from wispgate.providers.routes import Route
+from wispgate.providers.routing import Deployment
 from wispgate.wire import json
 from wispgate.wire.effort import EFFORT_FIELDS, is_reasoning
 from wispgate.wire.fields import field_at
@@ -31,53 +31,55 @@ _MAX_REMEMBERED = 10_000
 _REMEMBERED_SECONDS = 3600
 
 
-def _words(*patterns: str) -> re.Pattern[str]:
+def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
-_UNSUPPORTED = _words(
+_UNSUPPORTED = _any_of(
     r"unsupported (parameter|field|argument)", r"(not|n't) (currently )?support", r"is unsupported",
     r"unknown (name|parameter|field)", r"unrecognized", r"extra.{0,20}(not permitted|forbidden)",
     "deprecated",
 )  # fmt: skip
-_ABOUT_THIS_REQUEST = _words(
+_ABOUT_THIS_REQUEST = _any_of(
     r"\b(values?|only|range|between|must|when|while|unless|both|together|greater|less)\b",
     r"\bwith (?!this model|the model|model)",
 )
-_WANTS_RESPONSES = _words(r"use /v1/responses")
-_RESPONSES_ONLY = _words(r"only supported in (/?v1/responses|the responses api)")
-_BAD_SIGNATURE = _words(
+_WANTS_RESPONSES = _any_of(r"use /v1/responses")
+_RESPONSES_ONLY = _any_of(r"only supported in (/?v1/responses|the responses api)")
+_BAD_SIGNATURE = _any_of(
     r"invalid .?signature", r"bound to a different conversation",
     r"encrypted.content.{0,80}(verified|decrypt)", r"invalid_encrypted_content",
     r"(corrupted|invalid) thought.signature", "thought.signature is not valid",
 )  # fmt: skip
-_SYSTEM_NOT_FIRST = _words(
+_SYSTEM_NOT_FIRST = _any_of(
     "system message must be at the beginning", r"role .system. (after|is not supported)"
 )
-_NO_PREFILL = _words(
+_NO_PREFILL = _any_of(
     "not support assistant message prefill", "ending with a model turn", "expected last role"
 )
-_BAD_SCHEMA = _words("at the top level", "schema missing (items|properties)", "is not a 'regex'")
-_CAP_LIMIT = _words(
+_BAD_SCHEMA = _any_of("at the top level", "schema missing (items|properties)", "is not a 'regex'")
+_CAP_LIMIT = _any_of(
     r"supports at most (\d{1,9})", r"> (\d{1,9}), which is the maximum", r"\[1, ?(\d{1,9})\]",
     r"(?:less than or equal to|<=|not exceed|no more than) `?(\d{1,9})", r"max_model_len=(?:\w+=)?(\d{1,9})",
     r"maximum allowed for model \S+ \((\d{1,9})\)",
 )  # fmt: skip
 # Each gives the context window and the input, for a cap that doesn't fit beside it.
 _CONTEXT_LEFT = (
-    _words(r"\(\d+ > (?P<window>\d{1,9}) - (?P<input>\d{1,9})\)"),
-    _words(r"context limit: (?P<input>\d{1,9}) \+ \d+ > (?P<window>\d{1,9})"),
-    _words(r"context length is (?P<window>\d{1,9}).{0,120}prompt contains (?P<input>\d{1,9}) input"),
-    _words(
+    _any_of(r"\(\d+ > (?P<window>\d{1,9}) - (?P<input>\d{1,9})\)"),
+    _any_of(r"context limit: (?P<input>\d{1,9}) \+ \d+ > (?P<window>\d{1,9})"),
+    _any_of(r"context length is (?P<window>\d{1,9}).{0,120}prompt contains (?P<input>\d{1,9}) input"),
+    _any_of(
         r"context length is (?P<window>\d{1,9}).{0,80}\((?P<input>\d{1,9}) in the messages, \d+ in the comp"
     ),
 )
 # With less room than this, the conversation is what is too long, and its client should be told so.
-_LEAST_USEFUL_CAP = 1024
+_MIN_USEFUL_CAP = 1024
 
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
+    """A change to a model's profile under which a refused request may be accepted."""
+
     settings: dict[str, Any]
     """Keys of a profile. `unsupported` and `unsupported_with` add to what the profile has."""
     drops: str = ""
@@ -86,8 +88,12 @@ class Remedy:
     """Whether it is a fact about the model, and not about one request."""
 
 
+RepairObserver = Callable[[str, list[Remedy]], None]
+"""Takes a model's name, and the remedies that repaired a call to it."""
+
+
 @dataclass(frozen=True, slots=True)
-class Refused:
+class RefusedRequest:
     """A request as its provider got it."""
 
     api: Api
@@ -96,18 +102,19 @@ class Refused:
 
 
 class Repairs:
-    """The remedies of one call. Each is kept only if the refusal that led to it doesn't come again."""
+    """Tracks one call's remedies. Each is kept only if the refusal that led to it doesn't come again."""
 
     def __init__(self) -> None:
         self.applied: list[Remedy] = []
         self._tried: list[dict[str, Any]] = []
-        self._last: Refused | None = None
+        self._last: RefusedRequest | None = None
 
-    def find_next(self, problem: Problem, request: Refused) -> Remedy | None:
-        """Adds a remedy for this refusal to `applied`, if there is one that hasn't been tried."""
-        if self._last and any(each.settings == self._tried[-1] for each in _remedies(problem, self._last)):
+    def find_next(self, problem: Problem, request: RefusedRequest) -> Remedy | None:
+        """Add a remedy for this refusal to `applied` and return it, if there is an untried one."""
+        still_needed = _find_remedies(problem, self._last) if self._last else ()
+        if any(remedy.settings == self._tried[-1] for remedy in still_needed):
             self.applied.pop()
-        for remedy in _remedies(problem, request) if len(self._tried) < _MAX_TRIES else ():
+        for remedy in _find_remedies(problem, request) if len(self._tried) < _MAX_TRIES else ():
             changes = settings_for(request.profile, [remedy]).items()
             is_new = any(getattr(request.profile, key) != value for key, value in changes)
             if is_new and remedy.settings not in self._tried:
@@ -119,7 +126,7 @@ class Repairs:
 
 
 def settings_for(profile: Profile, remedies: Iterable[Remedy]) -> dict[str, Any]:
-    """The keys that these remedies change in a profile, as a config would have to give them."""
+    """Return the keys that these remedies change in a profile, as a config would have to give them."""
     settings: dict[str, Any] = {}
     for key, value in (item for remedy in remedies for item in remedy.settings.items()):
         known = settings.get(key, getattr(profile, key))
@@ -133,20 +140,21 @@ def settings_for(profile: Profile, remedies: Iterable[Remedy]) -> dict[str, Any]
     return settings
 
 
-def with_remedies(route: Route, remedies: Iterable[Remedy]) -> Route:
-    profile = route.model.profile
+def with_remedies(deployment: Deployment, remedies: Iterable[Remedy]) -> Deployment:
+    profile = deployment.model.profile
     changed = replace(profile, **settings_for(profile, remedies))
-    return replace(route, model=replace(route.model, profile=changed))
+    return replace(deployment, model=replace(deployment.model, profile=changed))
 
 
-def _remedies(problem: Problem, request: Refused) -> Iterator[Remedy]:
-    api, sent = request.api, request.fields
+def _find_remedies(problem: Problem, request: RefusedRequest) -> Iterator[Remedy]:
+    api = request.api
+    sent = request.fields
     # Groq suggests a field of a like name, which is innocent.
     text = re.sub(r"did you mean \S+", "", problem.message[:2000])
 
-    def remedy_if(words: re.Pattern[str], **settings: Any) -> Iterator[Remedy]:
+    def remedy_if(pattern: re.Pattern[str], **settings: Any) -> Iterator[Remedy]:
         # Providers quote requests, so a caller could write the very words that are looked for.
-        if found := words.search(text):
+        if found := pattern.search(text):
             yield Remedy(settings, is_lasting=not _is_quoted(found[0], sent))
 
     if api == "chat":
@@ -168,10 +176,10 @@ def _remedies(problem: Problem, request: Refused) -> Iterator[Remedy]:
     yield from _field_remedies(text, param, request)
 
 
-def _cap_remedies(text: str, request: Refused) -> Iterator[Remedy]:
-    """A cap may be renamed or lowered, but is never left out."""
+def _cap_remedies(text: str, request: RefusedRequest) -> Iterator[Remedy]:
+    """Rename or lower the output cap. It is never left out."""
     sent = request.fields
-    name = next((each for each in _CAP_FIELDS if isinstance(sent.get(each), int)), None)
+    name = next((field for field in _CAP_FIELDS if isinstance(sent.get(field), int)), None)
     if not name:
         return
     # A server that ignores the newer name would be left with no cap, so a profile's own choice stands.
@@ -179,32 +187,37 @@ def _cap_remedies(text: str, request: Refused) -> Iterator[Remedy]:
     if may_rename and _WANTS_NEWER_CAP in text and not _is_quoted(_WANTS_NEWER_CAP, sent):
         yield Remedy({"max_tokens_field": "max_completion_tokens"}, is_lasting=True)
     limit = 0
-    if sizes := next(filter(None, (words.search(text) for words in _CONTEXT_LEFT)), None):
+    if sizes := next(filter(None, (pattern.search(text) for pattern in _CONTEXT_LEFT)), None):
         room = int(sizes["window"]) - int(sizes["input"])
-        limit = room if room >= _LEAST_USEFUL_CAP else 0
-    elif any(each in text for each in _CAP_FIELDS) and (stated := _CAP_LIMIT.search(text)):
+        limit = room if room >= _MIN_USEFUL_CAP else 0
+    elif any(field in text for field in _CAP_FIELDS) and (stated := _CAP_LIMIT.search(text)):
         limit = int(next(filter(None, stated.groups())))
     if 0 < limit < sent[name]:
         yield Remedy({"output_limit": limit})
 
 
-def _field_remedies(text: str, param: str | None, request: Refused) -> Iterator[Remedy]:
-    sent, profile = request.fields, request.profile
-    names = partial(_names, text, param)
-    if profile.caching != "implicit" and names(profile.caching.replace("breakpoints", "cache_control")):
+def _field_remedies(text: str, param: str | None, request: RefusedRequest) -> Iterator[Remedy]:
+    """Leave out an optional field that the refusal mentions."""
+    sent = request.fields
+    profile = request.profile
+    mentions = partial(_mentions_field, text, param)
+    if profile.caching != "implicit" and mentions(profile.caching.replace("breakpoints", "cache_control")):
         yield Remedy({"caching": "implicit"})
-    if (options := sent.get("stream_options")) and names("stream_options"):
+    options = sent.get("stream_options")
+    if options and mentions("stream_options"):
         # A call is charged by the usage that `include_usage` asks for, so the client's own options go first.
         if own := [f"stream_options.{name}" for name in options if name != "include_usage"]:
             yield Remedy({"unsupported": own}, "stream_options")
         else:
             yield Remedy({"stream_options": False}, "stream_options", _is_unsupported(text, None, sent))
-    effort = field_at(sent, path := EFFORT_FIELDS[request.api])
-    if effort and (names(path) or re.search("not support thinking|thinking level", text, re.IGNORECASE)):
+    path = EFFORT_FIELDS[request.api]
+    effort = field_at(sent, path)
+    if effort and (mentions(path) or re.search("not support thinking|thinking level", text, re.IGNORECASE)):
         yield Remedy({"efforts": []}, path, _is_unsupported(text, effort, sent))
     for path in (*HINTS, *SAMPLING_FIELDS):
         own_name = profile.renamed.get(path, path)
-        if (value := field_at(sent, own_name)) is None or not names(own_name):
+        value = field_at(sent, own_name)
+        if value is None or not mentions(own_name):
             continue
         # OpenAI says the same of a field that it takes when the model isn't reasoning.
         is_conditional = path in SAMPLING_FIELDS and is_reasoning(sent, profile)
@@ -216,8 +229,8 @@ def _field_remedies(text: str, param: str | None, request: Refused) -> Iterator[
         )
 
 
-def _names(text: str, param: str | None, path: str) -> bool:
-    """Whether a refusal is about this field. One that is also a common word must be shown as a field."""
+def _mentions_field(text: str, param: str | None, path: str) -> bool:
+    """True if a refusal is about this field. One that is also a common word must be shown as a field."""
     if param:
         return param == path or param.startswith((f"{path}.", f"{path}["))
     name = re.escape(path).replace("_", "_?")  # xAI writes names in camel case.
@@ -228,11 +241,11 @@ def _names(text: str, param: str | None, path: str) -> bool:
 
 
 def _is_unsupported(text: str, value: Any, sent: dict[str, Any]) -> bool:
-    """Whether a refusal says that the model takes the field with no value at all."""
+    """True if a refusal says that the model doesn't take the field, whatever its value."""
     found = _UNSUPPORTED.search(text)
     is_about_value = isinstance(value, str | dict | list) and any(
-        isinstance(each, str) and re.search(rf"(?<!\w){re.escape(each[:100])}(?!\w)", text, re.IGNORECASE)
-        for each in ([value] if isinstance(value, str) else list(value)[:20])
+        isinstance(item, str) and re.search(rf"(?<!\w){re.escape(item[:100])}(?!\w)", text, re.IGNORECASE)
+        for item in ([value] if isinstance(value, str) else list(value)[:20])
     )
     return bool(
         found and not (_is_quoted(found[0], sent) or is_about_value or _ABOUT_THIS_REQUEST.search(text))
@@ -240,30 +253,27 @@ def _is_unsupported(text: str, value: Any, sent: dict[str, Any]) -> bool:
 
 
 def _is_quoted(words: str, sent: dict[str, Any]) -> bool:
-    """Whether these words of a refusal stand in the request too."""
+    """True if these words of a refusal stand in the request too."""
     return json.encode(words)[1:-1].lower() in json.encode(sent).lower()
 
 
-class Lessons:
-    """The lasting remedies that have worked in this process, by deployment."""
+class LearnedRemedies:
+    """Remembers the lasting remedies that have worked in this process, by deployment."""
 
     def __init__(self) -> None:
         self._learned: OrderedDict[tuple[str, int], tuple[list[Remedy], float]] = OrderedDict()
-        self.on_repair: Callable[[Route, list[Remedy]], None] | None = None
-        """Is told of every repaired call's remedies, lasting or not."""
 
-    def apply(self, route: Route) -> Route:
-        return with_remedies(route, known) if self._learned and (known := self._known(route)) else route
+    def apply(self, deployment: Deployment) -> Deployment:
+        known = self._known(deployment) if self._learned else None
+        return with_remedies(deployment, known) if known else deployment
 
-    def add(self, route: Route, remedies: list[Remedy]) -> None:
-        if self.on_repair:
-            self.on_repair(route, remedies)
-        known = self._known(route)
-        if new := [each for each in remedies if each.is_lasting and each not in known]:
-            self._learned[route.key] = known + new, time.monotonic() + _REMEMBERED_SECONDS
+    def add(self, deployment: Deployment, remedies: list[Remedy]) -> None:
+        known = self._known(deployment)
+        if new := [remedy for remedy in remedies if remedy.is_lasting and remedy not in known]:
+            self._learned[deployment.key] = known + new, time.monotonic() + _REMEMBERED_SECONDS
             if len(self._learned) > _MAX_REMEMBERED:
                 self._learned.popitem(last=False)
 
-    def _known(self, route: Route) -> list[Remedy]:
-        remedies, until = self._learned.get(route.key, ([], 0))
+    def _known(self, deployment: Deployment) -> list[Remedy]:
+        remedies, until = self._learned.get(deployment.key, ([], 0))
         return remedies if time.monotonic() < until else []

@@ -1,5 +1,6 @@
 """Works out what a caller's request means for one model: the API to speak, the output cap, its reasoning."""
 
+from typing import cast
 from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
@@ -10,21 +11,20 @@ from wispgate.core.errors import GatewayError
 from wispgate.core.ids import digest
 from wispgate.core.messages import Prompt
 from wispgate.core.profile import Api
-from wispgate.providers import bounds
 from wispgate.wire.codec import Target
 from wispgate.wire.effort import AUTO, asked_effort, nearest_effort, will_reason
 from wispgate.wire.fields import UNTRANSLATABLE
 
-_CAPS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+_CAP_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 # Reasoning counts against the cap, and a reply that runs out while thinking is billed but empty.
 # This is the room that OpenAI's reasoning guide advises.
 _REASONING_CAP = 25_000
-_LEAST_RESPONSES_CAP = 16
+_MIN_RESPONSES_CAP = 16
 
 
-def target_of(caller: Caller, prompt: Prompt, model: ModelConfig, *, in_a_run: bool = False) -> Target:
+def target_for(caller: Caller, prompt: Prompt, model: ModelConfig, *, in_a_run: bool = False) -> Target:
     defaults = model.params | prompt.defaults
-    effort = _effort(prompt, model)
+    effort = _effort_for(prompt, model)
     api = api_for(prompt, model, effort)
     _check_tool_count(prompt, model, api)
     asked_cap = prompt.max_output or _default_cap(prompt, model)
@@ -34,9 +34,9 @@ def target_of(caller: Caller, prompt: Prompt, model: ModelConfig, *, in_a_run: b
         provider=model.provider,
         profile=model.profile,
         defaults=defaults,
-        cap=_cap(caller, model, api, asked_cap, effort),
+        cap=_output_cap(caller, model, api, asked_cap, effort),
         asked_cap=asked_cap,
-        is_capped=bounds.is_capped(caller),
+        is_capped=caller.is_capped,
         effort=effort,
         takes_effort=model.reasoning.mode in ("native", "extended"),
         shows_reasoning=not hides_reasoning(caller, model),
@@ -47,6 +47,7 @@ def target_of(caller: Caller, prompt: Prompt, model: ModelConfig, *, in_a_run: b
 
 
 def api_for(prompt: Prompt, model: ModelConfig, effort: str | None) -> Api:
+    """Choose the API to speak to the model: the client's own if the model takes the request in it."""
     profile = model.profile
     api = prompt.api if prompt.api != "embeddings" and prompt.api in profile.apis else profile.apis[0]
     if api != "chat" or (prompt.api == "chat" and prompt.other_tools):  # Those have no translation.
@@ -62,8 +63,11 @@ def api_for(prompt: Prompt, model: ModelConfig, effort: str | None) -> Api:
     return "responses" if is_refused else "chat"
 
 
-def at_address_for(model: ModelConfig, api: Api) -> ModelConfig:
-    """Azure's dated URLs name a deployment, and serve only chat. Its Responses API is beside them."""
+def model_for_api(model: ModelConfig, api: Api) -> ModelConfig:
+    """Point the model at the URL that serves this API.
+
+    Azure's dated URLs name a deployment and serve only chat. Its Responses API is beside them.
+    """
     if api != "responses" or model.provider != "azure":
         return model
     url = urlsplit(model.base_url)
@@ -80,32 +84,37 @@ def hides_reasoning(caller: Caller, model: ModelConfig) -> bool:
 
 
 def needs_reasoning_kept(caller: Caller, prompt: Prompt, model: ModelConfig) -> bool:
-    """Whether it wants something back with a call's result that the client may not return."""
+    """True if the model wants something back with a tool's result that the client may not return."""
     if model.reasoning.mode == "none":
         return False
-    if (api := api_for(prompt, model, _effort(prompt, model))) != "chat":
+    if (api := api_for(prompt, model, _effort_for(prompt, model))) != "chat":
         return api != prompt.api or hides_reasoning(caller, model)
     profile = model.profile
     return bool(profile.unsigned_call) or profile.reasoning_back in ("reasoning_content", "reasoning_details")
 
 
-def _effort(prompt: Prompt, model: ModelConfig) -> str | None:
+def _effort_for(prompt: Prompt, model: ModelConfig) -> str | None:
     return asked_effort(prompt.fields) or asked_effort(prompt.defaults) or asked_effort(model.params)
 
 
 def _default_cap(prompt: Prompt, model: ModelConfig) -> int | None:
-    return next(
-        filter(None, (each.get(name) for each in (prompt.defaults, model.params) for name in _CAPS)), None
-    )
+    """Return the cap that the agent's or else the model's `params` set."""
+    for params in (prompt.defaults, model.params):
+        for name in _CAP_FIELDS if params else ():
+            if params.get(name):
+                return cast(int, params[name])
+    return None
 
 
-def _cap(caller: Caller, model: ModelConfig, api: Api, asked: int | None, effort: str | None) -> int:
-    """The most output that the call will be allowed. What is left of a budget may lower it."""
+def _output_cap(
+    caller: Caller, model: ModelConfig, api: Api, requested: int | None, effort: str | None
+) -> int:
+    """Return the most output that the call will be allowed. What is left of a budget may lower it."""
     profile = model.profile
     usual = max(profile.max_output_tokens, _REASONING_CAP if will_reason(effort, profile) else 0)
     limits = (model.max_output_tokens, profile.output_limit, caller.grant.max_output_tokens)
-    cap = min(filter(None, (asked or model.max_output_tokens or usual, *limits)))
-    return max(cap, _LEAST_RESPONSES_CAP) if api == "responses" else cap
+    cap = min(filter(None, (requested or model.max_output_tokens or usual, *limits)))
+    return max(cap, _MIN_RESPONSES_CAP) if api == "responses" else cap
 
 
 def _tool_count(prompt: Prompt) -> int:
@@ -113,7 +122,8 @@ def _tool_count(prompt: Prompt) -> int:
 
 
 def _check_tool_count(prompt: Prompt, model: ModelConfig, api: Api) -> None:
-    limit, count = model.profile.max_tools, _tool_count(prompt)
+    limit = model.profile.max_tools
+    count = _tool_count(prompt)
     if api == "chat" and limit and count > limit:
         message = f"The model {prompt.model!r} takes {limit} tools at most, and would be offered {count}."
         if prompt.server_tools:

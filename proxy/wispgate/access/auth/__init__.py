@@ -1,0 +1,1 @@
+"""Credentials: keys, tokens, sign-in JWTs and operators' sessions. Start at `authenticator.py`."""
