@@ -1,6 +1,5 @@
 """What a request signer is given, and which credential wins."""
 
-
 import pytest
 
 from tests.support.provider import turn

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from wispgate import telemetry
+from wispgate.access.billing.cost_estimate import CostEstimate
 from wispgate.access.billing.ledger import Ledger, Reservation
 from wispgate.access.billing.prices import needs_published_prices
 from wispgate.config import Limits, ModelConfig
@@ -121,28 +123,14 @@ class Attempt:
     async def _make_once(self, deployment: Deployment) -> Turn:
         caller = self.caller
         options = self.options
-        ledger = self.deps.ledger
         signer = await signer_for(deployment.model, caller, self.deps.connections)
         target = targets.target_for(caller, self.prompt, deployment.model, in_a_run=bool(options.run_id))
         model = targets.model_for_api(deployment.model, target.api)
         if model is not deployment.model:
             target = replace(target, model=model.model)
         outgoing = self._encode(deployment, target)
-
-        published = None
-        if caller.has_budget and needs_published_prices(deployment.model):
-            published = await self.deps.model_lists.prices(deployment.model)
-        estimator = CostEstimator(caller, self.prompt, deployment, target, outgoing.body, published)
-        is_request = self.is_first and not options.run_id
-        estimate = estimator.estimate(options.run_id, is_request, self._may_ask_standard_rate)
-        limit_headers = {}
-        if estimator.needs_measuring:
-            # Measuring is costly, so it is done only for a call that its limits admit.
-            limit_headers = await ledger.admit(caller, estimate, timeout=options.limit_timeout)
-            await estimator.measure()
-            estimate = estimator.estimate(options.run_id, False, self._may_ask_standard_rate)
-
-        async with ledger.reserve(caller, estimate, timeout=options.limit_timeout) as reservation:
+        estimate, limit_headers = await self._estimate(deployment, target, outgoing.body)
+        async with self.deps.ledger.reserve(caller, estimate, timeout=options.limit_timeout) as reservation:
             outgoing = self._fit_to_reservation(deployment, target, outgoing, reservation)
             if options.before_sending:
                 await options.before_sending()
@@ -158,6 +146,24 @@ class Attempt:
             finally:
                 buffer.close()
                 await call.end()
+
+    async def _estimate(
+        self, deployment: Deployment, target: Target, body: bytes
+    ) -> tuple[CostEstimate, dict[str, str]]:
+        """Return the call's worst-case cost and, if that meant counting its request, the limit headers."""
+        run_id = self.options.run_id
+        published = None
+        if self.caller.has_budget and needs_published_prices(deployment.model):
+            published = await self.deps.model_lists.prices(deployment.model)
+        estimator = CostEstimator(self.caller, self.prompt, deployment, target, body, published)
+        estimate_cost = partial(estimator.estimate, run_id, may_ask_standard_rate=self._may_ask_standard_rate)
+        estimate = estimate_cost(is_request=self.is_first and not run_id)
+        if not estimator.needs_measuring:
+            return estimate, {}
+        # Measuring is costly, so it is done only for a call that its limits admit.
+        headers = await self.deps.ledger.admit(self.caller, estimate, timeout=self.options.limit_timeout)
+        await estimator.measure()
+        return estimate_cost(is_request=False), headers
 
     def _encode(self, deployment: Deployment, target: Target) -> Outgoing:
         if self.prompt.api != "embeddings":

@@ -120,7 +120,7 @@ class CostEstimator:
         if self._media.attachments and self._price_table:
             await _add_attachments(self._max_input, self._media, self._model, self._price_table)
 
-    def estimate(self, run_id: str | None, is_request: bool, may_ask_standard_rate: bool) -> CostEstimate:
+    def estimate(self, run_id: str | None, *, is_request: bool, may_ask_standard_rate: bool) -> CostEstimate:
         """Return what the call must reserve."""
         prompt = self._prompt
         table = self._price_table
@@ -191,7 +191,7 @@ class CostEstimator:
         is_anthropic = self._model.provider == "anthropic"
         if rates.cache_write > rate and (not is_anthropic or billing.may_mark_cache(self._body)):
             rate = rates.cache_write
-        return rates.cache_write_1h if rates.cache_write_1h > rate and self._may_ask_long_cache else rate
+        return rates.cache_write_long if rates.cache_write_long > rate and self._may_ask_long_cache else rate
 
     @cached_property
     def _may_ask_long_cache(self) -> bool:
@@ -252,7 +252,7 @@ def _bound_text_and_images(prompt: Prompt, model: ModelConfig, body: bytes, medi
 async def _add_attachments(tokens: _InputBound, media: Media, model: ModelConfig, table: PriceTable) -> None:
     """Add files and audio to `tokens`. What can't be measured counts as the rest of the context window."""
     rates = table.highest_rates(tokens.total, {})
-    if rates and not (rates.input or rates.cache_write_1h):
+    if rates and not (rates.input or rates.cache_write_long):
         return
     window = model.max_input_tokens or table.context_window
     if extent := await attachments.measure(media.attachments):

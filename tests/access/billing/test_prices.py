@@ -165,7 +165,11 @@ def test_any_counts_are_priced_within_the_highest_rates(counts, tier):
             if priced := price_table(provider, entry.id):
                 rates = priced.highest_rates(given, {} if provider == "openai" else usage.conditions)
                 dearest = max(
-                    rates.input, rates.stored, rates.stored_long, rates.input_audio, rates.input_image
+                    rates.input,
+                    rates.cache_write,
+                    rates.cache_write_long,
+                    rates.input_audio,
+                    rates.input_image,
                 )
                 most = given * dearest + output * rates.output + rates.request
                 assert 0 <= priced.charge(usage).amount <= -(-most // 1000), entry.id

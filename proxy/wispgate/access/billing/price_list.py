@@ -133,7 +133,7 @@ class ListedModel:
             "output": rate(Usage(size, output=size)) - rate(Usage(size)),
             "cached": rate(Usage(size, cached=size)),
             "cache_write": rate(Usage(size, stored=size)),
-            "cache_write_1h": rate(Usage(size, stored=size, stored_long=size)),
+            "cache_write_long": rate(Usage(size, stored=size, stored_long=size)),
         }
         if any(price % 1 for price in rates.values()):
             return None
@@ -170,7 +170,7 @@ class ListedModel:
             output=highest("output_mtok", *(name for name in prices if re.fullmatch("output_.*_mtok", name))),
             cached=highest("cache_read_mtok"),
             cache_write=highest("cache_write_mtok", "cache_write_5m_mtok"),
-            cache_write_1h=highest("cache_write_1h_mtok"),
+            cache_write_long=highest("cache_write_1h_mtok"),
             input_image=highest("input_image_mtok", "input_video_mtok"),
             input_audio=highest("input_audio_mtok", "input_mtok") + by_the_hour,
             request=highest("requests_kcount") * 1000,

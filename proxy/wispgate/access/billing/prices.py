@@ -231,12 +231,12 @@ def _warn_of_sibling(model: str, sibling: str) -> None:
 
 
 def _fixed_table(offering: _Offering, price: Price, source: PriceSource) -> _FixedPrices:
-    cache_write = cache_write_1h = price.input if price.cache_write is None else price.cache_write
+    cache_write = cache_write_long = price.input if price.cache_write is None else price.cache_write
     if cache_write > price.input:
         is_claude = offering.provider == "anthropic" or "claude" in offering.model
-        cache_write_1h = max(cache_write, price.input * long_cache_factor(is_claude=is_claude))
+        cache_write_long = max(cache_write, price.input * long_cache_factor(is_claude=is_claude))
     cached = price.input if price.cached_input is None else price.cached_input
     per_million = {"input": price.input, "output": price.output, "cached": cached}
-    per_million |= {"cache_write": cache_write, "cache_write_1h": cache_write_1h}
+    per_million |= {"cache_write": cache_write, "cache_write_long": cache_write_long}
     rates = Rates(**{name: round(dollars * 10**6) for name, dollars in per_million.items()})
     return _FixedPrices(offering, rates, source)

@@ -41,7 +41,7 @@ class Rates(Struct, frozen=True, kw_only=True):
     output: int
     cached: int
     cache_write: int
-    cache_write_1h: int
+    cache_write_long: int
     input_image: int = 0
     input_audio: int = 0
     request: int = 0
@@ -51,11 +51,11 @@ class Rates(Struct, frozen=True, kw_only=True):
         """Return the cost of the text tokens, in billionths of a dollar, rounded up."""
         cached = min(usage.cached, usage.input)
         written = min(usage.stored, usage.input - cached)
-        written_1h = min(usage.stored_long, written)
+        written_long = min(usage.stored_long, written)
         exact = (usage.input - cached - written) * self.input + cached * self.cached
         exact += (
-            (written - written_1h) * self.cache_write
-            + written_1h * self.cache_write_1h
+            (written - written_long) * self.cache_write
+            + written_long * self.cache_write_long
             + usage.output * self.output
         )
         return -(-exact // PICOS_PER_NANO)
@@ -113,7 +113,7 @@ def parse_openrouter_prices(pricing: Any, context_length: Any) -> PublishedPrice
             output=max(map(rate, _OUTPUT_PRICES)),
             cached=rate("input_cache_read", text),
             cache_write=written,
-            cache_write_1h=rate("input_cache_write_1h", written),
+            cache_write_long=rate("input_cache_write_1h", written),
             input_audio=rate("audio"),
             request=rate("request"),
         )
@@ -145,7 +145,7 @@ def parse_venice_prices(model_spec: Any) -> PublishedPrices | None:
             output=rate("output"),
             cached=cached,
             cache_write=written,
-            cache_write_1h=written,
+            cache_write_long=written,
         )
 
     try:
