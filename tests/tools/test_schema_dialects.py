@@ -90,3 +90,33 @@ def test_a_later_keyword_lets_nothing_through_that_the_declared_draft_refuses(nu
     )
     assert not jsonschema.validators.validator_for(written)(written).is_valid({"a": value})
     assert Schema(written).faults({"a": value})
+
+
+ONLY_A = {"patternProperties": {"^a$": {}}}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        ONLY_A,
+        {"allOf": [ONLY_A, True]},
+        {"anyOf": [ONLY_A, {"required": ["z"], "properties": {"b": {}}}]},
+        {"$ref": "#/$defs/only", "$defs": {"only": ONLY_A}},
+        {"if": ONLY_A, "else": {"properties": {"b": {}}}},
+        {"if": True, "then": ONLY_A},
+        {"if": False, "then": {"properties": {"b": {}}}, "else": ONLY_A},
+        {"dependentSchemas": {"a": ONLY_A, "a\n": ONLY_A, "z": {"properties": {"b": {}}}}},
+        {"patternProperties": {r"^(?=\p{Ll})a$": {}}},
+    ],
+)
+def test_unevaluated_properties_reads_patterns_as_ecma_does(written):
+    schema = Schema(written | {"unevaluatedProperties": False})
+    assert schema.faults({"a": 1}) is None
+    assert "Unevaluated properties are not allowed ('a\\n' was unexpected)" in schema.faults({"a\n": 1})
+    assert "'b' was unexpected" in schema.faults({"a": 1, "b": 1})
+
+
+def test_unevaluated_properties_may_have_a_schema():
+    schema = Schema(ONLY_A | {"unevaluatedProperties": {"type": "string"}})
+    assert schema.faults({"a": 1, "a\n": "x"}) is None
+    assert "unevaluated and invalid" in schema.faults({"a\n": 1})

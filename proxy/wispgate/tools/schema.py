@@ -28,7 +28,7 @@ _DIALECT: Any = jsonschema.Draft202012Validator
 _Errors = Iterator[jsonschema.ValidationError]
 _INLINE_SECONDS = 0.01
 _INLINE_BYTES = 128 * KIB
-# For these, jsonschema follows references and matches patterns by itself, where no deadline reaches.
+# These keywords follow references outside the validator's own methods, where no deadline is checked.
 _UNINTERRUPTIBLE = {"unevaluatedItems", "unevaluatedProperties"}
 
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
@@ -58,8 +58,10 @@ class Schema:
         self._source = pickle.dumps(completed)  # YAML has values that JSON lacks.
         # Up to draft-04, 1.0 is no integer, which 2020-12 has no keyword to say.
         types = jsonschema.Draft4Validator if draft_named_by(schema.get("$schema")) <= 4 else _DIALECT
+        # In an unfinished tree each `$ref` knows its target, which `_evaluated_names` needs.
+        applied = self.definition if self._is_interruptible else SchemaTree(self.definition).root
         # With an empty registry, no `$ref` is ever fetched.
-        self._validator = _validator_class(types.TYPE_CHECKER)(self.definition, registry=Registry())
+        self._validator = _validator_class(types.TYPE_CHECKER)(applied, registry=Registry())
 
     def faults(self, arguments: object) -> str | None:
         """Says what is wrong with the arguments, however long that takes. The event loop calls `check`."""
@@ -144,6 +146,41 @@ def _additional_properties(validator: Any, subschema: Any, value: Any, schema: A
         yield from _DIALECT.VALIDATORS["additionalProperties"](validator, subschema, rest, named)
 
 
+def _unevaluated_properties(validator: Any, subschema: Any, value: Any, schema: Any) -> _Errors:
+    if isinstance(value, dict):
+        evaluated = set(_evaluated_names(validator, value, schema))
+        rest = {name: item for name, item in value.items() if name not in evaluated}
+        yield from _DIALECT.VALIDATORS["unevaluatedProperties"](validator, subschema, rest, {})
+
+
+def _evaluated_names(validator: Any, value: dict[str, Any], schema: Any) -> Iterator[str]:
+    """Yield the names of the properties that a schema evaluates, itself or through its subschemas."""
+
+    def accepts(subschema: Any, item: Any) -> bool:
+        return next(validator.descend(item, subschema), None) is None
+
+    if isinstance(schema, bool):
+        return
+    fallbacks = [schema[key] for key in ("additionalProperties", "unevaluatedProperties") if key in schema]
+    for name, item in value.items():
+        if (
+            name in schema.get("properties", ())
+            or any(_matches(source, name) for source in schema.get("patternProperties", ()))
+            or any(accepts(fallback, item) for fallback in fallbacks)
+        ):
+            yield name
+    applied = [subschema for name, subschema in schema.get("dependentSchemas", {}).items() if name in value]
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        applied += [subschema for subschema in schema.get(keyword, ()) if accepts(subschema, value)]
+    if "$ref" in schema:
+        applied.append(schema["$ref"].target)
+    if "if" in schema:
+        branches = ("if", "then") if accepts(schema["if"], value) else ("else",)
+        applied += [schema[keyword] for keyword in branches if keyword in schema]
+    for subschema in applied:
+        yield from _evaluated_names(validator, value, subschema)
+
+
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> _Errors:
     """Divides the numbers as they were written. With floats, 19.99 is no multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
@@ -184,6 +221,7 @@ def _validator_class(type_checker: Any) -> Any:
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
+        "unevaluatedProperties": _unevaluated_properties,
         "multipleOf": _multiple_of,
         "uniqueItems": _unique_items,
     }
