@@ -7,9 +7,8 @@ import time
 import pytest
 
 from wispgate.agents.agent import load_agents
-from wispgate.agents.memory import recent
-from wispgate.agents.memory.index import Index
-from wispgate.agents.tokens import tokens_in
+from wispgate.agents.memory.index import IndexCache, SearchIndex
+from wispgate.agents.tokens import estimate_tokens
 from wispgate.config import load_config
 from wispgate.core.caller import Caller, Grant, Token
 from wispgate.core.units import DAY
@@ -68,7 +67,7 @@ async def kept(agent, caller=ADA):
 
 
 def index_of(texts):
-    index = Index()
+    index = SearchIndex()
     for text in texts:
         index.add(text)
     return index
@@ -90,7 +89,7 @@ async def test_the_allowance_holds_and_a_long_memory_gives_its_best_stretch(agen
     for number in range(30):
         await small.remember(ADA, f"run_{number}", f'note {number} "猫"\n' * 9, "Fine. " * 30, NONE)
     await small.remember(ADA, "run", "Plan it", "Filler. " * 200 + "Ferry at 7. " + "Filler. " * 200, NONE)
-    assert 100 < tokens_in((await small.memory.recall(ADA, "note")).text) <= 200
+    assert 100 < estimate_tokens((await small.memory.recall(ADA, "note")).text) <= 200
     assert "Ferry at 7." in (await small.memory.recall(ADA, "When is the ferry?")).text
     assert await agent(memory_tokens=1).memory.recall(ADA, "note") is None
 
@@ -146,14 +145,14 @@ async def test_memories_expire_if_so_set_and_a_visitors_always(agent, monkeypatc
 
 
 def test_only_the_latest_indexes_stay_in_the_process(monkeypatch):
-    monkeypatch.setattr(recent, "_MOST_BYTES", 25_000)
-    indexes, made = recent.Recent(), []
+    monkeypatch.setattr("wispgate.agents.memory.index._MAX_CACHE_BYTES", 25_000)
+    indexes, made = IndexCache(), []
 
     def make():
         made.append(name)
         return index_of(map(str, range(100)))
 
     for name in "abacab":
-        with indexes.using(name, make):
+        with indexes.use(name, make):
             pass
     assert made == list("abcb")

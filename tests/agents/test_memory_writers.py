@@ -6,9 +6,8 @@ import sys
 
 import pytest
 
-from wispgate.agents.memory.base import Exchange
-from wispgate.agents.memory.in_files import InFiles
-from wispgate.agents.memory.shared_folder import NotSharedError
+from wispgate.agents.memory.backend import Exchange
+from wispgate.agents.memory.file_backend import FileBackend, NotSharedError
 from wispgate.config.agent_schema import AgentConfig
 from wispgate.core.caller import Caller, Grant
 from wispgate.store import open_store
@@ -33,7 +32,7 @@ asyncio.run(write(keeper(sys.argv[1]), sys.argv[2]))
 
 
 def keeper(folder, store=None):
-    return InFiles("helper", AgentConfig(model="chat", memory_dir=str(folder)), store)
+    return FileBackend("helper", AgentConfig(model="chat", memory_dir=str(folder)), store)
 
 
 async def test_writers_in_several_processes_lose_nothing_and_revive_nothing(tmp_path, pytestconfig):

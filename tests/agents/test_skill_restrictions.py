@@ -7,10 +7,10 @@ from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
 from tests.support.provider import calls, turn
 from tests.support.servers import eventually
-from wispgate.agents.skills.library import Library
+from wispgate.agents.skills.library import SkillLibrary
 from wispgate.config import load_config
 from wispgate.net.clients import Clients
-from wispgate.tools.catalogue import load_catalogue
+from wispgate.tools.configured import ConfiguredTools
 
 RAISED = """---
 tools:
@@ -41,8 +41,8 @@ def skill(tmp_path):
 def read(tmp_path, skill):
     """Reads the skills as a new process would, given the stored restrictions."""
     config = load_config(tmp_path / "wispgate.yaml")
-    tools = load_catalogue(config, Clients()).tools
-    return lambda earlier=None, agent="a": Library(config, agent, tools).read(earlier)
+    tools = ConfiguredTools(config, Clients()).tools
+    return lambda earlier=None, agent="a": SkillLibrary(config, agent, tools).read(earlier)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from wispgate import ToolError
 from wispgate.config import HttpConfig
 from wispgate.core.tool import User
+from wispgate.tools.http import RequestTemplate
+from wispgate.tools.json_schema.schema import Schema
 from wispgate.tools.python import python_handler
-from wispgate.tools.schema import Schema
-from wispgate.tools.template import RequestTemplate
 
 NAMED = {"properties": {"a": {}}}
 ADA = User("ada", {"org": "x&y"})
@@ -31,7 +31,10 @@ def test_patterns_are_ecma_262(pattern, value, valid):
     draft = {"$schema": "http://json-schema.org/draft-07/schema#"}
     as_value = Schema(draft | {"properties": {"a": {"pattern": pattern}, "more": {"$ref": "#"}}})
     as_name = Schema({"patternProperties": {pattern: {}}, "additionalProperties": False})
-    assert (as_value.faults({"more": {"a": value}}) is None, as_name.faults({value: 1}) is None) == (
+    assert (
+        as_value.validate_blocking({"more": {"a": value}}) is None,
+        as_name.validate_blocking({value: 1}) is None,
+    ) == (
         valid,
         valid,
     )

@@ -7,8 +7,8 @@ import jsonschema
 import pytest
 
 from tests.support.dialects import CASES, STRING, draft
-from wispgate.tools.schema import Schema
-from wispgate.tools.schema_dialects import for_draft_7_validators
+from wispgate.tools.json_schema.dialects import for_draft_7_validators
+from wispgate.tools.json_schema.schema import Schema
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -16,8 +16,8 @@ def test_a_schema_means_what_its_author_meant(name):
     written, accepted, refused = CASES[name]
     untouched = copy.deepcopy(written)
     schema = Schema(written)
-    assert [schema.faults(each) for each in accepted] == [None] * len(accepted)
-    assert [each for each in refused if not schema.faults(each)] == []
+    assert [schema.validate_blocking(each) for each in accepted] == [None] * len(accepted)
+    assert [each for each in refused if not schema.validate_blocking(each)] == []
     assert written == untouched
     assert Schema(schema.definition).definition == schema.definition
 
@@ -35,15 +35,15 @@ def test_a_current_schema_is_passed_on_byte_for_byte():
 
 def test_draft_04_takes_no_float_for_an_integer():
     written = {"properties": {"a": {"type": "integer"}}}
-    assert Schema(written | draft(4)).faults({"a": 1.0})
-    assert Schema(written | draft(7)).faults({"a": 1.0}) is None
+    assert Schema(written | draft(4)).validate_blocking({"a": 1.0})
+    assert Schema(written | draft(7)).validate_blocking({"a": 1.0}) is None
 
 
 def test_a_subschema_that_yaml_shares_is_rewritten_in_each_place():
     shared = {"$ref": "#/definitions/s", "nullable": True}
     schema = Schema({"properties": {"a": shared, "b": shared}, "definitions": {"s": STRING}})
-    assert schema.faults({"a": None, "b": None}) is None
-    assert schema.faults({"b": 1})
+    assert schema.validate_blocking({"a": None, "b": None}) is None
+    assert schema.validate_blocking({"b": 1})
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_later_keyword_lets_nothing_through_that_the_declared_draft_refuses(nu
         number
     )
     assert not jsonschema.validators.validator_for(written)(written).is_valid({"a": value})
-    assert Schema(written).faults({"a": value})
+    assert Schema(written).validate_blocking({"a": value})
 
 
 ONLY_A = {"patternProperties": {"^a$": {}}}
@@ -111,12 +111,14 @@ ONLY_A = {"patternProperties": {"^a$": {}}}
 )
 def test_unevaluated_properties_reads_patterns_as_ecma_does(written):
     schema = Schema(written | {"unevaluatedProperties": False})
-    assert schema.faults({"a": 1}) is None
-    assert "Unevaluated properties are not allowed ('a\\n' was unexpected)" in schema.faults({"a\n": 1})
-    assert "'b' was unexpected" in schema.faults({"a": 1, "b": 1})
+    assert schema.validate_blocking({"a": 1}) is None
+    assert "Unevaluated properties are not allowed ('a\\n' was unexpected)" in schema.validate_blocking(
+        {"a\n": 1}
+    )
+    assert "'b' was unexpected" in schema.validate_blocking({"a": 1, "b": 1})
 
 
 def test_unevaluated_properties_may_have_a_schema():
     schema = Schema(ONLY_A | {"unevaluatedProperties": {"type": "string"}})
-    assert schema.faults({"a": 1, "a\n": "x"}) is None
-    assert "unevaluated and invalid" in schema.faults({"a\n": 1})
+    assert schema.validate_blocking({"a": 1, "a\n": "x"}) is None
+    assert "unevaluated and invalid" in schema.validate_blocking({"a\n": 1})

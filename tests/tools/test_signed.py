@@ -16,7 +16,7 @@ from tests.support.servers import eventually
 from wispgate.access.signing import Signer
 from wispgate.config import HttpConfig
 from wispgate.core.tool import CallContext
-from wispgate.tools.signed import SignedIdentity
+from wispgate.tools.http import SignedIdentity
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "identity.md").read_text()
 PUBLIC_URL = "https://ai.example.com"

@@ -10,8 +10,8 @@ import regress
 from tests.support.fixtures import new_user
 from tests.support.one_call import use
 from wispgate.core import workers
-from wispgate.tools import patterns
-from wispgate.tools.schema import Schema
+from wispgate.tools.json_schema import patterns
+from wispgate.tools.json_schema.schema import Schema
 
 WORDS = r"^([A-Za-z0-9]+\s?)*$"
 SENTENCE = "The quick brown fox jumps over the lazy dog"
@@ -65,7 +65,7 @@ async def test_a_long_check_gets_its_answer_while_the_loop_goes_on(limit):
 @pytest.mark.anyio
 async def test_an_ordinary_call_needs_no_worker(monkeypatch):
     monkeypatch.delattr(workers, "run")
-    monkeypatch.setattr("wispgate.tools.schema._INLINE_SECONDS", 60)  # The machine may be busy.
+    monkeypatch.setattr("wispgate.tools.json_schema.schema._INLINE_SECONDS", 60)  # The machine may be busy.
     schema = Schema(one({"uniqueItems": True, "items": {"pattern": WORDS}}))
     assert await schema.check({"a": [SENTENCE, {"b": 1}]}) is None
     assert "does not match" in await schema.check({"a": [SENTENCE + "."]})
@@ -94,13 +94,15 @@ def test_unique_items_agrees_with_jsonschema_on_each_pair():
     ours = Schema(one({"uniqueItems": True}))
     theirs = jsonschema.Draft202012Validator({"uniqueItems": True})
     for pair in ([first, second] for first in values for second in values):
-        assert (ours.faults({"a": pair}) is None) == theirs.is_valid(pair), pair
+        assert (ours.validate_blocking({"a": pair}) is None) == theirs.is_valid(pair), pair
 
 
 def test_multiples_are_judged_in_decimal():
     cents = Schema(one({"multipleOf": 0.01}))
-    assert [cents.faults({"a": each}) for each in (19.99, 0.07, -3, 1e308, 10**400, "x", True)] == [None] * 7
-    assert "19.995 is not a multiple of 0.01" in cents.faults({"a": 19.995})
+    assert [
+        cents.validate_blocking({"a": each}) for each in (19.99, 0.07, -3, 1e308, 10**400, "x", True)
+    ] == [None] * 7
+    assert "19.995 is not a multiple of 0.01" in cents.validate_blocking({"a": 19.995})
 
 
 def test_a_translated_pattern_matches_what_the_standard_one_does():
@@ -116,7 +118,7 @@ def test_a_translated_pattern_matches_what_the_standard_one_does():
         source = "".join(chance.choices(pieces, k=chance.randint(1, 7)))
         try:
             ours = patterns.Pattern(source)
-            ours.is_in("", timeout=60)
+            ours.matches("", timeout=60)
         except (ValueError, TimeoutError):
             continue
         try:
@@ -126,13 +128,13 @@ def test_a_translated_pattern_matches_what_the_standard_one_does():
         compared += 1
         for _ in range(30):
             text = "".join(chance.choices(letters, k=chance.randint(0, 4)))
-            assert ours.is_in(text, timeout=60) == bool(standard.find(text)), (source, text)
+            assert ours.matches(text, timeout=60) == bool(standard.find(text)), (source, text)
     assert compared > 1000
 
 
 def test_a_pattern_with_huge_counts_is_not_written_out():
     pattern = patterns.Pattern("^((a{9999}){9999}){9999}$|b")
-    assert (pattern.is_in("b"), pattern.is_in("a")) == (True, False)
+    assert (pattern.matches("b"), pattern.matches("a")) == (True, False)
 
 
 def test_a_configured_tool_is_checked_within_the_configured_limit(own_gateway, provider):

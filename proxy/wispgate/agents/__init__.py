@@ -1,1 +1,1 @@
-"""Agents: their prompts, skills and memory, and the operator's hooks."""
+"""Agents, with their prompts, skills and memory, and the operator's hooks. Start at `agent.py`."""

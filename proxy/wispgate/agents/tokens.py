@@ -1,8 +1,8 @@
-"""How much of a prompt some text takes, without knowing the model's tokenizer."""
+"""Estimates how many tokens a text takes, without the model's tokenizer."""
 
-BYTES_A_TOKEN = 3
-"""About right for CJK text and code. English takes fewer tokens than this makes out."""
+BYTES_PER_TOKEN = 3
+"""About right for CJK text and code. English takes fewer tokens than this estimates."""
 
 
-def tokens_in(text: str) -> int:
-    return -(-len(text.encode(errors="replace")) // BYTES_A_TOKEN)
+def estimate_tokens(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)

@@ -1,4 +1,4 @@
-"""What a hook may know, and how it refuses."""
+"""The context that a hook receives, and the exception with which it refuses."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from wispgate.core.tool import Tier, User
 
 
 class Refused(Exception):
-    """Raised by a hook to stop what it was shown. The message reaches the client, or for a tool the model."""
+    """Raised by a hook to block what it was given. The message reaches the client, or a tool's model."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,6 +18,6 @@ class HookContext:
     key_id: str | None = None
     agent: str | None = None
     call_id: str | None = None
-    """Of the tool call that the hook is about, or of the one that spawned the subagent."""
+    """The id of the tool call that the hook is about, or of the call that spawned the subagent."""
     tool: str | None = None
     tier: Tier | None = None

@@ -1,4 +1,4 @@
-"""What a tool is, and all that it may know of the run that calls it."""
+"""The types that pass between the gate and a tool's handler: its context, results, errors and waits."""
 
 import threading
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,10 +11,10 @@ if TYPE_CHECKING:
 Tier = Literal["read", "write", "destructive"]
 SIGNAL_NAME = "[A-Za-z0-9_-]{1,64}"
 CONNECT = "connect"
-"""The tool that stands for an MCP server's own until the user has connected it."""
+"""The name of the placeholder tool that is offered until the user has connected an MCP server."""
 
 Progress = Callable[[float, float | None, str | None], Awaitable[None]]
-"""Takes how much is done, of how much, and a message."""
+"""Reports a call's progress: the amount done, the total and a message."""
 
 
 class ToolError(Exception):
@@ -26,7 +26,7 @@ class OutcomeUnknownError(ToolError):
 
 
 class NotConnectedError(ToolError):
-    """Nothing was done, because the user has yet to sign in, or to allow these scopes."""
+    """The call was not made, because the user has not signed in or granted these scopes."""
 
     def __init__(self, connection: str, scopes: tuple[str, ...] = ()) -> None:
         super().__init__(f"The user has not connected {connection}.")
@@ -39,7 +39,7 @@ class User:
     claims: Mapping[str, Any] = field(default_factory=dict)
 
     def claim(self, name: str) -> Any:
-        """The claim of this name or, failing that, the nested one that its dots lead to. None if neither."""
+        """Return the claim of this name, else the nested claim at this dotted path, else None."""
         if name in self.claims:
             return self.claims[name]
         value: Any = self.claims
@@ -53,7 +53,7 @@ class CallContext:
     """The second argument of a tool's handler."""
 
     call_id: str
-    """Stays the same for this call whatever restarts, so it serves as an idempotency key."""
+    """Stable across restarts, so it can serve as an idempotency key."""
     run_id: str
     user: User | None = None
     """From the credential, never from the model. None for a key without a user."""
@@ -69,28 +69,23 @@ class CallContext:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class InnerContext(CallContext):
-    """What the gate really passes. Only the gateway's own tools may rely on the rest."""
+class InternalCallContext(CallContext):
+    """The context that the gate passes. Only the gateway's own tools may use its extra fields."""
 
     caller: "Caller"
     labels: frozenset[str]
-    """Of all that had flowed into the run when the call was made."""
+    """The run's taint labels when the call was made."""
 
 
 @dataclass(frozen=True, slots=True)
-class Labelled:
-    """A result that brings flow labels of its own, as what was stored by another run does."""
+class ToolResult:
+    """Returned by a tool in place of a bare value, to attach taint labels or images to it."""
 
-    result: Any
-    labels: frozenset[str]
-
-
-@dataclass(frozen=True, slots=True)
-class Illustrated:
-    """A result with images, as data URLs."""
-
-    text: str
-    images: tuple[str, ...]
+    value: Any
+    labels: frozenset[str] = frozenset()
+    """Added to the tool's own labels, as when it returns what another run stored."""
+    images: tuple[str, ...] = ()
+    """Data URLs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +94,7 @@ class Suspend:
 
     wait: "Timer | Signal | Question | Consent | ToolUse | Subagent"
     state: Any = None
-    """Any JSON value: all that the tool will remember."""
+    """Any JSON value. The tool gets it back in `Resumed`, and keeps nothing else."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,13 +119,15 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class Consent:
+    """Waits until the user connects an account, or grants it more scopes."""
+
     connection: str
     scopes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class ToolUse:
-    """A call of another of the run's tools, through the gate. The answer is `{"result"}` or `{"error"}`."""
+    """Calls another of the run's tools through the gate. The answer is `{"result"}` or `{"error"}`."""
 
     name: str
     arguments: dict[str, Any]
@@ -138,18 +135,20 @@ class ToolUse:
 
 @dataclass(frozen=True, slots=True)
 class Subagent:
-    """A conversation of its own inside the run. The answer is as for `ToolUse`."""
+    """Runs a nested conversation inside the run. The answer is `{"result"}` or `{"error"}`."""
 
     task: str
     tools: tuple[str, ...] | None = None
-    """None for all of its parent's."""
+    """The tools that it may use, or None for all of its parent's."""
 
 
 @dataclass(frozen=True, slots=True)
 class Resumed:
+    """What a suspended tool gets back when its wait ends."""
+
     state: Any
     answer: Any = None
     """A signal's `data`, and whom it is `from`. None if the time ran out."""
 
 
-Handler = Callable[[dict[str, Any], InnerContext], Awaitable[Any]]
+Handler = Callable[[dict[str, Any], InternalCallContext], Awaitable[Any]]

@@ -1,4 +1,4 @@
-"""A server tool, ready to be offered and checked."""
+"""The definition of a server tool, which every tool source produces."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -7,24 +7,26 @@ from typing import Any
 from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import Handler, Tier
 
-Faults = Callable[[dict[str, Any]], Awaitable[str | None]]
-"""Says what is wrong with a call's arguments, if anything."""
+Validator = Callable[[dict[str, Any]], Awaitable[str | None]]
+"""Returns what is wrong with a call's arguments, or None if they are valid."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tool:
+    """A tool's spec for the model, its handler, and what the gate needs to judge a call."""
+
     spec: ToolSpec
     tier: Tier
     labels: frozenset[str] = frozenset()
-    may_bring: frozenset[str] = frozenset()
-    """Labels that only some of its results have."""
+    extra_labels: frozenset[str] = frozenset()
+    """Taint labels that only some of its results have."""
     unsent_arguments: frozenset[str] = frozenset()
     """Arguments that never leave the gateway, although the tool is `outbound`."""
     is_prompt: bool = False
     """Whether its results are part of an agent's prompt, which no client sees."""
     unavailable: str = ""
     """If set, the reason why every call is refused."""
-    faults: Faults
+    validate: Validator
     handler: Handler
     timeout: float
     fingerprint: str

@@ -1,4 +1,4 @@
-"""The operator's own Python, as tools, hooks and memories use it: importing it, and calling it."""
+"""Imports and calls the operator's Python functions, for tools, hooks and memory classes."""
 
 import asyncio
 import importlib
@@ -16,18 +16,18 @@ from wispgate.core.tool import Handler, ToolError
 
 
 def python_handler(reference: str, folder: Path) -> Handler:
-    """Raises `ValueError` with the cause."""
+    """Import a `module:name` handler and check its signature. Raises `ValueError` with the cause."""
     try:
-        function = imported(reference, folder)
+        function = import_reference(reference, folder)
         inspect.signature(function).bind({}, None)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"can't use {reference} as handler(args, context) from {folder}: {cause}") from None
-    return partial(call, function)
+    return partial(call_function, function)
 
 
-def imported(reference: str, folder: Path) -> Any:
-    """What `module:name` names, looked for in `folder` first."""
+def import_reference(reference: str, folder: Path) -> Any:
+    """Import what `module:name` refers to, looking in `folder` first."""
     module, _, name = reference.partition(":")
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
@@ -37,19 +37,19 @@ def imported(reference: str, folder: Path) -> Any:
         raise ImportError(f"{module} called exit() as it was imported") from None
 
 
-async def call(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-    """Sync or async, it neither blocks the gateway nor ends it."""
-    work = partial(function, *arguments, **named)
+async def call_function(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a sync or async function without letting it block the event loop or exit the process."""
+    work = partial(function, *arguments, **keywords)
     try:
-        result = work() if inspect.iscoroutinefunction(function) else await _in_thread(work)
+        result = work() if inspect.iscoroutinefunction(function) else await _run_in_thread(work)
         # A plain decorator makes an async function look sync.
         return await result if inspect.isawaitable(result) else result
     except SystemExit as error:
         raise ToolError(f"The tool exited with status {error.code}.") from None
 
 
-def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
-    """A thread of its own: in a pool, stuck handlers would starve the rest and hold up shutdown."""
+def _run_in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
+    """Run `work` in a new thread. In a pool, stuck handlers would starve the rest and delay shutdown."""
     future: Future[Any] = Future()
 
     def run() -> None:

@@ -113,4 +113,4 @@ for load in tools.values():
     load()
 print(*sys.modules.keys() & {"segno", "selectolax", "pydantic_monty"})
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "kit registry\n\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "base registry\n\n"

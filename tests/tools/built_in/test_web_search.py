@@ -26,7 +26,7 @@ async def search(api):
         config = BuiltIns(web_search=WebSearch(provider=provider, base_url=f"{api.url}/in/", api_key=api_key))
         settings = Settings(built_in=config, egress=Egress(list(allow)))
         tool = built_in_tools(settings, None, clients)["web_search"]()
-        return await tool.faults(arguments) or (await tool.handler(arguments, None))["results"]
+        return await tool.validate(arguments) or (await tool.handler(arguments, None))["results"]
 
     clients = Clients()
     yield search

@@ -1,1 +1,1 @@
-"""What an agent remembers of each user: start at `memory.py`."""
+"""What an agent remembers of each user. Start at `memory.py`; `backend.py` is the storage interface."""

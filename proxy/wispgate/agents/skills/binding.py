@@ -1,9 +1,10 @@
-"""Binds the tools that skills declare to the handlers that the config names."""
+"""Binds the tools that skills declare to the config's handlers, and stores the restrictions they add."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
+import msgspec
 from msgspec import Struct
 
 from wispgate.config import Config
@@ -14,7 +15,8 @@ from wispgate.core.ids import digest
 from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import Tier
 from wispgate.policy import Label
-from wispgate.tools.definition import Faults, Tool
+from wispgate.store import Put, Store
+from wispgate.tools.definition import Tool, Validator
 from wispgate.tools.python import python_handler
 
 _CODE_KEYS = ("python", "http", "handler", "command", "script", "code", "run")
@@ -22,7 +24,9 @@ _RESTRICTING_KEYS = ("tier", "labels", "parameters")
 _SCHEMA_KEYS = {"type", "properties", "$ref", "$schema", "allOf", "anyOf", "oneOf", "additionalProperties"}
 
 
-class Declared(Struct, frozen=True):
+class ToolDeclaration(Struct, frozen=True):
+    """An entry in a skill's `tools`."""
+
     name: str
     description: str = ""
     parameters: dict[str, Any] | None = None
@@ -31,7 +35,7 @@ class Declared(Struct, frozen=True):
 
 
 def load_handlers(config: Config, agent: str) -> dict[str, Tool]:
-    """The agent's `handlers`, as tools that have yet to be described. Raises `SetupError`."""
+    """Load the agent's `handlers` as tools, which skills then describe. Raises `SetupError`."""
     tools = {}
     for name, entry in config.settings.agents[agent].handlers.items():
         try:
@@ -42,7 +46,7 @@ def load_handlers(config: Config, agent: str) -> dict[str, Tool]:
             spec=ToolSpec(name, "", {"type": "object", "properties": {}}),
             tier=entry.tier,
             labels=frozenset(entry.labels),
-            faults=_no_faults,
+            validate=_accept_any,
             handler=handler,
             timeout=entry.timeout or config.settings.limits.tool_call,
             fingerprint=digest(name, entry.python),
@@ -53,7 +57,7 @@ def load_handlers(config: Config, agent: str) -> dict[str, Tool]:
 def require_indented(front: Node) -> None:
     """Raises `SetupError` if a tool's key has lost its indentation, which would lift its restriction."""
     keys = list(front.entries())
-    if "tools" not in keys or not any(isinstance(each.value, dict) for each in front["tools"].items()):
+    if "tools" not in keys or not any(isinstance(item.value, dict) for item in front["tools"].items()):
         return
     for key in keys[keys.index("tools") :]:
         if key in _RESTRICTING_KEYS:
@@ -62,46 +66,51 @@ def require_indented(front: Node) -> None:
             )
 
 
-def declaration(node: Node) -> Declared:
-    """An item of a skill's `tools`: an entry, or just a name. Raises `SetupError`."""
+def parse_declaration(node: Node) -> ToolDeclaration:
+    """Parse an item of a skill's `tools`, which may be just a name. Raises `SetupError`."""
     if not isinstance(node.value, dict):
-        return Declared(convert(node, str))
+        return ToolDeclaration(convert(node, str))
     for key in _CODE_KEYS:
         if node[key].given:
             raise node[key].mistake("a skill can't bring code; name it under the agent's `handlers`")
     for key in _RESTRICTING_KEYS:
         if key in node.entries() and not node[key].given:
             raise node[key].mistake("this is blank; fill it in, or remove the key")
-    declared = convert(node, Declared)
+    declared = convert(node, ToolDeclaration)
     if declared.parameters and not _SCHEMA_KEYS & declared.parameters.keys():
         # As a schema, a bare map of arguments would accept anything.
         raise node["parameters"].mistake("expected a JSON Schema, with `type: object` and `properties`")
     return declared
 
 
-def bind(declared: Declared, node: Node, handlers: Mapping[str, Tool]) -> Tool | None:
-    """A skill only tightens: the higher tier holds, with both sets of labels and both schemas."""
-    from wispgate.tools.schema import Schema  # jsonschema is slow to import
+def bind(declared: ToolDeclaration, node: Node, handlers: Mapping[str, Tool]) -> Tool | None:
+    """Apply a declaration to its handler, or return None if it has none.
+
+    A skill can only restrict: the higher tier holds, with both sets of labels and both schemas.
+    """
+    from wispgate.tools.json_schema.schema import Schema  # jsonschema is slow to import
 
     if not (base := handlers.get(declared.name)):
         return None
-    parameters, faults = base.spec.parameters, base.faults
+    parameters = base.spec.parameters
+    validate = base.validate
     if declared.parameters:
         with node["parameters"].blamed():
             schema = Schema(declared.parameters)
-        parameters, faults = schema.definition, _both(schema.check, base.faults)
+        parameters = schema.definition
+        validate = _chain_validators(schema.validate, base.validate)
     tier = max(base.tier, declared.tier or base.tier, key=get_args(Tier).index)
     return replace(
         base,
         spec=ToolSpec(declared.name, declared.description or base.spec.description, parameters),
         tier=tier,
         labels=base.labels.union(declared.labels or ()),
-        faults=faults,
+        validate=validate,
         fingerprint=digest(base.fingerprint, tier, parameters),
     )
 
 
-def restricts(declared: Declared, base: Tool) -> bool:
+def restricts(declared: ToolDeclaration, base: Tool) -> bool:
     """True if the declaration asks for more than the config does."""
     tiers = get_args(Tier)
     return (
@@ -111,12 +120,36 @@ def restricts(declared: Declared, base: Tool) -> bool:
     )
 
 
-def _both(first: Faults, second: Faults) -> Faults:
-    async def check(arguments: dict[str, Any]) -> str | None:
+def _chain_validators(first: Validator, second: Validator) -> Validator:
+    async def validate(arguments: dict[str, Any]) -> str | None:
         return await first(arguments) or await second(arguments)
 
-    return check
+    return validate
 
 
-async def _no_faults(arguments: dict[str, Any]) -> None:
+async def _accept_any(arguments: dict[str, Any]) -> None:
     return None
+
+
+Restrictions = dict[str, ToolDeclaration]
+"""By tool, the last declaration that raised its tier, added a label or narrowed its arguments."""
+
+
+class StoredRestrictions:
+    """Stores one agent's restrictions for all replicas, so that they outlast the skills' files.
+
+    A file that is renamed, truncated or missing from a deployment looks like one that was never there.
+    """
+
+    def __init__(self, store: Store, agent: str) -> None:
+        self._store = store
+        self._key = f"skill-restrictions/{agent}"
+
+    async def load(self) -> tuple[Restrictions, int]:
+        """Return the restrictions, with the version that `save` needs."""
+        record = await self._store.get(self._key)
+        return (msgspec.json.decode(record.value, type=Restrictions), record.version) if record else ({}, 0)
+
+    async def save(self, restrictions: Restrictions, version: int) -> None:
+        """Raises `ConflictError` if another process saved first."""
+        await self._store.commit(Put(self._key, msgspec.json.encode(restrictions), version), durable=True)

@@ -1,4 +1,4 @@
-"""An agent's skill files, as they are now."""
+"""Loads an agent's skill files, and reloads them when they change."""
 
 import asyncio
 import os
@@ -11,9 +11,9 @@ from pathlib import Path
 
 import structlog
 
-from wispgate.agents.skills import binding, files, prompt
-from wispgate.agents.skills.restrictions import Restrictions, StoredRestrictions
-from wispgate.agents.skills.skill import Skill, parse_skill
+from wispgate.agents.skills import binding, files
+from wispgate.agents.skills.binding import Restrictions, StoredRestrictions
+from wispgate.agents.skills.skill import Skill, fits_prompt, parse_skill
 from wispgate.config import Config
 from wispgate.config.agent_schema import STARTER_SKILLS
 from wispgate.config.node import Node
@@ -30,129 +30,140 @@ log = structlog.get_logger()
 
 
 @dataclass(slots=True)
-class Shelf:
+class SkillSnapshot:
+    """An agent's skills and their tools, as read from the files at one time."""
+
     skills: dict[str, Skill] = field(default_factory=dict)
-    """By key."""
     tools: dict[str, Tool] = field(default_factory=dict)
     has_bundles: bool = False
     fits_prompt: bool = True
     broken: list[str] = field(default_factory=list)
-    """Why each file that is left out was."""
+    """The error of each file that was left out."""
     warnings: list[str] = field(default_factory=list)
     restrictions: Restrictions = field(default_factory=dict)
-    in_doubt: set[str] = field(default_factory=set)
+    blocked_tools: set[str] = field(default_factory=set)
     """The tools that a broken file may restrict."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Parsed:
+class _ParsedSkill:
     skill: Skill
     front: Node
     tools: list[tuple[Node, Tool]]
-    declared: list[binding.Declared]
+    declared: list[binding.ToolDeclaration]
     warnings: list[str]
 
 
-class Library:
+class SkillLibrary:
+    """Holds the latest snapshot of one agent's skill files."""
+
     def __init__(self, config: Config, agent: str, tools: Mapping[str, Tool]) -> None:
         """`tools` are the config's own. Raises `SetupError` for a handler, but never for a skill."""
-        self._agent, self._config = agent, config.settings.agents[agent]
-        self._shared = tools
+        self._agent = agent
+        self._config = config.settings.agents[agent]
+        self._configured = tools
         self._agent_tools = config.settings.tools_in(self._config.tools)
         self._is_stored = False
         self._handlers = {**tools, **binding.load_handlers(config, agent)}
-        self._parsed: dict[Path, tuple[str, _Parsed | str]] = {}
-        self.shelf, self._stale_at = Shelf(), 0.0
+        self._parsed: dict[Path, tuple[str, _ParsedSkill | str]] = {}
+        self.snapshot = SkillSnapshot()
+        self._stale_at = 0.0
         self._refreshing = asyncio.Lock()
 
     async def refresh(self, stored: StoredRestrictions) -> None:
-        """Looks at the files once a second at most, off the event loop."""
+        """Reread the files once a second at most, off the event loop."""
         async with self._refreshing:
             if self._is_stored and time.monotonic() < self._stale_at:
                 return
             known, version = await stored.load()
-            unsaved = {} if self._is_stored else self.shelf.restrictions
-            self.take(await asyncio.to_thread(self.read, known | unsaved))
+            unsaved = {} if self._is_stored else self.snapshot.restrictions
+            self.install(await asyncio.to_thread(self.read, known | unsaved))
             self._is_stored = False
             with suppress(ConflictError):  # The next refresh merges the two.
-                if self.shelf.restrictions != known:
-                    await stored.save(self.shelf.restrictions, version)
+                if self.snapshot.restrictions != known:
+                    await stored.save(self.snapshot.restrictions, version)
                 self._is_stored = True
 
-    def take(self, shelf: Shelf) -> None:
-        """Logs each problem when it appears."""
-        for event, now, known in (
-            ("skill left out", shelf.broken, self.shelf.broken),
-            ("skill", shelf.warnings, self.shelf.warnings),
+    def install(self, snapshot: SkillSnapshot) -> None:
+        """Make a snapshot the current one, and log its new problems."""
+        for event, current, known in (
+            ("skill left out", snapshot.broken, self.snapshot.broken),
+            ("skill", snapshot.warnings, self.snapshot.warnings),
         ):
-            for message in now:
+            for message in current:
                 if message not in known:
                     log.warning(event, agent=self._agent, message=message)
-        self.shelf, self._stale_at = shelf, time.monotonic() + _FRESH_SECONDS
+        self.snapshot = snapshot
+        self._stale_at = time.monotonic() + _FRESH_SECONDS
 
-    def read(self, earlier: Restrictions | None = None) -> Shelf:
-        """Reads the files. The `earlier` restrictions hold for each tool that no skill declares now."""
-        shelf, homes = Shelf(), dict[tuple[str, str], Path]()
-        paths = list(dict.fromkeys(self._paths(shelf)))
+    def read(self, earlier: Restrictions | None = None) -> SkillSnapshot:
+        """Read the files. The `earlier` restrictions hold for each tool that no skill declares now."""
+        snapshot = SkillSnapshot()
+        origins = dict[tuple[str, str], Path]()
+        paths = list(dict.fromkeys(self._paths(snapshot)))
         for path in paths:
             try:
                 parsed = self._load(path)
-                _shelve(parsed, shelf, homes)
+                _add_skill(parsed, snapshot, origins)
             except SetupError as error:
-                shelf.broken.append(str(error))
-                words = files.words_of_broken(path)
-                shelf.in_doubt.update(name for name in self._handlers if words is None or name in words)
+                snapshot.broken.append(str(error))
+                words = files.words_in_broken_file(path)
+                snapshot.blocked_tools.update(
+                    name for name in self._handlers if words is None or name in words
+                )
             else:
-                shelf.restrictions |= {each.name: each for each in parsed.declared if self._restricts(each)}
-        self._keep_restrictions(shelf, earlier or {})
-        self._refuse_doubtful(shelf)
+                snapshot.restrictions |= {
+                    item.name: item for item in parsed.declared if self._restricts(item)
+                }
+        self._keep_restrictions(snapshot, earlier or {})
+        self._block_tools(snapshot)
         self._parsed = {path: self._parsed[path] for path in paths if path in self._parsed}
         for name in self._config.skills:
-            if name in STARTER_SKILLS and name not in shelf.skills:  # the operator's own takes its place
-                shelf.skills[name] = _starter(name)
-        shelf.fits_prompt = prompt.fit(shelf.skills.values(), self._config.skill_tokens)
-        return shelf
+            if name in STARTER_SKILLS and name not in snapshot.skills:  # the operator's own takes its place
+                snapshot.skills[name] = _starter(name)
+        snapshot.fits_prompt = fits_prompt(snapshot.skills.values(), self._config.skill_tokens)
+        return snapshot
 
-    def _restricts(self, declared: binding.Declared) -> bool:
-        """An agent's own handlers don't count: they go when their skill does."""
-        base = self._shared.get(declared.name)
+    def _restricts(self, declared: binding.ToolDeclaration) -> bool:
+        """Return whether it restricts a configured tool. An agent's own handlers go when their skill does."""
+        base = self._configured.get(declared.name)
         return base is not None and binding.restricts(declared, base)
 
-    def _keep_restrictions(self, shelf: Shelf, earlier: Restrictions) -> None:
+    def _keep_restrictions(self, snapshot: SkillSnapshot, earlier: Restrictions) -> None:
         for name, declared in earlier.items():
-            if name in shelf.tools and name not in shelf.in_doubt:
+            if name in snapshot.tools and name not in snapshot.blocked_tools:
                 continue  # A skill says what holds now.
-            shelf.restrictions[name] = declared
+            snapshot.restrictions[name] = declared
             if not (self._restricts(declared) and globs.matches(name, self._agent_tools)):
                 continue
             try:
-                tool = binding.bind(declared, Node(None, Path()), self._shared)
+                tool = binding.bind(declared, Node(None, Path()), self._configured)
             except SetupError:
-                tool = replace(self._shared[name], unavailable=_UNAVAILABLE)
+                tool = replace(self._configured[name], unavailable=_UNAVAILABLE)
             assert tool
-            shelf.tools[name] = tool
+            snapshot.tools[name] = tool
             fix = f"to lift that, put `tools: [{name}]` in any skill"
-            shelf.warnings.append(f"{name} stays as restricted as its last skill left it; {fix}")
+            snapshot.warnings.append(f"{name} stays as restricted as its last skill left it; {fix}")
 
-    def _refuse_doubtful(self, shelf: Shelf) -> None:
-        for name in sorted(shelf.in_doubt):
-            shared = self._shared.get(name) if globs.matches(name, self._agent_tools) else None
-            if tool := shelf.tools.get(name) or shared:
-                shelf.tools[name] = replace(tool, unavailable=_UNAVAILABLE)
-                shelf.warnings.append(f"calls of {name} are refused, since a broken skill may restrict it")
+    def _block_tools(self, snapshot: SkillSnapshot) -> None:
+        for name in sorted(snapshot.blocked_tools):
+            configured = self._configured.get(name) if globs.matches(name, self._agent_tools) else None
+            if tool := snapshot.tools.get(name) or configured:
+                snapshot.tools[name] = replace(tool, unavailable=_UNAVAILABLE)
+                snapshot.warnings.append(f"calls of {name} are refused, since a broken skill may restrict it")
 
-    def _paths(self, shelf: Shelf) -> Iterator[Path]:
-        places = [Path(each) for each in self._config.skills if each not in STARTER_SKILLS]
+    def _paths(self, snapshot: SkillSnapshot) -> Iterator[Path]:
+        locations = [Path(item) for item in self._config.skills if item not in STARTER_SKILLS]
         if (folder := self._config.skills_dir) and os.path.lexists(folder):
-            places.append(Path(folder))
-        for place in places:
+            locations.append(Path(folder))
+        for location in locations:
             try:
-                yield from files.skill_files(place)
+                yield from files.skill_files(location)
             except SetupError as error:
-                shelf.broken.append(str(error))
-                shelf.in_doubt.update(self._handlers)
+                snapshot.broken.append(str(error))
+                snapshot.blocked_tools.update(self._handlers)
 
-    def _load(self, path: Path) -> _Parsed:
+    def _load(self, path: Path) -> _ParsedSkill:
         # Contents are compared, which no coarse clock or swapped symlink can hide.
         text = files.read_text(path)
         if path not in self._parsed or self._parsed[path][0] != text:
@@ -164,12 +175,12 @@ class Library:
             raise SetupError(parsed)
         return parsed
 
-    def _parse(self, text: str, path: Path) -> _Parsed:
+    def _parse(self, text: str, path: Path) -> _ParsedSkill:
         skill, front = parse_skill(text, path)
         binding.require_indented(front)
-        parsed = _Parsed(skill, front, [], [], [])
+        parsed = _ParsedSkill(skill, front, [], [], [])
         for node in front["tools"].items():
-            declared = binding.declaration(node)
+            declared = binding.parse_declaration(node)
             if tool := binding.bind(declared, node, self._handlers):
                 parsed.tools.append((node, tool))
                 parsed.declared.append(declared)
@@ -190,19 +201,20 @@ class Library:
         return parsed
 
 
-def _shelve(parsed: _Parsed, shelf: Shelf, homes: dict[tuple[str, str], Path]) -> None:
-    """All of a skill, or none of it. `homes` has the file that each name on the shelf came from."""
-    skill, claimed = parsed.skill, dict[tuple[str, str], Path]()
+def _add_skill(parsed: _ParsedSkill, snapshot: SkillSnapshot, origins: dict[tuple[str, str], Path]) -> None:
+    """Add all of a skill or none of it. `origins` has the file that each name came from."""
+    skill = parsed.skill
+    claimed = dict[tuple[str, str], Path]()
     names = [("skill", skill.key, parsed.front["name"])]
     for kind, name, node in names + [("tool", tool.spec.name, node) for node, tool in parsed.tools]:
-        if home := homes.get((kind, name)) or claimed.get((kind, name)):
-            raise node.mistake(f"{home} already has a {kind} named {name}; rename or remove one")
+        if origin := origins.get((kind, name)) or claimed.get((kind, name)):
+            raise node.mistake(f"{origin} already has a {kind} named {name}; rename or remove one")
         claimed[kind, name] = node.file
-    homes |= claimed
-    shelf.skills[skill.key] = skill
-    shelf.tools |= {tool.spec.name: tool for _, tool in parsed.tools}
-    shelf.warnings += parsed.warnings
-    shelf.has_bundles = shelf.has_bundles or bool(skill.folder and files.bundled(skill.folder, 1))
+    origins |= claimed
+    snapshot.skills[skill.key] = skill
+    snapshot.tools |= {tool.spec.name: tool for _, tool in parsed.tools}
+    snapshot.warnings += parsed.warnings
+    snapshot.has_bundles = snapshot.has_bundles or bool(skill.folder and files.list_bundled(skill.folder, 1))
 
 
 @cache

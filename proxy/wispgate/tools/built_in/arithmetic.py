@@ -1,4 +1,4 @@
-"""`calculate`. It walks a parsed expression itself, and bounds each step before taking it."""
+"""The `calculate` tool. It evaluates the parsed expression itself, and bounds each step in advance."""
 
 import ast
 import math
@@ -8,28 +8,28 @@ from collections.abc import Callable
 from typing import Any
 
 from wispgate.core.tool import CallContext, ToolError
-from wispgate.tools.built_in.kit import Args, BuiltIn, Kit, spec, text
+from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps, string_schema, tool_spec
 
-_MOST_DIGITS = 1000
-_TOO_LARGE = 10**_MOST_DIGITS
-_LARGEST_FACTORIAL = 449
+_MAX_DIGITS = 1000
+_TOO_LARGE = 10**_MAX_DIGITS
+_MAX_FACTORIAL = 449
 _CHARACTERS = re.compile(r"[a-zA-Z0-9_ .,()+*/%^-]+")
 
 
 def _power(base: float, exponent: float) -> Any:
-    if abs(base) > 1 and exponent * math.log10(abs(base)) > _MOST_DIGITS:
+    if abs(base) > 1 and exponent * math.log10(abs(base)) > _MAX_DIGITS:
         raise OverflowError
     return base**exponent
 
 
 def _factorial(number: int) -> int:
-    if number > _LARGEST_FACTORIAL:
+    if number > _MAX_FACTORIAL:
         raise OverflowError
     return math.factorial(number)
 
 
 def _round(number: float, digits: int | None = None) -> float:
-    if abs(digits or 0) > _MOST_DIGITS:  # `round` would work out 10 ** digits
+    if abs(digits or 0) > _MAX_DIGITS:  # `round` would work out 10 ** digits
         raise OverflowError
     return round(number, digits)
 
@@ -58,9 +58,9 @@ _CONSTANTS = {"pi": math.pi, "e": math.e}
 _GRAMMAR = f"numbers, brackets, + - * / // % ** (or ^), pi, e and these functions: {', '.join(_FUNCTIONS)}"
 
 
-def tools(kit: Kit) -> list[BuiltIn]:
+def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
     description = f"Work out an arithmetic expression. It may hold {_GRAMMAR}."
-    return [BuiltIn(spec("calculate", description, {"expression": text(1000)}), _calculate)]
+    return [BuiltIn(tool_spec("calculate", description, {"expression": string_schema(1000)}), _calculate)]
 
 
 async def _calculate(args: Args, context: CallContext) -> Args:
@@ -68,7 +68,7 @@ async def _calculate(args: Args, context: CallContext) -> Args:
     try:
         if not _CHARACTERS.fullmatch(source):
             raise SyntaxError
-        value = _value(ast.parse(source.replace("^", "**"), mode="eval").body)
+        value = _evaluate(ast.parse(source.replace("^", "**"), mode="eval").body)
     except SyntaxError:
         raise ToolError(f"That is not an expression. Use only {_GRAMMAR}.") from None
     except (RecursionError, MemoryError):
@@ -76,27 +76,25 @@ async def _calculate(args: Args, context: CallContext) -> Args:
     except ZeroDivisionError:
         raise ToolError("The expression divides by zero.") from None
     except OverflowError:
-        raise ToolError(
-            f"A number is too large: past {_MOST_DIGITS} digits, or 1e308 if not whole."
-        ) from None
+        raise ToolError(f"A number is too large: past {_MAX_DIGITS} digits, or 1e308 if not whole.") from None
     except (ValueError, TypeError) as error:
         raise ToolError(f"The expression has no value: {error}.") from None
     # 15 digits are what a float holds for certain, so 0.1 + 0.2 gives 0.3.
     return {"result": value if isinstance(value, int) else float(f"{value:.15g}")}
 
 
-def _value(node: ast.expr) -> float:
+def _evaluate(node: ast.expr) -> float:
     match node:
         case ast.Constant(number) if type(number) in (int, float):
             value: Any = number
         case ast.Name(name) if name in _CONSTANTS:
             value = _CONSTANTS[name]
         case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-            value = _OPERATORS[type(sign)](_value(operand))
+            value = _OPERATORS[type(sign)](_evaluate(operand))
         case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            value = _OPERATORS[type(sign)](_value(left), _value(right))
+            value = _OPERATORS[type(sign)](_evaluate(left), _evaluate(right))
         case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
-            value = _FUNCTIONS[name](*map(_value, arguments))
+            value = _FUNCTIONS[name](*map(_evaluate, arguments))
         case _:
             raise SyntaxError
     if isinstance(value, complex):

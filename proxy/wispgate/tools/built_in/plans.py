@@ -1,4 +1,4 @@
-"""Each user's plans: lists of steps that the model ticks off."""
+"""Built-in tools for each user's plans, which are lists of steps that the model ticks off."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +6,21 @@ from dataclasses import dataclass
 import msgspec
 
 from wispgate.core.ids import digest
-from wispgate.core.tool import InnerContext, Labelled, ToolError
-from wispgate.tools.built_in.kit import Args, BuiltIn, Kit, choice, spec, text, whole
-from wispgate.tools.built_in.paging import OFFSET, part
-from wispgate.tools.built_in.shelf import Item, Shelf
+from wispgate.core.tool import InternalCallContext, ToolError, ToolResult
+from wispgate.tools.built_in.base import (
+    OFFSET,
+    Args,
+    BuiltIn,
+    BuiltInDeps,
+    enum_schema,
+    integer_schema,
+    page_of,
+    string_schema,
+    tool_spec,
+)
+from wispgate.tools.built_in.user_storage import Item, UserStorage
 
-_MOST_ITEMS = 100
+_MAX_ITEMS = 100
 _EDITABLE = ("title", "status", "notes")
 
 
@@ -26,11 +35,11 @@ class _Plan(msgspec.Struct):
     title: str
     items: list[_Step] = []
     last_id: int = 0
-    """Never given twice, so that a stale id can't reach another item."""
+    """Ids are never reused, so that a stale id can't reach another item."""
 
     def add(self, title: str, notes: str = "") -> int:
-        if len(self.items) >= _MOST_ITEMS:
-            raise ToolError(f"A plan may hold {_MOST_ITEMS} items.")
+        if len(self.items) >= _MAX_ITEMS:
+            raise ToolError(f"A plan may hold {_MAX_ITEMS} items.")
         self.last_id += 1
         self.items.append(_Step(self.last_id, title, notes=notes))
         return self.last_id
@@ -40,83 +49,91 @@ class _Plan(msgspec.Struct):
             return found
         raise ToolError(f"The plan has no item {item_id}.")
 
-    def stored(self, labels: frozenset[str]) -> Item:
+    def to_item(self, labels: frozenset[str]) -> Item:
         return Item(msgspec.json.encode(self).decode(), labels, self.title)
 
 
 @dataclass(frozen=True, slots=True)
-class _Plans:
-    """A write returns none of the stored text, so that only reads carry its labels."""
+class _PlanTools:
+    """The handlers. A write returns none of the stored text, so only reads carry its taint labels."""
 
-    shelf: Shelf
+    storage: UserStorage
 
-    async def list(self, args: Args, context: InnerContext) -> Labelled:
-        return await self.shelf.listing(
-            context, lambda card: {"plan_id": card.name, "title": card.caption}, **args
+    async def list(self, args: Args, context: InternalCallContext) -> ToolResult:
+        return await self.storage.list_items(
+            context, lambda metadata: {"plan_id": metadata.name, "title": metadata.caption}, **args
         )
 
-    async def get(self, args: Args, context: InnerContext) -> Labelled:
-        item = await self.shelf.read(context, args["plan_id"])
+    async def get(self, args: Args, context: InternalCallContext) -> ToolResult:
+        item = await self.storage.read(context, args["plan_id"])
         plan = msgspec.json.decode(item.content, type=_Plan)
-        shown = part("items", plan.items, args.get("offset", 0), self.shelf.most_chars, title=plan.title)
-        return Labelled(shown, item.labels)
+        page = page_of("items", plan.items, args.get("offset", 0), self.storage.max_chars, title=plan.title)
+        return ToolResult(page, item.labels)
 
-    async def create(self, args: Args, context: InnerContext) -> Args:
-        plan, plan_id = _Plan(args["title"]), f"plan_{digest(context.run_id, context.call_id)[:12]}"
+    async def create(self, args: Args, context: InternalCallContext) -> Args:
+        plan = _Plan(args["title"])
+        plan_id = f"plan_{digest(context.run_id, context.call_id)[:12]}"
         item_ids = [plan.add(title) for title in args.get("items", ())]
-        await self.shelf.change(context, plan_id, lambda old: plan.stored(context.labels))
+        await self.storage.update(context, plan_id, lambda old: plan.to_item(context.labels))
         return {"plan_id": plan_id, "item_ids": item_ids}
 
-    async def delete(self, args: Args, context: InnerContext) -> Args:
-        await self.shelf.delete(context, args["plan_id"])
+    async def delete(self, args: Args, context: InternalCallContext) -> Args:
+        await self.storage.delete(context, args["plan_id"])
         return {"deleted": args["plan_id"]}
 
-    async def add_item(self, args: Args, context: InnerContext) -> Args:
-        plan = await self._edited(args, context, lambda plan: plan.add(args["title"], args.get("notes", "")))
+    async def add_item(self, args: Args, context: InternalCallContext) -> Args:
+        plan = await self._edit(args, context, lambda plan: plan.add(args["title"], args.get("notes", "")))
         return {"item_id": plan.last_id}
 
-    async def update_item(self, args: Args, context: InnerContext) -> Args:
+    async def update_item(self, args: Args, context: InternalCallContext) -> Args:
         def update(plan: _Plan) -> None:
             for field in args.keys() & _EDITABLE:
                 setattr(plan.step(args["item_id"]), field, args[field])
 
-        await self._edited(args, context, update)
+        await self._edit(args, context, update)
         return {"updated": args["item_id"]}
 
-    async def remove_item(self, args: Args, context: InnerContext) -> Args:
-        await self._edited(args, context, lambda plan: plan.items.remove(plan.step(args["item_id"])))
+    async def remove_item(self, args: Args, context: InternalCallContext) -> Args:
+        await self._edit(args, context, lambda plan: plan.items.remove(plan.step(args["item_id"])))
         return {"removed": args["item_id"]}
 
-    async def _edited(self, args: Args, context: InnerContext, edit: Callable[[_Plan], object]) -> _Plan:
+    async def _edit(self, args: Args, context: InternalCallContext, edit: Callable[[_Plan], object]) -> _Plan:
         attempts = []
 
-        def change(found: Item | None) -> Item:
-            old = self.shelf.present(found, args["plan_id"])
+        def update(found: Item | None) -> Item:
+            old = self.storage.require_item(found, args["plan_id"])
             attempts.append(plan := msgspec.json.decode(old.content, type=_Plan))
             edit(plan)
-            return plan.stored(old.labels | context.labels)
+            return plan.to_item(old.labels | context.labels)
 
-        await self.shelf.change(context, args["plan_id"], change)
+        await self.storage.update(context, args["plan_id"], update)
         return attempts[-1]
 
 
-def tools(kit: Kit) -> list[BuiltIn]:
-    settings = kit.settings
-    plans = _Plans(Shelf(kit.store, "plans", "plan", settings.built_in.plans, settings.limits))
-    plan, title, offset = {"plan_id": text(64)}, {"title": text(200)}, {"offset": OFFSET}
-    item, notes = plan | {"item_id": whole(1, 2**31)}, {"notes": text(2000, shortest=0)}
-    titles = {"items": {"type": "array", "items": text(200), "maxItems": _MOST_ITEMS}}
-    changes = title | {"status": choice("todo", "in_progress", "done")} | notes
+def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
+    settings = deps.settings
+    plans = _PlanTools(UserStorage(deps.store, "plans", "plan", settings.built_in.plans, settings.limits))
+    plan = {"plan_id": string_schema(64)}
+    title = {"title": string_schema(200)}
+    offset = {"offset": OFFSET}
+    item = plan | {"item_id": integer_schema(1, 2**31)}
+    notes = {"notes": string_schema(2000, min_length=0)}
+    titles = {"items": {"type": "array", "items": string_schema(200), "maxItems": _MAX_ITEMS}}
+    changes = title | {"status": enum_schema("todo", "in_progress", "done")} | notes
     return [
-        BuiltIn(spec("list_plans", "List the user's plans.", {}, offset), plans.list),
-        BuiltIn(spec("get_plan", "Give a plan with its items.", plan, offset), plans.get),
-        BuiltIn(spec("create_plan", "Save a plan, with its items' titles.", title, titles), plans.create),
-        BuiltIn(spec("delete_plan", "Delete a plan with all its items.", plan), plans.delete),
-        BuiltIn(spec("add_plan_item", "Add an item at a plan's end.", plan | title, notes), plans.add_item),
+        BuiltIn(tool_spec("list_plans", "List the user's plans.", {}, offset), plans.list),
+        BuiltIn(tool_spec("get_plan", "Give a plan with its items.", plan, offset), plans.get),
         BuiltIn(
-            spec("update_plan_item", "Change an item's title, status or notes.", item, changes),
+            tool_spec("create_plan", "Save a plan, with its items' titles.", title, titles), plans.create
+        ),
+        BuiltIn(tool_spec("delete_plan", "Delete a plan with all its items.", plan), plans.delete),
+        BuiltIn(
+            tool_spec("add_plan_item", "Add an item at a plan's end.", plan | title, notes), plans.add_item
+        ),
+        BuiltIn(
+            tool_spec("update_plan_item", "Change an item's title, status or notes.", item, changes),
             plans.update_item,
             lambda args: None if args.keys() & _EDITABLE else "give a title, a status or notes",
         ),
-        BuiltIn(spec("remove_plan_item", "Remove an item from a plan.", item), plans.remove_item),
+        BuiltIn(tool_spec("remove_plan_item", "Remove an item from a plan.", item), plans.remove_item),
     ]

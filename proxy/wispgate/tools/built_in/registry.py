@@ -1,64 +1,80 @@
-"""Every built-in tool by name. None is loaded until a credential that names it is used."""
+"""The source of built-in tools. A tool's module is imported when a credential first needs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache, partial
 from importlib import import_module
 
 from wispgate.config import Settings
 from wispgate.config.tool_sets import BUILT_IN_TOOLS
+from wispgate.core.caller import Caller
 from wispgate.core.ids import digest
 from wispgate.core.messages import CARRIED_BY_TEXT
 from wispgate.net.clients import Clients
 from wispgate.store import Store
-from wispgate.tools.built_in.kit import Args, BuiltIn, Kit
+from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps
 from wispgate.tools.definition import Tool
+from wispgate.tools.source import LocalToolSource
 
-# Any other tool is in the module that is named for its set.
-_MODULES = {
-    "get_time": "clock",
+# Each tool's module, by the tool's name or else by its set. Any other is named for the tool.
+_MODULES: dict[str | None, str] = {
     "calculate": "arithmetic",
-    "convert_color": "colors",
-    "generate_uuid": "encodings",
-    "hash_text": "encodings",
-    "encode_base64": "encodings",
-    "decode_base64": "encodings",
-    "make_qr_code": "encodings",
-    "web_fetch": "web_fetch",
-    "web_search": "web_search",
-    "run_python": "run_python",
-    "spawn_subagent": "subagent",
+    "spawn_subagent": "waiting",
+    "utilities": "conversions",
+    "files": "user_data",
+    "kv": "user_data",
+    "plans": "plans",
+    "waiting": "waiting",
 }
 
 
+class BuiltInTools(LocalToolSource):
+    """The built-in tools. They are granted only by name, so that a glob never gains one with an upgrade."""
+
+    def __init__(self, settings: Settings, store: Store, clients: Clients, replaced: Container[str]) -> None:
+        """`replaced` holds the names that the config has taken for its own tools."""
+        loaders = built_in_tools(settings, store, clients)
+        self._loaders = {name: load for name, load in loaders.items() if name not in replaced}
+        self.names = self._loaders.keys()
+
+    def lookup(self, caller: Caller, name: str) -> Tool | None:
+        return self._loaders[name]() if name in self._loaders and caller.grant.names_tool(name) else None
+
+    async def inventory(self) -> list[tuple[Tool, dict[str, str]]]:
+        return [(load(), {"source": "built_in"}) for load in self._loaders.values()]
+
+
 def built_in_tools(settings: Settings, store: Store, clients: Clients) -> dict[str, Callable[[], Tool]]:
-    kit = Kit(settings, store, clients)
+    """Return a cached loader for each built-in tool that the settings allow."""
+    deps = BuiltInDeps(settings, store, clients)
     names = [name for name in BUILT_IN_TOOLS if name != "web_search" or settings.built_in.web_search]
-    return {name: cache(partial(_load, name, kit)) for name in names}
+    return {name: cache(partial(_load, name, deps)) for name in names}
 
 
-def _load(name: str, kit: Kit) -> Tool:
-    from wispgate.tools.schema import Schema
+def _load(name: str, deps: BuiltInDeps) -> Tool:
+    from wispgate.tools.json_schema.schema import Schema
 
-    traits, built_in = BUILT_IN_TOOLS[name], _find(name, kit)
+    traits = BUILT_IN_TOOLS[name]
+    built_in = _find(name, deps)
     schema = Schema(built_in.spec.parameters)
 
-    async def faults(arguments: Args) -> str | None:
-        return await schema.check(arguments) or built_in.faults(arguments)
+    async def validate(arguments: Args) -> str | None:
+        return await schema.validate(arguments) or built_in.validate(arguments)
 
     return Tool(
         spec=built_in.spec,
         tier=traits.tier,
         labels=frozenset(traits.labels),
         unsent_arguments=frozenset(traits.unsent_arguments),
-        may_bring=CARRIED_BY_TEXT if "private" in traits.labels else frozenset(),
-        faults=faults,
+        extra_labels=CARRIED_BY_TEXT if "private" in traits.labels else frozenset(),
+        validate=validate,
         handler=built_in.handler,
-        timeout=kit.settings.limits.tool_call + built_in.own_seconds,
+        timeout=deps.settings.limits.tool_call + built_in.extra_timeout,
         fingerprint=digest(name, "built in"),
     )
 
 
-def _find(name: str, kit: Kit) -> BuiltIn:
-    module = import_module(f"{__package__}.{_MODULES.get(name, BUILT_IN_TOOLS[name].set)}")
-    tools: list[BuiltIn] = module.tools(kit)
+def _find(name: str, deps: BuiltInDeps) -> BuiltIn:
+    module_name = _MODULES.get(name) or _MODULES.get(BUILT_IN_TOOLS[name].set, name)
+    module = import_module(f"{__package__}.{module_name}")
+    tools: list[BuiltIn] = module.build_tools(deps)
     return next(tool for tool in tools if tool.spec.name == name)

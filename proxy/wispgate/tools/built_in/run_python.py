@@ -1,4 +1,4 @@
-"""`run_python`. Each stretch of the code, up to its end or its next tool call, is a job for `sandbox.py`."""
+"""The `run_python` tool. The code runs in `sandbox.py`, as one worker job between each two tool calls."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from wispgate.core import workers
 from wispgate.core.tool import CallContext, Suspend, ToolError
 from wispgate.tools.built_in import sandbox
-from wispgate.tools.built_in.kit import Args, BuiltIn, Kit, spec, text
+from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps, string_schema, tool_spec
 
 _DESCRIPTION = (
     "Run Python in a sandbox, and give what it prints and the value of its last expression. It is a subset "
@@ -20,43 +20,45 @@ _DESCRIPTION = (
     "packages, and keeps nothing between calls. Call your other server tools in it as `tool(key=value)` or "
     '`call_tool("tool", {"key": value})`. They return dicts, lists or text, or raise RuntimeError.'
 )
-_MISSING = "The sandbox is not installed. The gateway's operator can add it: pip install 'wispgate[sandbox]'"
+_NOT_INSTALLED = (
+    "The sandbox is not installed. The gateway's operator can add it: pip install 'wispgate[sandbox]'"
+)
 
 
-def tools(kit: Kit) -> list[BuiltIn]:
-    config = kit.settings.built_in.run_python
-    bounds = sandbox.Bounds(
+def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
+    config = deps.settings.built_in.run_python
+    limits = sandbox.SandboxLimits(
         seconds=float(config.max_time),
         memory=int(config.max_memory),
         output=int(config.max_output),
         state=int(config.max_state),
-        arguments=int(kit.settings.limits.tool_result),
+        arguments=int(deps.settings.limits.tool_result),
     )
     slots = workers.FairSlots(config.max_processes)
 
     async def run_python(args: Args, context: CallContext) -> Args | Suspend:
         if not find_spec("pydantic_monty"):
-            raise ToolError(_MISSING)
+            raise ToolError(_NOT_INSTALLED)
         # Monty has its own process, but reading its values is work too, and the code decides how much.
         with TemporaryDirectory(prefix="wispgate-") as folder:
             pid_file = Path(folder, "pid")
-            job = partial(sandbox.advance, args["code"], context.resumed, bounds, pid_file)
+            job = partial(sandbox.advance, args["code"], context.resumed, limits, pid_file)
             try:
                 async with slots.hold():
                     # The interpreter has its own limit on memory, and would inherit the worker's.
-                    return await workers.run_once(job, bounds.seconds + workers.time_limit(), memory=None)
+                    return await workers.run_once(job, limits.seconds + workers.time_limit(), memory=None)
             except asyncio.CancelledError:
-                _end_interpreter(pid_file)
+                _kill_interpreter(pid_file)
                 raise
             except workers.WorkLimitError:
-                _end_interpreter(pid_file)
+                _kill_interpreter(pid_file)
                 raise ToolError("The sandbox died while the code was running.") from None
 
-    run = spec("run_python", _DESCRIPTION, {"code": text(100_000)})
-    return [BuiltIn(run, run_python, own_seconds=config.max_time)]
+    run = tool_spec("run_python", _DESCRIPTION, {"code": string_schema(100_000)})
+    return [BuiltIn(run, run_python, extra_timeout=config.max_time)]
 
 
-def _end_interpreter(pid_file: Path) -> None:
-    """It outlives a killed worker, and would compute on until its time was up."""
+def _kill_interpreter(pid_file: Path) -> None:
+    """Stop the interpreter, which outlives a killed worker and would run until its time was up."""
     with suppress(OSError, ValueError):
         os.kill(int(pid_file.read_text()), signal.SIGTERM)

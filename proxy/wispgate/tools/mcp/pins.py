@@ -1,18 +1,26 @@
-"""Stores which tool definitions are trusted: those of a server's first list, and those accepted since."""
+"""MCP tool definitions: their tiers and labels, and the pins that record which are trusted.
 
-from collections.abc import Collection, Sequence
+The definitions in a server's first list are pinned. A later change is withheld until an operator accepts it.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate import audit
+from wispgate.config import McpServerConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
+from wispgate.core.globs import matches
 from wispgate.core.ids import digest
+from wispgate.core.tool import Tier
+from wispgate.policy import LABELS
 from wispgate.store import Change, ConflictError, Delete, Put, Record, Store
-from wispgate.tools.mcp.definitions import Definition
 
 CHANGED = "its definition has changed"
 NEW = "it is new, and has not been accepted"
@@ -20,7 +28,58 @@ EVERYONE = ""
 """The viewer of a list that all users share. With OAuth, the viewer is the id of a user's grant."""
 
 # Several of each, since users, and a server's own replicas, may be shown different ones.
-_KEPT = 20
+_MAX_VERSIONS = 20
+
+
+T = TypeVar("T")
+
+
+class ToolDefinition(Struct, frozen=True):
+    """The parts of a server's tool definition that reach a model or affect the gate."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    hints: dict[str, bool]
+
+    @property
+    def hash(self) -> str:
+        return digest(self)
+
+
+def is_allowed(name: str, server: McpServerConfig) -> bool:
+    return matches(name, server.allow) and not matches(name, server.deny)
+
+
+def tier_for(tool: ToolDefinition, server: McpServerConfig) -> Tier:
+    """Return the tool's tier: from the config, else from its annotations if they are trusted."""
+    hints = tool.hints if server.trust_annotations else {}
+    if tier := _lookup_by_glob(tool.name, server.tiers):
+        return tier
+    # First, because read-only tools often leave out `destructiveHint`, whose default is true.
+    if hints.get("readOnlyHint"):
+        return "read"
+    return "destructive" if hints.get("destructiveHint", True) else "write"
+
+
+def labels_for(tool: ToolDefinition, server: McpServerConfig) -> frozenset[str]:
+    """Return the tool's taint labels: from the config, else from its annotations if they are trusted."""
+    if (labels := _lookup_by_glob(tool.name, server.labels)) is not None:
+        return frozenset(labels)
+    # No hint says whether data is private.
+    is_closed = server.trust_annotations and not tool.hints.get("openWorldHint", True)
+    return frozenset({"private"} if is_closed else LABELS)
+
+
+def possible_labels(server: McpServerConfig) -> frozenset[str]:
+    """Return the taint labels of any tool that the server has or once had."""
+    return frozenset().union(*server.labels.values()) if "*" in server.labels else frozenset(LABELS)
+
+
+def _lookup_by_glob(name: str, by_glob: Mapping[str, T]) -> T | None:
+    if name in by_glob:
+        return by_glob[name]
+    return next((value for glob, value in by_glob.items() if fnmatchcase(name, glob)), None)
 
 
 class Sighting(Struct, frozen=True):
@@ -31,10 +90,12 @@ class Sighting(Struct, frozen=True):
 
 
 class Pin(Struct, frozen=True, omit_defaults=True):
-    definition: Definition
+    """The accepted and pending definitions of one tool."""
+
+    definition: ToolDefinition
     """The last to be accepted or, if there is none, the first to be seen."""
     accepted: tuple[str, ...]
-    pending: tuple[Definition, ...] = ()
+    pending: tuple[ToolDefinition, ...] = ()
     served: Sighting | None = None
 
     @property
@@ -46,21 +107,21 @@ class Pin(Struct, frozen=True, omit_defaults=True):
         """Why its pending definitions are withheld."""
         return NEW if self.is_new else CHANGED
 
-    def is_served(self, definition: Definition) -> bool:
+    def is_served(self, definition: ToolDefinition) -> bool:
         return self.served is not None and self.served.hash == definition.hash
 
-    def accepting(self, definition: Definition) -> "Pin":
-        accepted = (*self.accepted, definition.hash)[-_KEPT:]
-        return replace(self.without(definition), definition=definition, accepted=accepted)
+    def with_accepted(self, definition: ToolDefinition) -> "Pin":
+        accepted = (*self.accepted, definition.hash)[-_MAX_VERSIONS:]
+        return replace(self.without_pending(definition), definition=definition, accepted=accepted)
 
-    def without(self, definition: Definition) -> "Pin":
-        pending = tuple(each for each in self.pending if each.hash != definition.hash)
+    def without_pending(self, definition: ToolDefinition) -> "Pin":
+        pending = tuple(other for other in self.pending if other.hash != definition.hash)
         return replace(self, pending=pending, served=None if self.is_served(definition) else self.served)
 
-    def withholding(self, definition: Definition, viewer: str) -> "Pin":
+    def with_pending(self, definition: ToolDefinition, viewer: str) -> "Pin":
         if self.is_served(definition):
             return self
-        pending = (*self.without(definition).pending, definition)[-_KEPT:]
+        pending = (*self.without_pending(definition).pending, definition)[-_MAX_VERSIONS:]
         return replace(self, pending=pending, served=Sighting(definition.hash, viewer))
 
     def no_longer_served_to(self, viewer: str) -> "Pin":
@@ -68,9 +129,9 @@ class Pin(Struct, frozen=True, omit_defaults=True):
 
 
 async def check_list(
-    store: Store, server: str, listed: Sequence[Definition], viewer: str, *, follow: bool, max_new: int
+    store: Store, server: str, listed: Sequence[ToolDefinition], viewer: str, *, follow: bool, max_new: int
 ) -> dict[str, str]:
-    """Compares a server's whole list with its pins. Returns why each tool is withheld, by its name.
+    """Compare a server's whole list with its pins. Return why each tool is withheld, by its name.
 
     At most `max_new` new tools are stored for review, so that a server can't fill the store with names.
     """
@@ -80,7 +141,7 @@ async def check_list(
 
 
 async def _check_list(
-    store: Store, server: str, listed: Sequence[Definition], viewer: str, follow: bool, max_new: int
+    store: Store, server: str, listed: Sequence[ToolDefinition], viewer: str, follow: bool, max_new: int
 ) -> dict[str, str]:
     withheld: dict[str, str] = {}
     changes: list[Change] = []
@@ -91,30 +152,32 @@ async def _check_list(
         is_first = not await store.scan(_all_index(server), limit=1)
         changes.append(Put(marker, b"{}", 0))
 
-    names = {each.name for each in listed}
-    for waiting in await _scan(store, _review_index(server)):
-        pin = _pin(waiting)
+    names = {tool.name for tool in listed}
+    for review in await _scan(store, _review_index(server)):
+        pin = _decode_pin(review)
         max_new -= pin.is_new
-        if pin.definition.name not in names and (gone := pin.no_longer_served_to(viewer)) != pin:
-            changes.append(_saving(server, gone, waiting))
+        if pin.definition.name not in names and (updated := pin.no_longer_served_to(viewer)) != pin:
+            changes.append(_save_change(server, updated, review))
 
-    records = await store.get_many([_key(server, each.name) for each in listed])
+    records = await store.get_many([_pin_key(server, tool.name) for tool in listed])
     for definition, record in zip(listed, records, strict=True):
-        old = _pin(record) if record else Pin(definition, ())
+        old = _decode_pin(record) if record else Pin(definition, ())
         if definition.hash in old.accepted:
             pin = old.no_longer_served_to(viewer)
         elif follow or is_first:
-            pin = old.accepting(definition)
-            changes.append(_audit("mcp_tool_pinned", None, server, definition))
+            pin = old.with_accepted(definition)
+            changes.append(_audit_change("mcp_tool_pinned", None, server, definition))
         else:
             withheld[definition.name] = old.reason
-            if not record and (max_new := max_new - 1) < 0:
-                continue
-            pin = old.withholding(definition, viewer)
-            if all(each.hash != definition.hash for each in old.pending):
-                changes.append(_audit("mcp_tool_withheld", None, server, definition))
+            if not record:
+                max_new -= 1
+                if max_new < 0:
+                    continue
+            pin = old.with_pending(definition, viewer)
+            if all(other.hash != definition.hash for other in old.pending):
+                changes.append(_audit_change("mcp_tool_withheld", None, server, definition))
         if pin != old:
-            changes.append(_saving(server, pin, record))
+            changes.append(_save_change(server, pin, record))
     if changes:
         await store.commit(*changes)
     return withheld
@@ -123,7 +186,7 @@ async def _check_list(
 async def decide(
     store: Store, server: str, hashes: Collection[str], by: Caller, *, accept: bool, is_up: bool
 ) -> list[str]:
-    """Accepts definitions that the server still serves, or dismisses ones that it doesn't.
+    """Accept definitions that the server still serves, or dismiss ones that it doesn't.
 
     They are named by hash, so that only what the operator has read is accepted. Returns the tools' names.
     """
@@ -131,47 +194,47 @@ async def decide(
         names: list[str] = []
         changes: list[Change] = []
         for record in await _scan(store, _all_index(server)):
-            pin = _pin(record)
-            chosen = [each for each in pin.pending if each.hash in hashes]
+            pin = _decode_pin(record)
+            chosen = [other for other in pin.pending if other.hash in hashes]
             for definition in chosen:
                 if accept != (is_up and pin.is_served(definition)):
-                    raise _refusal(f"{server}__{definition.name}", accept=accept, is_up=is_up)
-                pin = pin.accepting(definition) if accept else pin.without(definition)
+                    raise _conflict_error(f"{server}__{definition.name}", accept=accept, is_up=is_up)
+                pin = pin.with_accepted(definition) if accept else pin.without_pending(definition)
                 kind: audit.RecordType = "mcp_tool_accepted" if accept else "mcp_tool_dismissed"
-                changes.append(_audit(kind, by, server, definition))
+                changes.append(_audit_change(kind, by, server, definition))
             if chosen:
                 names.append(pin.definition.name)
-                changes.append(_saving(server, pin, record))
+                changes.append(_save_change(server, pin, record))
         with suppress(ConflictError):
             if changes:
                 await store.commit(*changes, durable=True)
             return names
 
 
-async def of_server(store: Store, server: str) -> list[Pin]:
-    return list(map(_pin, await _scan(store, _all_index(server))))
+async def list_pins(store: Store, server: str) -> list[Pin]:
+    return list(map(_decode_pin, await _scan(store, _all_index(server))))
 
 
-def _refusal(tool: str, *, accept: bool, is_up: bool) -> GatewayError:
+def _conflict_error(tool: str, *, accept: bool, is_up: bool) -> GatewayError:
     if not accept:
         message = f"The server still serves this definition of {tool}, so it can't be dismissed."
         return GatewayError(409, "definition_served", f"{message} To keep the tool out, add it to `deny`.")
-    why = "no longer serves" if is_up else "is down, so it is not known to serve"
-    message = f"The server {why} this definition of {tool}. Nothing was accepted."
+    reason = "no longer serves" if is_up else "is down, so it is not known to serve"
+    message = f"The server {reason} this definition of {tool}. Nothing was accepted."
     return GatewayError(409, "definition_not_served", message)
 
 
 async def _scan(store: Store, index: str) -> list[Record]:
     records: list[Record] = []
     while True:
-        after = _pin(records[-1]).definition.name if records else None
+        after = _decode_pin(records[-1]).definition.name if records else None
         page = await store.scan(index, after=after, limit=500)
         records += page
         if len(page) < 500:
             return records
 
 
-def _key(server: str, tool: str) -> str:
+def _pin_key(server: str, tool: str) -> str:
     return f"mcp-pin/{digest(server, tool)}"
 
 
@@ -180,26 +243,28 @@ def _all_index(server: str) -> str:
 
 
 def _review_index(server: str) -> str:
-    """Lists only the pins that are new or have a sighting, which each check of a list has to read."""
+    """Name the index of pins that are new or have a sighting, which each check of a list reads."""
     return f"mcp-reviews/{server}"
 
 
-def _pin(record: Record) -> Pin:
+def _decode_pin(record: Record) -> Pin:
     return msgspec.json.decode(record.value, type=Pin)
 
 
-def _saving(server: str, pin: Pin, old: Record | None) -> Change:
+def _save_change(server: str, pin: Pin, old: Record | None) -> Change:
     name = pin.definition.name
     version = old.version if old else 0
     if pin.is_new and not pin.pending:
-        return Delete(_key(server, name), version)
+        return Delete(_pin_key(server, name), version)
     indexes = {_all_index(server): name}
     if pin.is_new or pin.served:
         indexes[_review_index(server)] = name
-    return Put(_key(server, name), msgspec.json.encode(pin), version, None, indexes)
+    return Put(_pin_key(server, name), msgspec.json.encode(pin), version, None, indexes)
 
 
-def _audit(kind: audit.RecordType, by: Caller | None, server: str, definition: Definition) -> Change:
+def _audit_change(
+    kind: audit.RecordType, by: Caller | None, server: str, definition: ToolDefinition
+) -> Change:
     return audit.record(
         kind, by, server=server, function=f"{server}__{definition.name}", hash=definition.hash
     )

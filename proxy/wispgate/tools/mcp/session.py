@@ -1,9 +1,9 @@
-"""One connection to a server. The SDK's client must be entered and left in one task, so each has its own."""
+"""One connection to an MCP server, on top of the SDK's client."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from contextvars import Context, ContextVar
 from importlib.metadata import version
 from typing import Any
@@ -12,21 +12,22 @@ from mcp import Client, ClientSession, types
 from mcp_types.methods import validate_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-Ask = Callable[[types.ElicitRequestFormParams], Awaitable[types.ElicitResult]]
+from wispgate.core.background import BackgroundTasks
+
+ElicitationHandler = Callable[[types.ElicitRequestFormParams], Awaitable[types.ElicitResult]]
 Transport = Callable[[Callable[[], None]], AbstractAsyncContextManager[Any]]
-"""Takes what to call if the other side goes away."""
+"""Opens a transport, given a function to call if the server goes away."""
 
 _CLOSING_SECONDS = 8
-_OURSELVES = types.Implementation(name="wispgate", version=version("wispgate"))
+_SDK_LOGGERS = ("mcp.client.", "mcp.shared.")
+_CLIENT_INFO = types.Implementation(name="wispgate", version=version("wispgate"))
 _UNATTRIBUTABLE = types.ErrorData(
     code=types.INVALID_REQUEST, message="The gateway can't tell which call this question belongs to."
 )
 
-_asker: ContextVar[Ask | None] = ContextVar("asker", default=None)
+_elicitation_handler: ContextVar[ElicitationHandler | None] = ContextVar("elicitation_handler", default=None)
 
-# They quote whole messages, which may hold a user's token. Failures are reported in our own words.
-for _name in ("client", "mcp.client", "mcp.shared"):
-    logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
+_is_own_task: ContextVar[bool] = ContextVar("is_own_task", default=False)
 
 
 class WrongTransportError(Exception):
@@ -34,28 +35,33 @@ class WrongTransportError(Exception):
 
 
 class Session:
+    """A connection with a task of its own, since the SDK's client must be entered and left in one task."""
+
     def __init__(
         self,
         attempts: Sequence[tuple[Transport, str]],
-        patience: float,
-        idle: float | None,
+        connect_timeout: float,
+        idle_timeout: float | None,
         on_tools_changed: Callable[[], None],
     ) -> None:
-        """Tries each transport and SDK mode in turn. After `idle` seconds without use it closes itself."""
+        """Try each transport and SDK mode in turn. Close after `idle_timeout` seconds without use."""
         self.is_usable = True
         self.is_stateless = False
         """Whether it speaks a revision in which the server remembers nothing between calls."""
         self.names_listed: list[str] = []
-        """Including those of tools that were too malformed to be passed on."""
-        self.max_tools = 0
-        self._idle = idle
+        """The names in the latest tool list, including those of malformed tools."""
+        self._max_tools = 0
+        self._idle_timeout = idle_timeout
         self._on_tools_changed = on_tools_changed
         self._ready: asyncio.Future[ClientSession | Exception] = asyncio.Future()
-        self._uses: list[Ask | None] = []
-        self._has_left_a_call = False
+        self._uses: list[ElicitationHandler | None] = []
+        self._has_abandoned_call = False
         self._closing = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
-        self.task = asyncio.create_task(self._own(attempts, patience), context=Context())
+        self._idle_timer: asyncio.TimerHandle | None = None
+        # In an empty context, since it outlives the request that opened it.
+        self.task = Context().run(
+            BackgroundTasks().start, "mcp session", self._run(attempts, connect_timeout)
+        )
 
     @property
     def is_open(self) -> bool:
@@ -65,31 +71,39 @@ class Session:
     def is_busy(self) -> bool:
         return bool(self._uses)
 
+    def begin_listing(self, max_tools: int) -> None:
+        self.names_listed = []
+        self._max_tools = max_tools
+
     @asynccontextmanager
-    async def using(self, ask: Ask | None) -> AsyncIterator[ClientSession]:
-        self._uses.append(ask)
-        _asker.set(ask)
-        if self._timer:
-            self._timer.cancel()
+    async def use(self, on_elicit: ElicitationHandler | None) -> AsyncIterator[ClientSession]:
+        """Yield the SDK's session once it is open, and keep it open while it is in use."""
+        self._uses.append(on_elicit)
+        _elicitation_handler.set(on_elicit)
+        was_own = _is_own_task.set(True)
+        if self._idle_timer:
+            self._idle_timer.cancel()
         try:
-            if isinstance(session := await asyncio.shield(self._ready), Exception):
+            session = await asyncio.shield(self._ready)
+            if isinstance(session, Exception):
                 raise session
             yield session
         except asyncio.CancelledError:
-            self._has_left_a_call |= ask is not None
+            self._has_abandoned_call |= on_elicit is not None
             raise
         finally:
-            self._uses.remove(ask)
+            _is_own_task.reset(was_own)
+            self._uses.remove(on_elicit)
             if not self.is_usable:
                 self.retire()
-            elif self._idle and not self._uses:
-                self._timer = asyncio.get_running_loop().call_later(self._idle, self.retire)
+            elif self._idle_timeout and not self._uses:
+                self._idle_timer = asyncio.get_running_loop().call_later(self._idle_timeout, self.retire)
 
     def retire(self) -> None:
-        """It closes once the calls under way have ended."""
+        """Take no more calls, and close once those under way have ended."""
         self.is_usable = False
-        if self._timer:
-            self._timer.cancel()
+        if self._idle_timer:
+            self._idle_timer.cancel()
         if not self._uses:
             self._closing.set()
 
@@ -98,12 +112,14 @@ class Session:
         if not self._ready.done():
             self.task.cancel()
 
-    async def _own(self, attempts: Sequence[tuple[Transport, str]], patience: float) -> None:
+    async def _run(self, attempts: Sequence[tuple[Transport, str]], connect_timeout: float) -> None:
         failure: Exception = ConnectionAbortedError()
+        _is_own_task.set(True)
         try:
             for transport, mode in attempts:
                 try:
-                    return await self._hold_open(transport, mode, patience)
+                    with _drop_own_sdk_logs():
+                        return await self._hold_open(transport, mode, connect_timeout)
                 except WrongTransportError:
                     continue
                 except Exception as error:
@@ -115,56 +131,78 @@ class Session:
             if not self._ready.done():
                 self._ready.set_result(failure)
 
-    async def _hold_open(self, transport: Transport, mode: str, patience: float) -> None:
+    async def _hold_open(self, transport: Transport, mode: str, connect_timeout: float) -> None:
         client = Client(
             transport(lambda: self.retire() if self._ready.done() else None),
             mode=mode,
-            client_info=_OURSELVES,
-            elicitation_callback=self._pass_question_on,
+            client_info=_CLIENT_INFO,
+            elicitation_callback=self._route_elicitation,
             elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
-            message_handler=self._note,
+            message_handler=self._on_message,
             middleware=[self._without_malformed_tools, _complete_by_default],
             # It would list the tools after a call, and so could fail one that has run.
             validate_tool_results=False,
         )
-        async with asyncio.timeout(patience) as deadline, client:
+        async with asyncio.timeout(connect_timeout) as deadline, client:
             deadline.reschedule(None)
             self.is_stateless = client.session.protocol_version in MODERN_PROTOCOL_VERSIONS
             self._ready.set_result(client.session)
             await self._closing.wait()
             deadline.reschedule(asyncio.get_running_loop().time() + _CLOSING_SECONDS)
 
-    async def _pass_question_on(self, context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
-        """Only Streamable HTTP says whose a question is, by sending it on its call's own stream."""
-        if ask := _asker.get():
-            return await ask(params)
-        if self._has_left_a_call:
+    async def _route_elicitation(self, context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
+        """Pass a server's question to its call. Only Streamable HTTP says which call that is."""
+        if on_elicit := _elicitation_handler.get():
+            return await on_elicit(params)
+        if self._has_abandoned_call:
             # The server may have gone on with that one. On a new session, questions can be placed again.
             self.retire()
             return _UNATTRIBUTABLE
-        calls = [ask for ask in self._uses if ask]
+        calls = [on_elicit for on_elicit in self._uses if on_elicit]
         return await calls[0](params) if len(calls) == 1 else _UNATTRIBUTABLE
 
-    async def _note(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._on_tools_changed()
 
     async def _without_malformed_tools(self, message: Any, call_next: Any) -> Any:
-        """The SDK would refuse the whole list for one."""
+        """Remove malformed tools from a list, since the SDK would refuse the whole list for one."""
         page = await call_next(message)
         if message.method != "tools/list" or not isinstance(page.get("tools"), list):
             return page
-        session, sound = self._ready.result(), []
+        session = self._ready.result()
+        valid = []
         assert isinstance(session, ClientSession)
-        tools = [each for each in page["tools"] if isinstance(each, dict)]
-        for tool in tools[: self.max_tools + 1]:  # One more is enough to have the list refused.
+        tools = [tool for tool in page["tools"] if isinstance(tool, dict)]
+        for tool in tools[: self._max_tools + 1]:  # One more is enough to have the list refused.
             self.names_listed.append(str(tool.get("name"))[:200])
             with suppress(ValueError):
                 validate_server_result("tools/list", session.protocol_version or "", page | {"tools": [tool]})
-                sound.append(tool)
-        return page | {"tools": sound}
+                valid.append(tool)
+        return page | {"tools": valid}
+
+
+@contextmanager
+def _drop_own_sdk_logs() -> Iterator[None]:
+    """Drop what the SDK logs about the gateway's sessions, since it quotes messages that may hold tokens.
+
+    A host app's own use of these loggers passes untouched, and no level or handler changes.
+    """
+
+    def is_foreign(record: logging.LogRecord) -> bool:
+        return not _is_own_task.get()
+
+    names = list(logging.root.manager.loggerDict)
+    loggers = [logging.getLogger(name) for name in names if name == "client" or name.startswith(_SDK_LOGGERS)]
+    for logger in loggers:
+        logger.addFilter(is_foreign)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_foreign)
 
 
 async def _complete_by_default(message: Any, call_next: Any) -> Any:
-    """The specification says to take a result without a type so, and the SDK would refuse it."""
+    """Treat a result without a type as complete, as the specification says. The SDK would refuse it."""
     return {"resultType": "complete"} | await call_next(message)

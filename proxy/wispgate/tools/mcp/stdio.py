@@ -1,4 +1,4 @@
-"""The stdio transport. The SDK's own reads lines of any length, and waits on a stuck program for ever."""
+"""The stdio transport. It replaces the SDK's, which reads lines of any length and never times out."""
 
 import asyncio
 import os
@@ -13,21 +13,20 @@ import anyio
 import msgspec
 import structlog
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from mcp import MCPError, types
+from mcp import types
 from mcp.client import stdio as sdk
-from mcp.shared._error_metadata import ErrorMetadata
 from mcp.shared.message import SessionMessage
 
 from wispgate.config import McpServerConfig
+from wispgate.core.background import BackgroundTasks
 from wispgate.core.units import MIB, MINUTE
-from wispgate.tools.mcp.answers import BadAnswerError
-from wispgate.tools.mcp.pacing import Pacer, RateLimit
+from wispgate.tools.mcp.transport import BadResponseError, RateLimit, Throttle
 from wispgate.wire.json import mend_surrogates
 
 # A line of this many times `limits.mcp_message` is taken to be endless.
-_ENDLESS = 16
+_RUNAWAY_LINE_FACTOR = 16
 _BYTES_PER_SECOND = 100 * MIB
-_UNASKED_PER_SECOND = 100
+_UNSOLICITED_PER_SECOND = 100
 _METHODS_WE_USE = (
     "elicitation/create",
     "notifications/cancelled",
@@ -57,9 +56,9 @@ log = structlog.get_logger()
 async def connect(
     name: str, server: McpServerConfig, max_bytes: int, timeout: float, on_exit: Callable[[], None]
 ) -> AsyncIterator[Any]:
-    """Starts the program, which gets only a few harmless variables besides `env`."""
+    """Start the program, which gets only a few harmless variables besides `env`."""
     reading, writing = os.pipe()
-    threading.Thread(target=_log_errors, args=(name, reading), daemon=True).start()
+    threading.Thread(target=_log_stderr, args=(name, reading), daemon=True).start()
     with os.fdopen(writing, "w") as errors:
         command = await sdk._get_executable_command(server.command)
         environment = sdk._get_server_environment(server.env)
@@ -69,7 +68,7 @@ async def connect(
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
     program = _Program(name, process, max_bytes, timeout, on_exit)
-    exchange = asyncio.create_task(program.exchange(to_client, from_client))
+    exchange = BackgroundTasks().start("mcp program", program.exchange(to_client, from_client))
     try:
         with incoming, outgoing:
             yield incoming, outgoing
@@ -87,7 +86,7 @@ class _Envelope(msgspec.Struct):
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
 
 
-class _UnusableError(Exception):
+class _BrokenProgramError(Exception):
     """The program has to be replaced. The text says why."""
 
 
@@ -106,59 +105,59 @@ class _Program:
         self._called = asyncio.Event()
         self._answered = asyncio.Event()
         self._writing = asyncio.Lock()
-        self._rates = {method: RateLimit(_UNASKED_PER_SECOND, 1) for method in _METHODS_WE_USE}
-        self._other_requests = RateLimit(_UNASKED_PER_SECOND, 1)
+        self._rates = {method: RateLimit(_UNSOLICITED_PER_SECOND, 1) for method in _METHODS_WE_USE}
+        self._other_requests = RateLimit(_UNSOLICITED_PER_SECOND, 1)
 
     async def exchange(
         self,
         to_client: MemoryObjectSendStream[SessionMessage],
         from_client: MemoryObjectReceiveStream[SessionMessage],
     ) -> None:
-        """Runs until the program exits or has to be replaced. The calls under way then fail."""
+        """Run until the program exits or has to be replaced. The calls under way then fail."""
         with to_client, from_client:
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._read(to_client))
                     tasks.create_task(self._write(from_client))
                     tasks.create_task(self._watch())
-            except* _UnusableError as errors:
+            except* _BrokenProgramError as errors:
                 log.warning("mcp program stopped", server=self._name, cause=str(errors.exceptions[0]))
                 for request_id in tuple(self._unanswered):
                     with suppress(anyio.BrokenResourceError):
-                        await to_client.send(_failure(request_id, str(errors.exceptions[0])))
+                        await to_client.send(_error_response(request_id, str(errors.exceptions[0])))
             except* (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
                 pass
             finally:
                 self._retire()
 
     async def _read(self, to_client: MemoryObjectSendStream[SessionMessage]) -> None:
-        pacer = Pacer()
+        throttle = Throttle()
         line = _Line(self._max_bytes)
         while True:
             chunk = await self._process.stdout.receive()
-            began = time.thread_time()
+            started = time.thread_time()
             *ends, rest = chunk.split(b"\n")
             messages = []
             for end in ends:
                 line.add(end)
-                messages.append(self._message_in(line))
+                messages.append(self._parse_line(line))
                 line = _Line(self._max_bytes)
             line.add(rest)
-            spent = time.thread_time() - began
+            spent = time.thread_time() - started
             for message in filter(None, messages):
                 await to_client.send(message)
             # A program gets at most about a quarter of the event loop's time.
-            await pacer.charge(4 * spent + len(chunk) / _BYTES_PER_SECOND)
+            await throttle.charge(4 * spent + len(chunk) / _BYTES_PER_SECOND)
 
-    def _message_in(self, line: "_Line") -> SessionMessage | None:
-        """Returns what the client should get of a whole line, if anything."""
+    def _parse_line(self, line: "_Line") -> SessionMessage | None:
+        """Return what the client should get of a whole line, if anything."""
         if line.is_too_long:
             if _METHOD_AT_START.match(line.data):
                 return None
-            why = f"its answer is larger than {self._max_bytes} bytes (limits.mcp_message)"
+            reason = f"its answer is larger than {self._max_bytes} bytes (limits.mcp_message)"
             if (request_id := line.response_id()) is None:
-                raise _UnusableError(why)
-            return _failure(request_id, why) if self._note_answer(request_id) else None
+                raise _BrokenProgramError(reason)
+            return _error_response(request_id, reason) if self._note_answer(request_id) else None
         text = mend_surrogates(bytes(line.data)).decode(errors="replace")
         try:
             envelope = _ENVELOPE.decode(text)
@@ -170,7 +169,7 @@ class _Program:
             return SessionMessage(types.jsonrpc_message_adapter.validate_json(text, by_name=False))
         except ValueError:
             is_answer = envelope.method is None and envelope.id is not None
-            return _failure(envelope.id, "its answer is not valid MCP") if is_answer else None
+            return _error_response(envelope.id, "its answer is not valid MCP") if is_answer else None
 
     def _is_wanted(self, envelope: _Envelope) -> bool:
         if envelope.method is None:
@@ -180,7 +179,7 @@ class _Program:
         return envelope.id is not None and self._other_requests.admit()
 
     def _note_answer(self, request_id: int | str) -> bool:
-        """Takes a response as a sign of life. Returns whether a request still waits for it."""
+        """Take a response as a sign of life. Return whether a request still waits for it."""
         self._answered.set()
         self._called.clear()
         is_awaited = str(request_id) in self._unanswered
@@ -188,15 +187,17 @@ class _Program:
         return is_awaited
 
     async def _write(self, from_client: MemoryObjectReceiveStream[SessionMessage]) -> None:
-        async for each in from_client:
-            match message := each.message:
+        async for item in from_client:
+            match message := item.message:
                 case types.JSONRPCRequest():
                     self._unanswered.add(str(message.id))
                     if message.method == "tools/call":
                         self._answered.clear()
                         self._called.set()
-                case types.JSONRPCNotification(method="notifications/cancelled", params={"requestId": gone}):
-                    self._unanswered.discard(str(gone))
+                case types.JSONRPCNotification(
+                    method="notifications/cancelled", params={"requestId": cancelled}
+                ):
+                    self._unanswered.discard(str(cancelled))
             await self._send(message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
     async def _send(self, data: bytes) -> None:
@@ -204,10 +205,10 @@ class _Program:
             async with self._writing, asyncio.timeout(self._timeout):
                 await self._process.stdin.send(data)
         except TimeoutError:
-            raise _UnusableError("its program does not read its input") from None
+            raise _BrokenProgramError("its program does not read its input") from None
 
     async def _watch(self) -> None:
-        """Retires a program that answers nothing, not even a ping, for as long as a call may take.
+        """Retire a program that answers nothing, not even a ping, for as long as a call may take.
 
         Calls under way are left to end by themselves, while new ones go to a new program.
         """
@@ -243,18 +244,18 @@ class _Line:
     def is_too_long(self) -> bool:
         return self._size > self._max_bytes
 
-    def add(self, piece: bytes) -> None:
-        self._size += len(piece)
-        self.data += piece
+    def add(self, part: bytes) -> None:
+        self._size += len(part)
+        self.data += part
         if self.is_too_long:
             del self.data[_EDGE_BYTES:-_EDGE_BYTES]
-        if self._size > self._max_bytes * _ENDLESS:
-            raise _UnusableError(
+        if self._size > self._max_bytes * _RUNAWAY_LINE_FACTOR:
+            raise _BrokenProgramError(
                 f"it wrote a line far longer than {self._max_bytes} bytes (limits.mcp_message)"
             )
 
     def response_id(self) -> int | None:
-        """Finds which request a line answers, without parsing it."""
+        """Find which request a line answers, without parsing it."""
         start = self.data[:_EDGE_BYTES]
         found = _ID_AT_START.match(start)
         if not found and _RESULT_AT_START.match(start):
@@ -262,15 +263,15 @@ class _Line:
         return int(found[1]) if found else None
 
 
-def _failure(request_id: int | str | None, why: str) -> SessionMessage:
-    """Fails one request as the HTTP transports do, so that its outcome counts as unknown."""
-    error = types.ErrorData(code=types.PARSE_ERROR, message=why)
-    metadata = ErrorMetadata(error_type=MCPError, cause=BadAnswerError(why))
-    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error), metadata)
+def _error_response(request_id: int | str | None, reason: str) -> SessionMessage:
+    """Fail one request as the HTTP transports do, so that its outcome counts as unknown."""
+    # `data` reaches `root_cause` as it is, and no server can forge a Python object there.
+    error = types.ErrorData(code=types.PARSE_ERROR, message=reason, data=BadResponseError(reason))
+    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error))
 
 
-def _log_errors(name: str, descriptor: int) -> None:
-    """Copies a program's standard error to the log, up to a rate. Runs in a thread of its own."""
+def _log_stderr(name: str, descriptor: int) -> None:
+    """Copy a program's standard error to the log, up to a rate. It runs in a thread of its own."""
     rate = RateLimit(_LOG_LINES_PER_MINUTE, MINUTE)
     was_admitted = True
     unfinished = b""

@@ -1,0 +1,64 @@
+"""What the HTTP and stdio transports share: their errors, and backpressure on a server's output."""
+
+import asyncio
+import time
+
+import httpx2
+
+from wispgate.oauth.challenge import Challenge
+
+_BURST_SECONDS = 0.5
+
+
+# The SDK hides a response's status, but passes on a `RequestError` as the cause of that one call's failure.
+class BadResponseError(httpx2.RequestError):
+    """The response is unusable, and the server may have acted on the request."""
+
+
+class TooLargeError(httpx2.RequestError):
+    """The response exceeds `limits.mcp_message`."""
+
+
+class NotAcceptedError(httpx2.RequestError):
+    """The server did not act on the request."""
+
+
+class SessionLostError(NotAcceptedError):
+    """The server no longer knows the session."""
+
+
+class CredentialRejectedError(NotAcceptedError):
+    def __init__(self, status: int, challenge: Challenge, token: str) -> None:
+        super().__init__(f"it refused the gateway's credential ({status})")
+        self.challenge = challenge
+        self.token = token
+
+
+class Throttle:
+    """Slows a reader down. The server then blocks on its full pipe or socket, and nothing piles up here."""
+
+    def __init__(self) -> None:
+        self._free_at = 0.0
+
+    async def charge(self, seconds: float) -> None:
+        """Count work as taking this long, and sleep once the reader is ahead of the clock."""
+        now = time.monotonic()
+        self._free_at = max(self._free_at, now - _BURST_SECONDS) + seconds
+        await asyncio.sleep(max(0, self._free_at - now))
+
+
+class RateLimit:
+    """Admits `limit` events in each period of `seconds`."""
+
+    def __init__(self, limit: int, seconds: float) -> None:
+        self._limit = limit
+        self._seconds = seconds
+        self._period_ends = 0.0
+        self._count = 0
+
+    def admit(self) -> bool:
+        if (now := time.monotonic()) >= self._period_ends:
+            self._period_ends = now + self._seconds
+            self._count = 0
+        self._count += 1
+        return self._count <= self._limit
