@@ -54,11 +54,11 @@ async def test_a_check_without_end_is_a_refusal(limit, schema, arguments):
 @pytest.mark.anyio
 async def test_a_long_check_gets_its_answer_while_the_loop_goes_on(limit):
     schema = Schema(one({"items": {"type": "integer"}}))
-    check = asyncio.create_task(schema.check({"a": [1] * 10_000}))
+    check = asyncio.create_task(schema.validate({"a": [1] * 10_000}))
     await asyncio.sleep(0)
     assert not check.done()
     assert await check is None
-    assert "$.a[10000]: 'x' is not" in await schema.check({"a": [1] * 10_000 + ["x"]})
+    assert "$.a[10000]: 'x' is not" in await schema.validate({"a": [1] * 10_000 + ["x"]})
     assert "refers to itself" in await Schema({"$ref": "#"}).check({})
 
 
@@ -67,8 +67,8 @@ async def test_an_ordinary_call_needs_no_worker(monkeypatch):
     monkeypatch.delattr(workers, "run")
     monkeypatch.setattr("wispgate.tools.json_schema.schema._INLINE_SECONDS", 60)  # The machine may be busy.
     schema = Schema(one({"uniqueItems": True, "items": {"pattern": WORDS}}))
-    assert await schema.check({"a": [SENTENCE, {"b": 1}]}) is None
-    assert "does not match" in await schema.check({"a": [SENTENCE + "."]})
+    assert await schema.validate({"a": [SENTENCE, {"b": 1}]}) is None
+    assert "does not match" in await schema.validate({"a": [SENTENCE + "."]})
 
 
 def test_unique_items_agrees_with_jsonschema_on_each_pair():

@@ -29,8 +29,6 @@ from wispgate.wire.fields import plain
 
 # The gateway has acted on these already.
 _READ_ONLY_FIELDS = ("model", "stream", "tools", "n")
-
-
 _AUDIT_CURSOR_KEY = "audit-hook-cursor"
 _AUDIT_PAGE_SIZE = 100
 _AUDIT_POLL_SECONDS = 0.5
@@ -189,28 +187,25 @@ async def _deliver_audit_page(store: Store, hooks: Hooks) -> bool:
     records, _ = await search(store, Filter(), after=cursor.position, limit=_AUDIT_PAGE_SIZE)
     if not records:
         return False
+
+    async def save(position: int, leased_until: float, version: int) -> int:
+        value = msgspec.json.encode(_AuditCursor(position, leased_until))
+        return (await store.commit(Put(_AUDIT_CURSOR_KEY, value, version)))[0]
+
     position = cursor.position
-    retry_delay = 0
     lease_ends = time.time() + _AUDIT_LEASE_SECONDS
-    [version] = await store.commit(
-        _cursor_change(_AuditCursor(position, lease_ends), stored.version if stored else 0)
-    )
+    version = await save(position, lease_ends, stored.version if stored else 0)
+    retry_at = 0.0
     for record in records:
         if time.time() > lease_ends - _AUDIT_LEASE_SECONDS / 2:
             break
-        number = record["id"]
+        number = record["id"]  # Read first, since a hook may change the record.
         ids = {name: record.get(name) for name in ("run_id", "key_id", "call_id")}
         try:
             await hooks.apply("on_audit", record, HookContext(**ids))
         except HookError:
-            retry_delay = _AUDIT_RETRY_SECONDS
+            retry_at = time.time() + _AUDIT_RETRY_SECONDS
             break
         position = number
-    await store.commit(
-        _cursor_change(_AuditCursor(position, retry_delay and time.time() + retry_delay), version)
-    )
+    await save(position, retry_at, version)
     return True
-
-
-def _cursor_change(cursor: _AuditCursor, version: int) -> Put:
-    return Put(_AUDIT_CURSOR_KEY, msgspec.json.encode(cursor), version)

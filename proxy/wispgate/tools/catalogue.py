@@ -70,9 +70,7 @@ class Catalogue:
     def filter_for(self, tool: Tool, filters: Sequence[ToolFilter]) -> ToolFilter | None:
         """Return the filter that offers the tool, or None if the request left the tool out."""
         label, name = self.split_name(tool.spec.name)
-        found = (
-            next((item for item in filters if item.label == label), None) if filters else ToolFilter(label)
-        )
+        found = next((item for item in filters or [ToolFilter(label)] if item.label == label), None)
         return found if found and found.offers(name, tool.tier) else None
 
     def server_names(self, caller: Caller) -> list[str]:

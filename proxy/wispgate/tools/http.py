@@ -18,15 +18,11 @@ if TYPE_CHECKING:
 _NOT_SENT_ERRORS = (httpx.ConnectError, httpx.ProxyError, httpx.LocalProtocolError, httpx.InvalidURL)
 # A proxy in front of the API gave up, perhaps after the API acted.
 _OUTCOME_UNKNOWN_STATUSES = (502, 504)
-
-
 _PLACEHOLDER = re.compile(r"\{([^{}\s\"]+)\}")
 _CLAIM_PREFIX = "user.claims."
 # httpx takes no longer URL, and encoding megabytes only to learn that would hold up the event loop.
 _MAX_ENCODED_CHARS = 65_536
 _SAFE_IN_HEADER = "".join(map(chr, range(0x21, 0x7F))).replace("%", "").replace('"', "")
-
-
 _IDENTITY_HEADER = "x-wispgate-identity"
 
 

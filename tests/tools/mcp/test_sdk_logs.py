@@ -2,6 +2,7 @@
 
 import logging
 
+import pytest
 from mcp import Client
 
 from tests.support.mcp_server import McpServer
@@ -10,6 +11,7 @@ from wispgate.tools.mcp.http import HttpTransports
 from wispgate.tools.mcp.session import Session
 
 
+@pytest.mark.anyio
 async def test_only_the_hosts_own_use_of_the_sdk_is_logged(caplog):
     def client_logs():
         return " ".join(r.getMessage() for r in caplog.records if r.name.startswith("mcp.client"))

@@ -63,14 +63,12 @@ class CustomBackend:
         await self._call("add", scope, msgspec.to_builtins(exchange) | {"labels": list(exchange.labels)})
 
     async def search(self, caller: Caller, query: str, limit: int) -> SearchResult:
-        return SearchResult(
-            _to_exchanges(await self._call("search", scope_for(self._agent, caller), query, limit))[:limit]
-        )
+        found = await self._call("search", scope_for(self._agent, caller), query, limit)
+        return SearchResult(_to_exchanges(found)[:limit])
 
     async def page(self, caller: Caller, after: str | None, limit: int) -> list[Exchange]:
-        return page_newest_first(
-            _to_exchanges(await self._call("list", scope_for(self._agent, caller))), after, limit
-        )
+        listed = await self._call("list", scope_for(self._agent, caller))
+        return page_newest_first(_to_exchanges(listed), after, limit)
 
     async def delete(self, caller: Caller, exchange_id: str) -> bool:
         if not hasattr(self._instance, "delete"):

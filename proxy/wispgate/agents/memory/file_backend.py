@@ -32,8 +32,6 @@ LOCK_SECONDS = 30.0
 
 # Global to the process, since runs from before and after a reload use the same files.
 _LOCKS = [threading.Lock() for _ in range(64)]
-
-
 _MARKER = b"<!-- wispgate:"
 _DIVIDER = _MARKER + b" Write notes above this line. What is below it is made anew from memory.jsonl. -->"
 _SUMMARY_EXCHANGES = 20
@@ -82,9 +80,7 @@ class MemoryFiles:
             self._index = SearchIndex()
         for line in self._lines[len(self._index) :]:
             self._index.add(line.text)
-        return SearchResult(
-            [self._lines[position] for position in self._index.search(query, limit)], self._notes()
-        )
+        return SearchResult([self._lines[i] for i in self._index.search(query, limit)], self._notes())
 
     def add(self, exchange: Exchange, key_id: str, max_memories: int) -> None:
         self._refresh()
@@ -178,15 +174,13 @@ class FileBackend:
     def __init__(self, agent: str, config: AgentConfig, shared_by: Store | None = None) -> None:
         """`shared_by` is the store, if replicas on other machines may use it too."""
         self._home = Path(config.memory_dir, _folder_name(agent))
-        self._max_memories = config.max_memories
+        self._limit = config.max_memories
         self._cache = IndexCache[MemoryFiles]()
         self._shared = _SharedFolderCheck(shared_by, agent, self._home) if shared_by else None
 
     async def add(self, caller: Caller, exchange: Exchange) -> None:
         await self._require_shared()
-        await self._write(
-            self._folder(caller), lambda files: files.add(exchange, caller.key_id, self._max_memories)
-        )
+        await self._write(self._folder(caller), lambda files: files.add(exchange, caller.key_id, self._limit))
 
     async def search(self, caller: Caller, query: str, limit: int) -> SearchResult:
         await self._require_shared()

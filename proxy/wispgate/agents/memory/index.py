@@ -26,8 +26,6 @@ _MIN_RELATIVE_SCORE = 0.3
 _LENGTH_WEIGHT = 0.3
 _BYTES_PER_TERM = 90
 _BYTES_PER_ARRAY = 100
-
-
 # Scripts without spaces between words. Korean has them, but joins its particles to the word.
 _UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = r"\p{L}\p{M}\p{N}"
@@ -41,8 +39,6 @@ _WHOLE_WORD_CHARACTER = regex.compile(r"[\p{Han}\p{Hangul}]")
 _OPTIONAL_MARKS = regex.compile(r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u00ad]")
 _ARABIC_ARTICLE = "\N{ARABIC LETTER ALEF}\N{ARABIC LETTER LAM}"
 _STEM_CHARS = 5
-
-
 _MAX_CACHE_BYTES = 64 * MIB
 _BYTES_PER_ENTRY = 2 * KIB
 
@@ -95,14 +91,12 @@ class SearchIndex:
     def search(self, query: str, limit: int) -> list[int]:
         """Return positions, best first. Rare terms count most, long texts less, and the newer wins a tie."""
         found = (self._postings.get(hash(term)) for term in sorted(search_terms(query)))
-        known = [
-            array("I", (entry,)) if isinstance(entry, int) else entry for entry in found if entry is not None
-        ]
+        known = [array("I", (hits,)) if isinstance(hits, int) else hits for hits in found if hits is not None]
         rarest = heapq.nsmallest(
-            _MAX_QUERY_TERMS, (entry for entry in known if entry[-1] >= self.first), key=len
+            _MAX_QUERY_TERMS, (hits for hits in known if hits[-1] >= self.first), key=len
         )
         weighted = [
-            (entry, math.log(1 + (len(self) - len(entry) + 0.5) / (len(entry) + 0.5))) for entry in rarest
+            (hits, math.log(1 + (len(self) - len(hits) + 0.5) / (len(hits) + 0.5))) for hits in rarest
         ]
         scores = [(self._score(position, weighted), position) for position in self._candidates(weighted)]
         best = heapq.nlargest(limit, scores)

@@ -52,6 +52,8 @@ class _UserIndex:
 
 
 class StoreBackend:
+    """Keeps each memory as a record, and searches a cached index that catches up with the store."""
+
     def __init__(self, store: Store, agent: str, config: AgentConfig, limits: Limits) -> None:
         self._shares = Shares(store, limits)
         self._store = store
@@ -86,14 +88,10 @@ class StoreBackend:
                 while True:
                     await self._catch_up(scope, cached)
                     positions = cached.index.search(query, limit)
-                    records = await self._store.get_many(
-                        [_key(scope, cached.numbers[position]) for position in positions]
-                    )
+                    records = await self._store.get_many([_key(scope, cached.numbers[i]) for i in positions])
                     if all(records):
                         return SearchResult([_DECODER.decode(record.value) for record in records if record])
-                    cached.index.remove(
-                        position for position, kept in zip(positions, records, strict=True) if not kept
-                    )
+                    cached.index.remove(i for i, record in zip(positions, records, strict=True) if not record)
 
     async def page(self, caller: Caller, after: str | None, limit: int) -> list[Exchange]:
         index = _index_name(scope_for(self._agent, caller))
@@ -127,10 +125,9 @@ class StoreBackend:
                 self._store.get(_key(scope, cached.numbers[-1])),
                 self._store.scan(_index_name(scope), limit=1),
             )
-            cached.index.remove_before(
-                bisect_left(cached.numbers, _record_number(oldest[0])) if oldest else 0
-            )
-            is_stale = cached.index.first > len(cached.index) / 2 or len(cached.index.removed) > _MAX_REMOVED
+            first = bisect_left(cached.numbers, _record_number(oldest[0])) if oldest else 0
+            cached.index.remove_before(first)
+            is_stale = first > len(cached.index) / 2 or len(cached.index.removed) > _MAX_REMOVED
             # Numbers are given out again only after the newest has gone.
             if is_stale or not last or last.version != cached.last_version:
                 cached.reset()

@@ -55,7 +55,7 @@ def load_handlers(config: Config, agent: str) -> dict[str, Tool]:
 
 
 def require_indented(front: Node) -> None:
-    """Raises `SetupError` if a tool's key has lost its indentation, which would lift its restriction."""
+    """Raise `SetupError` if a tool's key has lost its indentation, which would lift its restriction."""
     keys = list(front.entries())
     if "tools" not in keys or not any(isinstance(item.value, dict) for item in front["tools"].items()):
         return
@@ -151,5 +151,5 @@ class StoredRestrictions:
         return (msgspec.json.decode(record.value, type=Restrictions), record.version) if record else ({}, 0)
 
     async def save(self, restrictions: Restrictions, version: int) -> None:
-        """Raises `ConflictError` if another process saved first."""
+        """Save the restrictions. Raises `ConflictError` if another process saved first."""
         await self._store.commit(Put(self._key, msgspec.json.encode(restrictions), version), durable=True)

@@ -179,6 +179,7 @@ class SkillLibrary:
         skill, front = parse_skill(text, path)
         binding.require_indented(front)
         parsed = _ParsedSkill(skill, front, [], [], [])
+        warn = parsed.warnings.append
         for node in front["tools"].items():
             declared = binding.parse_declaration(node)
             if tool := binding.bind(declared, node, self._handlers):
@@ -187,17 +188,13 @@ class SkillLibrary:
                 if declared.tier and declared.tier != tool.tier:
                     fix = "set its tier in the config"
                     message = f"a skill can't lower a tier, so {declared.name} stays {tool.tier}; {fix}"
-                    parsed.warnings.append(node["tier"].remark(message))
+                    warn(node["tier"].remark(message))
             elif declared.name in BUILT_IN_TOOLS:
                 fix = "it is offered as it is if the agent's `tools` names it"
-                parsed.warnings.append(
-                    node.remark(f"a skill can't redefine the built-in {declared.name}; {fix}")
-                )
+                warn(node.remark(f"a skill can't redefine the built-in {declared.name}; {fix}"))
             else:
                 fix = f"name one under agents.{self._agent}.handlers"
-                parsed.warnings.append(
-                    node.remark(f"{declared.name} has no handler, so it isn't offered; {fix}")
-                )
+                warn(node.remark(f"{declared.name} has no handler, so it isn't offered; {fix}"))
         return parsed
 
 

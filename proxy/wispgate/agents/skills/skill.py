@@ -15,8 +15,6 @@ FOLDER_FILE = "skill.md"
 """In any letter case."""
 _MAX_NAME_CHARS = 64
 _MAX_DESCRIPTION_CHARS = 1024
-
-
 _INLINE_HEADING = "# Skills\n\nFollow a skill when the task fits its description."
 _LISTED_HEADING = (
     "# Skills\n\nWhen a task fits one of these, call load_skill with its name first, and follow it."
@@ -76,14 +74,9 @@ def render_section(own: Collection[Skill], users: Collection[Skill], max_tokens:
 
     The operator's come first and look the same to every user, which keeps providers' prompt caches warm.
     """
-    inline = (
-        [*own, *users]
-        if fits_prompt([*own, *users], max_tokens)
-        else list(own)
-        if fits_prompt(own, max_tokens)
-        else []
-    )
-    listed = [*own, *users][len(inline) :]
+    skills = [*own, *users]
+    inline = next((group for group in (skills, own) if fits_prompt(group, max_tokens)), ())
+    listed = skills[len(inline) :]
     parts = [_INLINE_HEADING, *map(render_skill, inline)] if inline else []
     if listed:
         parts += [_LISTED_HEADING, "\n".join(f"- {_title(skill)}: {skill.description}" for skill in listed)]

@@ -63,8 +63,6 @@ _WRITE_SPEC = ToolSpec(
     },
 )
 _CONTINUED = "\n[Continued: call load_skill again with the same arguments and offset {} (of {}).]"
-
-
 _SCAN_LIMIT = 10_000
 
 
@@ -106,21 +104,15 @@ class SkillSet:
         return text, frozenset(label for skill in users for label in skill.labels)
 
     async def _skills_of_user(self, caller: Caller) -> list[Skill]:
-        skills = (
-            [item.skill for item in await self.user_skills.list_for(caller)]
-            if self._config.write_skill
-            else []
-        )
-        return [skill for skill in skills if skill.key not in self._library.snapshot.skills]
+        saved = await self.user_skills.list_for(caller) if self._config.write_skill else []
+        return [item.skill for item in saved if skill_key(item.name) not in self._library.snapshot.skills]
 
     async def _load(self, args: dict[str, Any], context: InternalCallContext) -> ToolResult:
         users = {skill.key: skill for skill in await self._skills_of_user(context.caller)}
         skills = users | self._library.snapshot.skills
         if not (skill := skills.get(skill_key(args["name"]))):
-            suggestion = closest(args["name"], (item.name for item in skills.values()))
-            raise ToolError(
-                "There is no such skill." + (f" Did you mean {suggestion}?" if suggestion else "")
-            )
+            similar = closest(args["name"], (item.name for item in skills.values()))
+            raise ToolError("There is no such skill." + (f" Did you mean {similar}?" if similar else ""))
         if args.get("file"):
             text = await asyncio.to_thread(files.read_bundled, skill.folder, args["file"])
         else:
@@ -255,7 +247,5 @@ class UserSkills:
 
 
 def _find_by_name(records: list[Record], name: str) -> Record | None:
-    return next(
-        (record for record in records if skill_key(_DECODER.decode(record.value).name) == skill_key(name)),
-        None,
-    )
+    key = skill_key(name)
+    return next((record for record in records if skill_key(_DECODER.decode(record.value).name) == key), None)

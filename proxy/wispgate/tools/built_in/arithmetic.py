@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wispgate.core.tool import CallContext, ToolError
-from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps, string_schema, tool_spec
+from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps, built_in, string
 
 _MAX_DIGITS = 1000
 _TOO_LARGE = 10**_MAX_DIGITS
@@ -59,11 +59,11 @@ _GRAMMAR = f"numbers, brackets, + - * / // % ** (or ^), pi, e and these function
 
 
 def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
-    description = f"Work out an arithmetic expression. It may hold {_GRAMMAR}."
-    return [BuiltIn(tool_spec("calculate", description, {"expression": string_schema(1000)}), _calculate)]
+    return [calculate]
 
 
-async def _calculate(args: Args, context: CallContext) -> Args:
+@built_in(f"Work out an arithmetic expression. It may hold {_GRAMMAR}.", {"expression": string(1000)})
+async def calculate(args: Args, context: CallContext) -> Args:
     source = " ".join(args["expression"].split())
     try:
         if not _CHARACTERS.fullmatch(source):

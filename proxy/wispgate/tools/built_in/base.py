@@ -1,4 +1,4 @@
-"""What every module of built-in tools uses: its dependencies, schema builders and paging."""
+"""What every module of built-in tools uses: its dependencies, the decorator, schema builders and paging."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,39 +27,49 @@ class BuiltIn:
 
     spec: ToolSpec
     handler: Handler
-    validate: Callable[[Args], str | None] = lambda args: None
+    validate: Callable[[Args], str | None]
     """Checks what a schema can't express. It runs before anyone is asked to approve the call."""
-    extra_timeout: float = 0
+    extra_timeout: float
     """Seconds that it gets in addition to `limits.tool_call`."""
 
 
-def tool_spec(name: str, description: str, required: Args, optional: Args | None = None) -> ToolSpec:
+def built_in(
+    description: str,
+    required: Args,
+    optional: Args | None = None,
+    validate: Callable[[Args], str | None] = lambda args: None,
+    extra_timeout: float = 0,
+) -> Callable[[Handler], BuiltIn]:
+    """Turn a handler into the built-in tool of the same name, given the schemas of its arguments."""
     properties = required | (optional or {})
     schema = {"properties": properties, "required": list(required), "additionalProperties": False}
-    return ToolSpec(name, description, {"type": "object", **schema})
+
+    def decorate(handler: Handler) -> BuiltIn:
+        spec = ToolSpec(handler.__name__, description, {"type": "object", **schema})
+        return BuiltIn(spec, handler, validate, extra_timeout)
+
+    return decorate
 
 
-def string_schema(max_length: int, description: str = "", *, min_length: int = 1) -> Args:
+def string(max_length: int, description: str = "", *, min_length: int = 1) -> Args:
     described = {"description": description} if description else {}
     return {"type": "string", "minLength": min_length, "maxLength": max_length, **described}
 
 
-def integer_schema(minimum: int, maximum: int, description: str = "") -> Args:
+def integer(minimum: int, maximum: int, description: str = "") -> Args:
     """Describe an integer. Handlers pass its value through `int`, since JSON Schema accepts 2.0."""
     described = {"description": description} if description else {}
     return {"type": "integer", "minimum": minimum, "maximum": maximum, **described}
 
 
-def enum_schema(*values: str) -> Args:
+def choice(*values: str) -> Args:
     return {"type": "string", "enum": list(values)}
 
 
-OFFSET = integer_schema(0, 2**31, "The `next_offset` of the part before, to read on.")
+OFFSET = integer(0, 2**31, "The `next_offset` of the part before, to read on.")
 
 
-def page_of(
-    field: str, content: Sequence[Any], offset: float, max_chars: int, **header: Any
-) -> dict[str, Any]:
+def page_of(field: str, content: Sequence[Any], offset: float, max_chars: int, **header: Any) -> Args:
     """Return the slice from `offset` that reaches the model untrimmed, with `next_offset` if more follows."""
     start = int(offset)
     if start > len(content):

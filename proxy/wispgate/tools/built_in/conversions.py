@@ -12,24 +12,13 @@ from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from wispgate.core.tool import CallContext, ToolError
-from wispgate.tools.built_in.base import (
-    Args,
-    BuiltIn,
-    BuiltInDeps,
-    enum_schema,
-    integer_schema,
-    string_schema,
-    tool_spec,
-)
+from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps, built_in, choice, integer, string
 
+_TEXT = {"text": string(100_000, min_length=0)}
 _ALGORITHMS = ("sha256", "sha384", "sha512", "sha3_256", "blake2b", "sha1", "md5")
 _MAX_QR_BYTES = 2331  # the largest code, at error correction level M
-
-
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-
-
-_COLOR_FORMS = "#f80, #ff8800, #ff880080, rgb(255, 136, 0), hsl(32 100% 50% / 0.5) or hsv(32, 100%, 100%)"
+_COLORS = "#f80, #ff8800, #ff880080, rgb(255, 136, 0), hsl(32 100% 50% / 0.5) or hsv(32, 100%, 100%)"
 _HEX_COLOR = re.compile(r"#?([0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})")
 _COLOR_FUNCTION = re.compile(r"(rgb|hsl|hsv)a?\((.*)\)")
 
@@ -38,70 +27,36 @@ Color = tuple[float, float, float, float]
 
 
 def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
-    content = {"text": string_schema(100_000, min_length=0)}
-    return [
-        *_time_tools(),
-        *_color_tools(),
-        BuiltIn(
-            tool_spec(
-                "generate_uuid", "Make random UUIDs (version 4).", {}, {"count": integer_schema(1, 100)}
-            ),
-            _generate_uuids,
-        ),
-        BuiltIn(
-            tool_spec(
-                "hash_text",
-                "Give the hash of a text's UTF-8 bytes, in hex. The default algorithm is sha256.",
-                content,
-                {"algorithm": enum_schema(*_ALGORITHMS)},
-            ),
-            _hash,
-        ),
-        BuiltIn(
-            tool_spec(
-                "encode_base64", "Encode a text as base64.", content, {"url_safe": {"type": "boolean"}}
-            ),
-            _encode_base64,
-        ),
-        BuiltIn(
-            tool_spec(
-                "decode_base64",
-                "Decode base64, plain or URL-safe. Gives `text`, or `hex` if the bytes are not UTF-8.",
-                {"base64": string_schema(600_000, min_length=0)},
-            ),
-            _decode_base64,
-        ),
-        BuiltIn(
-            tool_spec(
-                "make_qr_code",
-                "Make a QR code, and give it as a data URL. The default format is png.",
-                {"text": string_schema(_MAX_QR_BYTES)},
-                {
-                    "format": enum_schema("png", "svg"),
-                    "scale": integer_schema(1, 16, "Pixels to a square. Default: 4."),
-                },
-            ),
-            _make_qr_code,
-        ),
-    ]
+    return [generate_uuid, hash_text, encode_base64, decode_base64, make_qr_code, get_time, convert_color]
 
 
-async def _generate_uuids(args: Args, context: CallContext) -> Args:
+@built_in("Make random UUIDs (version 4).", {}, {"count": integer(1, 100)})
+async def generate_uuid(args: Args, context: CallContext) -> Args:
     return {"uuids": [str(uuid.uuid4()) for _ in range(int(args.get("count", 1)))]}
 
 
-async def _hash(args: Args, context: CallContext) -> Args:
+@built_in(
+    "Give the hash of a text's UTF-8 bytes, in hex. The default algorithm is sha256.",
+    _TEXT,
+    {"algorithm": choice(*_ALGORITHMS)},
+)
+async def hash_text(args: Args, context: CallContext) -> Args:
     algorithm: str = args.get("algorithm", "sha256")
     digest = hashlib.new(algorithm, args["text"].encode(), usedforsecurity=False)
     return {"algorithm": algorithm, "hex": digest.hexdigest()}
 
 
-async def _encode_base64(args: Args, context: CallContext) -> Args:
+@built_in("Encode a text as base64.", _TEXT, {"url_safe": {"type": "boolean"}})
+async def encode_base64(args: Args, context: CallContext) -> Args:
     encode = base64.urlsafe_b64encode if args.get("url_safe") else base64.b64encode
     return {"base64": encode(args["text"].encode()).decode()}
 
 
-async def _decode_base64(args: Args, context: CallContext) -> Args:
+@built_in(
+    "Decode base64, plain or URL-safe. Gives `text`, or `hex` if the bytes are not UTF-8.",
+    {"base64": string(600_000, min_length=0)},
+)
+async def decode_base64(args: Args, context: CallContext) -> Args:
     unpadded = "".join(args["base64"].split()).rstrip("=")
     try:
         data = base64.b64decode(unpadded + "=" * (-len(unpadded) % 4), altchars=b"-_", validate=True)
@@ -113,7 +68,12 @@ async def _decode_base64(args: Args, context: CallContext) -> Args:
         return {"hex": data.hex()}
 
 
-async def _make_qr_code(args: Args, context: CallContext) -> Args:
+@built_in(
+    "Make a QR code, and give it as a data URL. The default format is png.",
+    {"text": string(_MAX_QR_BYTES)},
+    {"format": choice("png", "svg"), "scale": integer(1, 16, "Pixels to a square. Default: 4.")},
+)
+async def make_qr_code(args: Args, context: CallContext) -> Args:
     return {"data_url": await asyncio.to_thread(_draw_qr_code, args)}
 
 
@@ -128,17 +88,16 @@ def _draw_qr_code(args: Args) -> str:
     return draw(scale=int(args.get("scale", 4)), light="white")
 
 
-def _time_tools() -> list[BuiltIn]:
-    options = {
-        "timezone": string_schema(64, "An IANA name, such as Europe/Paris. Default: UTC."),
-        "time": string_schema(64, "An ISO 8601 time to convert. Default: now."),
-        "from_timezone": string_schema(64, "The zone of a `time` that has no offset."),
-    }
-    description = "Give the current date and time in a time zone, or convert a time to that zone."
-    return [BuiltIn(tool_spec("get_time", description, {}, options), _get_time)]
-
-
-async def _get_time(args: Args, context: CallContext) -> Args:
+@built_in(
+    "Give the current date and time in a time zone, or convert a time to that zone.",
+    {},
+    {
+        "timezone": string(64, "An IANA name, such as Europe/Paris. Default: UTC."),
+        "time": string(64, "An ISO 8601 time to convert. Default: now."),
+        "from_timezone": string(64, "The zone of a `time` that has no offset."),
+    },
+)
+async def get_time(args: Args, context: CallContext) -> Args:
     return await asyncio.to_thread(_describe_time, args)  # Zones are read from disk.
 
 
@@ -182,20 +141,12 @@ def _zones_by_lower_name() -> dict[str, str]:
     return {name.lower(): name for name in available_timezones() - {"localtime"}}
 
 
-def _color_tools() -> list[BuiltIn]:
-    color = {"color": string_schema(100, f"Such as {_COLOR_FORMS}.")}
-    return [
-        BuiltIn(tool_spec("convert_color", "Give a colour as hex, RGB, HSL and HSV.", color), _convert_color)
-    ]
-
-
-async def _convert_color(args: Args, context: CallContext) -> Args:
+@built_in("Give a colour as hex, RGB, HSL and HSV.", {"color": string(100, f"Such as {_COLORS}.")})
+async def convert_color(args: Args, context: CallContext) -> Args:
     try:
         red, green, blue, alpha = _parse_color(args["color"].strip().lower())
     except (ValueError, OverflowError):
-        raise ToolError(
-            f"That is not a colour, or a part is out of range. Write it as {_COLOR_FORMS}."
-        ) from None
+        raise ToolError(f"That is not a colour, or a part is out of range. Write it as {_COLORS}.") from None
     channels = [int(channel * 255 + 0.5) for channel in (red, green, blue, alpha)]
     hue, light, saturation = colorsys.rgb_to_hls(red, green, blue)
     _, hsv_saturation, value = colorsys.rgb_to_hsv(red, green, blue)

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from wispgate.core import workers
 from wispgate.core.tool import CallContext, Suspend, ToolError
 from wispgate.tools.built_in import sandbox
-from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps, string_schema, tool_spec
+from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps, built_in, string
 
 _DESCRIPTION = (
     "Run Python in a sandbox, and give what it prints and the value of its last expression. It is a subset "
@@ -36,6 +36,7 @@ def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
     )
     slots = workers.FairSlots(config.max_processes)
 
+    @built_in(_DESCRIPTION, {"code": string(100_000)}, extra_timeout=config.max_time)
     async def run_python(args: Args, context: CallContext) -> Args | Suspend:
         if not find_spec("pydantic_monty"):
             raise ToolError(_NOT_INSTALLED)
@@ -54,8 +55,7 @@ def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
                 _kill_interpreter(pid_file)
                 raise ToolError("The sandbox died while the code was running.") from None
 
-    run = tool_spec("run_python", _DESCRIPTION, {"code": string_schema(100_000)})
-    return [BuiltIn(run, run_python, extra_timeout=config.max_time)]
+    return [run_python]
 
 
 def _kill_interpreter(pid_file: Path) -> None:

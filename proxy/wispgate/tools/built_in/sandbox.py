@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 10
 _MAX_ERROR_CHARS = 4000
 _MAX_NAME_CHARS = 128
-
-
 _MAX_DEPTH = 64
 _MAX_INT_BITS = 10_000
 _AS_TEXT = (float, complex, bytes, range, date, time, timedelta, Decimal, Fraction, PurePath)
@@ -51,12 +49,9 @@ class _OutputBuffer:
             self.text += chunk[: self.max_chars + 1 - len(self.text)]
 
     def __str__(self) -> str:
-        is_truncated = len(self.text) > self.max_chars
-        return (
-            f"{self.text[: self.max_chars]}\n[The rest of the output is left out.]"
-            if is_truncated
-            else self.text
-        )
+        if len(self.text) <= self.max_chars:
+            return self.text
+        return f"{self.text[: self.max_chars]}\n[The rest of the output is left out.]"
 
 
 def advance(
@@ -115,12 +110,8 @@ def _tool_use(call: "FunctionSnapshot", max_chars: int) -> ToolUse:
     name = name[:_MAX_NAME_CHARS]
     if len(positional) > 1 or (positional and not isinstance(positional[0], dict)):
         raise ValueError(f"{name} is not defined. If it is a tool, give its arguments by name.")
-    return ToolUse(
-        name,
-        _to_bounded_json(
-            {**(positional[0] if positional else {}), **call.kwargs}, max_chars, "A tool's input"
-        ),
-    )
+    arguments = {**(positional[0] if positional else {}), **call.kwargs}
+    return ToolUse(name, _to_bounded_json(arguments, max_chars, "A tool's input"))
 
 
 def _pack_state(dump: bytes, max_bytes: int) -> str:

@@ -6,8 +6,9 @@ an erasure would leave a counter wrong. The version of one more record, the guar
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -18,7 +19,7 @@ from wispgate.config.built_in_schema import Quota
 from wispgate.core.ids import digest
 from wispgate.core.tool import InternalCallContext, OutcomeUnknownError, ToolError, ToolResult
 from wispgate.store import Change, ConflictError, Delete, Put, Store, StoreDownError
-from wispgate.tools.built_in.base import page_of
+from wispgate.tools.built_in.base import Args, page_of
 
 _PAGE_SIZE = 1000
 
@@ -48,12 +49,17 @@ class UserStorage:
     quota: Quota
     limits: Limits
 
-    @property
-    def max_chars(self) -> int:
-        return self.limits.tool_result_chars
+    def page(self, field: str, content: Sequence[Any], offset: float, **header: Any) -> Args:
+        return page_of(field, content, offset, self.limits.tool_result_chars, **header)
 
     async def read(self, context: InternalCallContext, name: str) -> Item:
-        return self.require_item(await self._get_item(self._base_key(context), name), name)
+        return self.require_item(await self._get_item(self._root_key(context), name), name)
+
+    async def read_page(
+        self, context: InternalCallContext, name: str, field: str, offset: float
+    ) -> ToolResult:
+        item = await self.read(context, name)
+        return ToolResult(self.page(field, item.content, offset), item.labels)
 
     async def list_items(
         self,
@@ -63,20 +69,17 @@ class UserStorage:
         offset: float = 0,
     ) -> ToolResult:
         """Return a page of items with the taint labels of them all, since a name can be tainted too."""
-        found = [
-            metadata
-            for metadata in await self._all_metadata(self._base_key(context))
-            if metadata.name.startswith(prefix)
-        ]
-        found.sort(key=lambda metadata: (metadata.caption, metadata.name))
-        result = page_of(f"{self.noun}s", [describe(metadata) for metadata in found], offset, self.max_chars)
-        return ToolResult(result, frozenset().union(*(metadata.labels for metadata in found)))
+        entries = await self._all_metadata(self._root_key(context))
+        found = [entry for entry in entries if entry.name.startswith(prefix)]
+        found.sort(key=lambda entry: (entry.caption, entry.name))
+        result = self.page(f"{self.noun}s", [describe(entry) for entry in found], offset)
+        return ToolResult(result, frozenset().union(*(entry.labels for entry in found)))
 
     async def update(
         self, context: InternalCallContext, name: str, edit: Callable[[Item | None], Item]
     ) -> int:
         """Save the edited item and return its size. `edit` is called again after each write conflict."""
-        base_key = self._base_key(context)
+        root = self._root_key(context)
         caller = context.caller
         expires_at = personal.expiry(context.caller)
 
@@ -86,15 +89,15 @@ class UserStorage:
 
         shares = Shares(self.store, self.limits)
         while True:
-            guard = await self.store.get(base_key)
-            item = edit(await self._get_item(base_key, name))
-            metadata = ItemMetadata(name, len(item.content.encode()), item.labels, item.caption)
-            await self._require_room(base_key, metadata)
+            guard = await self.store.get(root)
+            item = edit(await self._get_item(root, name))
+            entry = ItemMetadata(name, len(item.content.encode()), item.labels, item.caption)
+            await self._require_room(root, entry)
             changes = await shares.charging(
                 caller,
-                put(_item_key(base_key, name), item),
-                put(_metadata_key(base_key, name), metadata, None, **{base_key: digest(name)}),
-                put(base_key, None, guard.version if guard else 0),
+                put(_item_key(root, name), item),
+                put(_metadata_key(root, name), entry, None, **{root: digest(name)}),
+                put(root, None, guard.version if guard else 0),
             )
             try:
                 await _await_commit(shares.commit(caller, Fill.SAVED, *changes, durable=True))
@@ -103,19 +106,15 @@ class UserStorage:
             except ConflictError:
                 await asyncio.sleep(random.uniform(0, 0.02))
             else:
-                return metadata.size
+                return entry.size
 
     async def delete(self, context: InternalCallContext, name: str) -> None:
-        base_key = self._base_key(context)
-        self.require_item(await self._get_item(base_key, name), name)
+        root = self._root_key(context)
+        self.require_item(await self._get_item(root, name), name)
         # Rewriting the guard makes an edit under way start over, so that it can't bring the item back.
-        indexed = personal.listing(context.caller.user_id, context.caller.key_id, base_key)
-        guard = Put(base_key, b"null", None, personal.expiry(context.caller), indexed)
-        changes: list[Change] = [
-            guard,
-            Delete(_item_key(base_key, name)),
-            Delete(_metadata_key(base_key, name)),
-        ]
+        indexed = personal.listing(context.caller.user_id, context.caller.key_id, root)
+        guard = Put(root, b"null", None, personal.expiry(context.caller), indexed)
+        changes: list[Change] = [guard, Delete(_item_key(root, name)), Delete(_metadata_key(root, name))]
         await _await_commit(receipts.delete(self.store, *changes, durable=True))
 
     def require_item(self, item: Item | None, name: str) -> Item:
@@ -128,29 +127,28 @@ class UserStorage:
             return None
         return f"A {self.noun} may take {self.quota.max_size} bytes (built_in.{self.kind}.max_size)."
 
-    def _base_key(self, context: InternalCallContext) -> str:
+    def _root_key(self, context: InternalCallContext) -> str:
         if context.caller.user_id is None:
             raise ToolError(
                 f"This key has no user, so it has no {self.noun}s. Use a token, or set `user_id`."
             )
         return f"{self.kind}/{digest(context.caller.owner)}"
 
-    async def _get_item(self, base_key: str, name: str) -> Item | None:
-        record = await self.store.get(_item_key(base_key, name))
+    async def _get_item(self, root: str, name: str) -> Item | None:
+        record = await self.store.get(_item_key(root, name))
         return msgspec.json.decode(record.value, type=Item) if record else None
 
-    async def _all_metadata(self, base_key: str) -> list[ItemMetadata]:
+    async def _all_metadata(self, root: str) -> list[ItemMetadata]:
         entries: list[ItemMetadata] = []
         while True:
-            page = await self.store.scan(
-                base_key, after=digest(entries[-1].name) if entries else None, limit=_PAGE_SIZE
-            )
+            after = digest(entries[-1].name) if entries else None
+            page = await self.store.scan(root, after=after, limit=_PAGE_SIZE)
             entries += (msgspec.json.decode(record.value, type=ItemMetadata) for record in page)
             if len(page) < _PAGE_SIZE:
                 return entries
 
-    async def _require_room(self, base_key: str, new: ItemMetadata) -> None:
-        sizes = {metadata.name: metadata.size for metadata in await self._all_metadata(base_key)}
+    async def _require_room(self, root: str, new: ItemMetadata) -> None:
+        sizes = {entry.name: entry.size for entry in await self._all_metadata(root)}
         if new.size <= sizes.get(new.name, -1):
             return  # even under a quota that has since been lowered
         quota = self.quota
@@ -172,9 +170,9 @@ async def _await_commit(commit: Awaitable[object]) -> None:
         raise OutcomeUnknownError("The store did not answer.") from None
 
 
-def _item_key(base_key: str, name: str) -> str:
-    return f"{base_key}/item/{digest(name)}"
+def _item_key(root: str, name: str) -> str:
+    return f"{root}/item/{digest(name)}"
 
 
-def _metadata_key(base_key: str, name: str) -> str:
-    return f"{base_key}/card/{digest(name)}"
+def _metadata_key(root: str, name: str) -> str:
+    return f"{root}/card/{digest(name)}"

@@ -4,14 +4,13 @@ from wispgate.config.destinations import parse_destination
 from wispgate.core import workers
 from wispgate.core.tool import CallContext, ToolError
 from wispgate.net.egress import Egress, EgressError
-from wispgate.tools.built_in.base import OFFSET, Args, BuiltIn, BuiltInDeps, page_of, string_schema, tool_spec
+from wispgate.tools.built_in.base import OFFSET, Args, BuiltIn, BuiltInDeps, built_in, page_of, string
 from wispgate.tools.built_in.html_to_text import TOO_COMPLEX, extract_text
 
 _ACCEPT = {"accept": "text/html, text/markdown, text/plain, application/json;q=0.9, */*;q=0.1"}
 
 
 def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
-    settings = deps.settings
     config = deps.settings.built_in.web_fetch
     # Not `egress.allow`: a host that users sign in at is not one that a model may read.
     egress = Egress(
@@ -21,7 +20,9 @@ def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
         most_bytes=config.max_size,
         seconds=config.timeout,
     )
+    description = "Fetch a public https page, and give its readable text with its links. Scripts are not run."
 
+    @built_in(description, {"url": string(4096)}, {"offset": OFFSET}, extra_timeout=config.timeout)
     async def web_fetch(args: Args, context: CallContext) -> Args:
         try:
             page = await egress.fetch(args["url"], headers=_ACCEPT)
@@ -29,15 +30,14 @@ def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
             raise ToolError(str(error)) from None
         if page.status // 100 != 2:
             raise ToolError(f"The page answered with status {page.status}.")
-        url = page.url
         headers = dict(page.headers)
         try:
-            title, content = await workers.run(extract_text, page.body, headers, url, int(config.max_size))
+            title, content = await workers.run(
+                extract_text, page.body, headers, page.url, int(config.max_size)
+            )
         except workers.WorkLimitError:
             raise ToolError(TOO_COMPLEX) from None
-        max_chars = settings.limits.tool_result_chars
-        return page_of("text", content, args.get("offset", 0), max_chars, url=url, title=title)
+        max_chars = deps.settings.limits.tool_result_chars
+        return page_of("text", content, args.get("offset", 0), max_chars, url=page.url, title=title)
 
-    description = "Fetch a public https page, and give its readable text with its links. Scripts are not run."
-    fetch = tool_spec("web_fetch", description, {"url": string_schema(4096)}, {"offset": OFFSET})
-    return [BuiltIn(fetch, web_fetch, extra_timeout=config.timeout)]
+    return [web_fetch]

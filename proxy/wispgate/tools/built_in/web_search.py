@@ -12,15 +12,7 @@ import msgspec
 from wispgate.core.tool import CallContext, ToolError
 from wispgate.core.units import MIB
 from wispgate.net.egress import Egress, EgressError, Fetched
-from wispgate.tools.built_in.base import (
-    Args,
-    BuiltIn,
-    BuiltInDeps,
-    enum_schema,
-    integer_schema,
-    string_schema,
-    tool_spec,
-)
+from wispgate.tools.built_in.base import Args, BuiltIn, BuiltInDeps, built_in, choice, integer, string
 from wispgate.wire import compression, json
 
 _MAX_TITLE_CHARS = 200
@@ -106,6 +98,13 @@ def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
     guard = Egress(deps.clients, most_bytes=_MAX_RESPONSE_BYTES, seconds=config.timeout, stays_on_origin=True)
     egress = guard.trusting(str(base))
 
+    @built_in(
+        "Search the web, perhaps only the last `period`. Gives titles, URLs and snippets.",
+        {"query": string(400)},
+        {"count": integer(1, 20, "Default: 5."), "period": choice("day", "month", "year")},
+        validate=partial(_validate_query, config.provider),
+        extra_timeout=config.timeout,
+    )
     async def web_search(args: Args, context: CallContext) -> Args:
         count = int(args.get("count", 5))
         request = build_request(args["query"], count, args.get("period"), config.api_key)
@@ -124,11 +123,7 @@ def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
         hits = [hit for hit in _parse_hits(_decompress(response)) if hit.url]
         return {"results": [_hit_to_json(hit, config.provider) for hit in hits[:count]]}
 
-    options = {"count": integer_schema(1, 20, "Default: 5."), "period": enum_schema("day", "month", "year")}
-    description = "Search the web, perhaps only the last `period`. Gives titles, URLs and snippets."
-    search = tool_spec("web_search", description, {"query": string_schema(400)}, options)
-    validate = partial(_validate_query, config.provider)
-    return [BuiltIn(search, web_search, validate, extra_timeout=config.timeout)]
+    return [web_search]
 
 
 def _validate_query(provider: str, args: Args) -> str | None:

@@ -111,22 +111,16 @@ def _negated_subschemas(node: Node, tree: SchemaTree) -> list[Any]:
 
     Elsewhere a later draft's keyword is applied, since it only refuses more than the declared draft would.
     """
-    keywords = [keyword for keyword in ("not", "oneOf", "if", "disallow", "maxContains") if keyword in node]
+    keywords = [key for key in ("not", "oneOf", "if", "disallow", "maxContains") if key in node]
     unknown = _keywords_unknown_to(draft_named_by(tree.dialect_of(node))) if keywords else []
-    holders = (
-        "contains" if keyword == "maxContains" else keyword for keyword in keywords if keyword not in unknown
-    )
+    holders = ("contains" if key == "maxContains" else key for key in keywords if key not in unknown)
     return [schema for holder in holders for schema in _as_list(node.get(holder))]
 
 
 def _flagged_as_required(node: Node) -> list[str]:
     """Return the properties that say `required: true`, as in draft-03 and many hand-written schemas."""
     properties = node["properties"] if isinstance(node.get("properties"), dict) else {}
-    return [
-        name
-        for name, schema in properties.items()
-        if isinstance(schema, dict) and schema.get("required") is True
-    ]
+    return [name for name, sub in properties.items() if isinstance(sub, dict) and sub.get("required") is True]
 
 
 def _upgrade_required(node: Node, flagged: list[str]) -> None:

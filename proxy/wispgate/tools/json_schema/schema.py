@@ -141,11 +141,7 @@ def _pattern_properties(validator: Any, schemas: dict[str, Any], value: Any, sch
 def _additional_properties(validator: Any, subschema: Any, value: Any, schema: Any) -> _Errors:
     if isinstance(value, dict):
         sources = schema.get("patternProperties", ())
-        rest = {
-            name: item
-            for name, item in value.items()
-            if not any(_matches(source, name) for source in sources)
-        }
+        rest = {name: item for name, item in value.items() if not any(_matches(s, name) for s in sources)}
         declared = {"properties": schema.get("properties", {})}
         yield from _DIALECT.VALIDATORS["additionalProperties"](validator, subschema, rest, declared)
 

@@ -12,19 +12,12 @@ from referencing.exceptions import Unresolvable
 Node = dict[str, Any]
 
 # The keywords of any draft that hold a subschema or a list of them, and those that hold them by name.
-_SUBSCHEMA_KEYWORDS = (
+_APPLICATORS = (
     "additionalItems", "additionalProperties", "allOf", "anyOf", "contains", "contentSchema", "disallow",
     "else", "extends", "if", "items", "not", "oneOf", "prefixItems", "propertyNames", "then", "type",
     "unevaluatedItems", "unevaluatedProperties",
 )  # fmt: skip
-_SCHEMA_MAP_KEYWORDS = (
-    "$defs",
-    "definitions",
-    "dependencies",
-    "dependentSchemas",
-    "patternProperties",
-    "properties",
-)
+_MAPS = ("$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties")
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _IDENTIFIERS = ("$schema", "$vocabulary", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor")
 # A short reference by name can become a very long pointer.
@@ -177,16 +170,14 @@ def _dialects_under(root: Node) -> dict[int, Any]:
 
 
 def _dynamic_anchors_of(node: Node) -> list[tuple[str, str]]:
-    return [
-        (keyword, str(node[keyword])) for keyword in ("$dynamicAnchor", "$recursiveAnchor") if keyword in node
-    ]
+    return [(key, str(node[key])) for key in ("$dynamicAnchor", "$recursiveAnchor") if key in node]
 
 
 def _subschemas(node: Any) -> Iterator[Node]:
     for keyword, value in node.items():
-        if keyword in _SCHEMA_MAP_KEYWORDS and isinstance(value, dict):
+        if keyword in _MAPS and isinstance(value, dict):
             yield from (item for item in value.values() if isinstance(item, dict))
-        elif keyword in _SUBSCHEMA_KEYWORDS:
+        elif keyword in _APPLICATORS:
             values = value if isinstance(value, list) else [value]
             yield from (item for item in values if isinstance(item, dict))
 

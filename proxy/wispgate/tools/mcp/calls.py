@@ -24,11 +24,11 @@ from wispgate.core.units import MIB
 from wispgate.store import StoreDownError
 from wispgate.tools.mcp import elicitation
 from wispgate.tools.mcp.client import ServerClient
-from wispgate.tools.mcp.elicitation import Done, Failed, Form, InputRequired, Step
+from wispgate.tools.mcp.elicitation import Done, Failed, Form, HeldCall, InputRequired, Step
+
+_SdkResult = types.CallToolResult | types.InputRequiredResult
 
 _RETRY_SECONDS = 0.25
-
-
 # What every provider that takes images accepts. One that it refused would fail each later turn too.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MAX_IMAGES = 8
@@ -40,29 +40,63 @@ async def call_tool(
     client: ServerClient, name: str, arguments: dict[str, Any], context: InternalCallContext
 ) -> ToolResult | Suspend:
     """Call a tool, or resume its call with the user's answer, until it ends or asks a question."""
+
+    async def advance(step: InputRequired) -> Step:
+        if not step.held:
+            return await HeldCall(client.deps, context.run_id, client.timeout).first_step(partial(send, step))
+        try:
+            return await elicitation.next_step(client.deps.store, step, client.timeout)
+        except StoreDownError as error:
+            return Failed(str(error), may_have_run=True)
+
+    async def send(step: InputRequired, ask: elicitation.AskUser) -> Step:
+        async def on_elicit(params: types.ElicitRequestFormParams) -> types.ElicitResult:
+            return types.ElicitResult.model_validate(await ask(_to_form(client, params)))
+
+        try:
+            return _to_step(client, await client.send(partial(request, step), on_elicit, context))
+        except NotConnectedError:
+            raise
+        except ToolError as error:
+            return Failed(str(error), isinstance(error, OutcomeUnknownError))
+
+    async def request(step: InputRequired, sdk: ClientSession) -> _SdkResult:
+        responses: types.InputResponses = {key: types.ElicitResult(**r) for key, r in step.responses.items()}
+        return await sdk.call_tool(
+            name,
+            arguments,
+            progress_callback=report,
+            input_responses=responses or None,
+            request_state=step.request_state,
+            allow_input_required=True,
+        )
+
+    async def report(progress: float, total: float | None, message: str | None) -> None:
+        if context.progress:
+            await context.progress(progress, total, message and client.scrub(message))
+
     step: Step = InputRequired()
     if context.resumed:
         step = msgspec.convert(context.resumed.state, InputRequired)
         try:
             step = await _apply_answer(step, context.resumed.answer)
         except ValueError as error:
-            return _suspend_for_question(client, step, f"That answer can't be used: {error}.\n\n")
+            return _suspend_for_question(client.name, step, f"That answer can't be used: {error}.\n\n")
     while isinstance(step, InputRequired):
         if step.forms:
-            return _suspend_for_question(client, step)
+            return _suspend_for_question(client.name, step)
         if step.request_state and not step.responses:
             await asyncio.sleep(_RETRY_SECONDS)  # The server only wants to be asked again.
-        step = await _advance(client, name, arguments, context, step)
+        step = await advance(step)
     if isinstance(step, Failed):
         raise (OutcomeUnknownError if step.may_have_run else ToolError)(step.message)
     return ToolResult(step.text, images=step.images)
 
 
-def _suspend_for_question(client: ServerClient, step: InputRequired, preface: str = "") -> Suspend:
+def _suspend_for_question(server: str, step: InputRequired, preface: str = "") -> Suspend:
     form = next(iter(step.forms.values()))
-    return Suspend(
-        Question(step.until, preface + form.text(), client.name, form.schema), msgspec.to_builtins(step)
-    )
+    question = Question(step.until, preface + form.text(), server, form.schema)
+    return Suspend(question, msgspec.to_builtins(step))
 
 
 async def _apply_answer(step: InputRequired, answer: Any) -> InputRequired:
@@ -73,73 +107,21 @@ async def _apply_answer(step: InputRequired, answer: Any) -> InputRequired:
     return replace(step, forms=dict(others), responses=step.responses | {key: response})
 
 
-async def _advance(
-    client: ServerClient,
-    name: str,
-    arguments: dict[str, Any],
-    context: InternalCallContext,
-    step: InputRequired,
-) -> Step:
-    if not step.held:
-        held_call = elicitation.HeldCall(client.deps, context.run_id, client.timeout)
-        return await held_call.first_step(partial(_send, client, name, arguments, context, step))
-    try:
-        return await elicitation.next_step(client.deps.store, step, client.timeout)
-    except StoreDownError as error:
-        return Failed(str(error), may_have_run=True)
-
-
-async def _send(
-    client: ServerClient,
-    name: str,
-    arguments: dict[str, Any],
-    context: InternalCallContext,
-    step: InputRequired,
-    ask: elicitation.AskUser,
-) -> Step:
-    async def report(progress: float, total: float | None, message: str | None) -> None:
-        if context.progress:
-            await context.progress(progress, total, message and client.scrub(message))
-
-    async def on_elicit(params: types.ElicitRequestFormParams) -> types.ElicitResult:
-        return types.ElicitResult.model_validate(await ask(_to_form(client, params)))
-
-    async def request(sdk: ClientSession) -> types.CallToolResult | types.InputRequiredResult:
-        return await sdk.call_tool(
-            name,
-            arguments,
-            progress_callback=report,
-            input_responses={key: types.ElicitResult(**response) for key, response in step.responses.items()}
-            or None,
-            request_state=step.request_state,
-            allow_input_required=True,
-        )
-
-    try:
-        return _to_step(client, await client.send(request, on_elicit, context))
-    except NotConnectedError:
-        raise
-    except ToolError as error:
-        return Failed(str(error), isinstance(error, OutcomeUnknownError))
-
-
-def _to_step(client: ServerClient, result: types.CallToolResult | types.InputRequiredResult) -> Step:
+def _to_step(client: ServerClient, result: _SdkResult) -> Step:
     if isinstance(result, types.CallToolResult):
         text, images = _flatten(result)
-        text = client.scrub(text)
-        return (
-            Failed(text or "The tool failed, and gave no reason.") if result.is_error else Done(text, images)
-        )
+        if result.is_error:
+            return Failed(client.scrub(text) or "The tool failed, and gave no reason.")
+        return Done(client.scrub(text), images)
+    server = client.name
     forms = {}
     for key, request in (result.input_requests or {}).items():
         if not isinstance(request.params, types.ElicitRequestFormParams):
-            return Failed(
-                f"The MCP server {client.name} wants a kind of input that the gateway doesn't offer."
-            )
+            return Failed(f"The MCP server {server} wants a kind of input that the gateway doesn't offer.")
         forms[key] = _to_form(client, request.params)
     if not (forms or result.request_state):
-        return Failed(f"The MCP server {client.name} wants input, but doesn't say what.")
-    until = time.time() + client.deps.settings.approvals.expires
+        return Failed(f"The MCP server {server} wants input, but doesn't say what.")
+    until = time.time() + client.deps.approval_expiry
     return InputRequired(forms, until=until, request_state=result.request_state)
 
 
@@ -189,11 +171,9 @@ def _is_repeated(structured: Any, texts: list[str]) -> bool:
     Servers send it as text too, and SDKs wrap a value that is not an object in one with a single field.
     """
     values = list(map(_parse_if_json, texts))
-    forms = (
-        [structured, *structured.values()]
-        if isinstance(structured, dict) and len(structured) == 1
-        else [structured]
-    )
+    forms = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        forms += structured.values()
     return bool(texts) and any(form in (*texts, *values, texts, values) for form in forms)
 
 

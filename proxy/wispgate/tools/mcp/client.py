@@ -12,7 +12,7 @@ import httpx2
 from mcp import ClientSession, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 
-from wispgate.config import McpServerConfig, Settings
+from wispgate.config import Limits, McpServerConfig, Settings
 from wispgate.core.background import BackgroundTasks, repeat
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
@@ -20,15 +20,8 @@ from wispgate.core.secrets import MASK, Secrets
 from wispgate.core.tool import InternalCallContext, NotConnectedError, OutcomeUnknownError, ToolError
 from wispgate.oauth.connections import Connections
 from wispgate.store import Store
-from wispgate.tools.mcp import http, stdio
+from wispgate.tools.mcp import http, stdio, transport
 from wispgate.tools.mcp.session import ElicitationHandler, Session, Transport
-from wispgate.tools.mcp.transport import (
-    BadResponseError,
-    CredentialRejectedError,
-    NotAcceptedError,
-    SessionLostError,
-    TooLargeError,
-)
 
 T = TypeVar("T")
 TokenProvider = Callable[[str | None], Awaitable[str]]
@@ -37,8 +30,6 @@ TokenProvider = Callable[[str | None], Awaitable[str]]
 _MIN_SECRET_CHARS = 8
 # What the SDK says of an unreadable event, and what a server says that stopped, or lost its own upstream.
 _CUT_OFF = re.compile(r"^SSE stream failed|Connection closed$")
-
-
 _MAX_HTTP_SESSIONS = 200
 _MAX_PROGRAMS = 20
 _FIRST_POLL_SECONDS = 1
@@ -58,6 +49,14 @@ class McpDeps:
     tasks: BackgroundTasks = field(default_factory=BackgroundTasks)
     """Runs the work that outlasts the request that began it."""
     _sessions: set[Session] = field(default_factory=set)
+
+    @property
+    def limits(self) -> Limits:
+        return self.settings.limits
+
+    @property
+    def approval_expiry(self) -> float:
+        return self.settings.approvals.expires
 
     def reconfigure(self, settings: Settings, connections: Connections) -> None:
         self.settings = settings
@@ -89,7 +88,7 @@ class ServerClient:
         self.name = name
         self.config = config
         self.deps = deps
-        self.timeout = config.timeout or deps.settings.limits.tool_call
+        self.timeout = config.timeout or deps.limits.tool_call
         self.session: Session | None = None
         """Lists the tools. It makes the calls too, unless each user has a session."""
         self._has_same_tools = True
@@ -118,24 +117,24 @@ class ServerClient:
             except Exception as error:
                 cause = http.root_cause(error)
             match cause:
-                case CredentialRejectedError() if self._tokens and not (
+                case transport.RejectedError() if self._tokens and not (
                     refused or cause.challenge.wants_more
                 ):
                     refused = cause.token
-                case CredentialRejectedError() if self.config.auth == "oauth":
+                case transport.RejectedError() if self.config.auth == "oauth":
                     raise NotConnectedError(self.name, cause.challenge.scopes)
-                case SessionLostError() if not was_lost:
+                case transport.SessionLostError() if not was_lost:
                     was_lost = True
                     session.retire()
                 case _:
-                    raise self._to_tool_error(
-                        cause, was_sent=session.is_open and not _was_never_accepted(cause)
-                    )
+                    was_sent = session.is_open and not _was_never_accepted(cause)
+                    raise self._to_tool_error(cause, was_sent=was_sent)
 
     def scrub(self, text: str) -> str:
         """Mask secrets in a server's text, including the tokens that it was recently sent."""
-        for token in (token for token in self._recent_tokens if len(token) >= _MIN_SECRET_CHARS):
-            text = text.replace(token, MASK)
+        for token in self._recent_tokens:
+            if len(token) >= _MIN_SECRET_CHARS:
+                text = text.replace(token, MASK)
         return self.deps.secrets.scrub(text)
 
     @property
@@ -177,7 +176,7 @@ class ServerClient:
 
     def _open(self, idle: float | None) -> Session:
         config = self.config
-        limits = self.deps.settings.limits
+        limits = self.deps.limits
         attempts: list[tuple[Transport, str]]
         if config.command:
             # Some programs exit if their first message is not the older revisions' greeting.
@@ -193,17 +192,16 @@ class ServerClient:
 
     def _to_tool_error(self, cause: BaseException, *, was_sent: bool) -> ToolError:
         """Describe a failure in our own words, since a library's may quote the URL."""
+        is_program = bool(self.config.command)
         match cause:
             case ToolError():
                 return cause
             case MCPError(code=types.CONNECTION_CLOSED) if _was_cut_off(cause):
-                reason = (
-                    "its program exited" if self.config.command else "its answer was cut off or too large"
-                )
+                reason = "its program exited" if is_program else "its answer was cut off or too large"
             case MCPError(code=code) if code != types.PARSE_ERROR:
                 message = self.scrub(cause.message)[:2000].rstrip(".")
                 return ServerError(f"The MCP server {self.name} failed: {message}.")
-            case NotAcceptedError() | BadResponseError() | TooLargeError():
+            case transport.NotAcceptedError() | transport.BadResponseError() | transport.TooLargeError():
                 reason = str(cause)
             case httpx2.ConnectError() | httpx2.ConnectTimeout():
                 reason = "it can't be reached, or its certificate is not trusted"
@@ -211,13 +209,12 @@ class ServerClient:
                 reason = "the connection broke"
             case TimeoutError():
                 reason = "it did not answer in time (limits.mcp_connect)"
-            case OSError(strerror=str(reason)) if self.config.command:
+            case OSError(strerror=str(reason)) if is_program:
                 reason = f"its `command` can't be started in its `cwd` ({reason})"
             case _:
                 reason = f"its answer is not valid MCP ({type(cause).__name__})"
-        return (OutcomeUnknownError if was_sent else ToolError)(
-            f"The MCP server {self.name} failed: {reason}."
-        )
+        error_type = OutcomeUnknownError if was_sent else ToolError
+        return error_type(f"The MCP server {self.name} failed: {reason}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -273,9 +270,7 @@ class UserSessions:
         """Close an idle session in each group that is full, sparing named users' if it can."""
         self._entries = {owner: entry for owner, entry in self._entries.items() if entry.session.is_usable}
         for group, limit in quotas.items():
-            members = [
-                entry for entry in self._entries.values() if group in entry.quotas and entry.session.is_usable
-            ]
+            members = [e for e in self._entries.values() if group in e.quotas and e.session.is_usable]
             if len(members) < limit:
                 continue
             idle = [entry for entry in members if not entry.session.is_busy]
@@ -309,4 +304,4 @@ def _was_cut_off(error: MCPError) -> bool:
 def _was_never_accepted(cause: BaseException) -> bool:
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
         return cause.request.method == "POST"  # A GET would have resumed a call under way.
-    return isinstance(cause, NotAcceptedError)
+    return isinstance(cause, transport.NotAcceptedError)

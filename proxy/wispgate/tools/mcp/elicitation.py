@@ -25,8 +25,6 @@ CANCEL = {"action": "cancel"}
 _MAX_HOLD_SECONDS = 10 * MINUTE
 _GRACE_SECONDS = 30
 _POLL_SECONDS = 1
-
-
 _YES = ("yes", "y", "true", "ok")
 _NO = ("no", "n", "false")
 _MAX_QUESTION_CHARS = 4000
@@ -41,11 +39,8 @@ class Form(Struct, frozen=True):
     @property
     def fields(self) -> dict[str, dict[str, Any]]:
         given = self.schema.get("properties")
-        return (
-            {name: field for name, field in given.items() if isinstance(field, dict)}
-            if isinstance(given, dict)
-            else {}
-        )
+        properties = given.items() if isinstance(given, dict) else ()
+        return {name: field for name, field in properties if isinstance(field, dict)}
 
     def text(self) -> str:
         lines = [
@@ -77,17 +72,12 @@ class Form(Struct, frozen=True):
             return answer
         if len(self.fields) == 1:
             [(name, field)] = self.fields.items()
-            return {
-                name: _parse_value(answer.strip().removeprefix(f"{name}:"), field)
-                if isinstance(answer, str)
-                else answer
-            }
+            if not isinstance(answer, str):
+                return {name: answer}
+            return {name: _parse_value(answer.strip().removeprefix(f"{name}:"), field)}
         lines = (line.strip().removeprefix("- ").partition(":") for line in str(answer).splitlines())
-        return {
-            name.strip(): _parse_value(text, self.fields.get(name.strip(), {}))
-            for name, _, text in lines
-            if name
-        }
+        texts = {name.strip(): text for name, _, text in lines if name}
+        return {name: _parse_value(text, self.fields.get(name, {})) for name, text in texts.items()}
 
 
 class Done(Struct, frozen=True, tag=True):
@@ -101,6 +91,8 @@ class Failed(Struct, frozen=True, tag=True):
 
 
 class InputRequired(Struct, frozen=True, tag="Asking"):
+    """The call needs the user's answers, or has to be sent again."""
+
     forms: dict[str, Form] = {}
     """The forms that have no response yet."""
     responses: dict[str, Any] = {}
@@ -157,7 +149,7 @@ class HeldCall:
         async with self._question_lock:
             if self._first.done() and not self._channel:
                 return CANCEL
-            hold = min(_MAX_HOLD_SECONDS, self._deps.settings.approvals.expires)
+            hold = min(_MAX_HOLD_SECONDS, self._deps.approval_expiry)
             self._deadline.reschedule(
                 asyncio.get_running_loop().time() + hold + _GRACE_SECONDS + self._timeout
             )

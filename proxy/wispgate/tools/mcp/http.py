@@ -24,8 +24,8 @@ from wispgate.oauth.challenge import challenge_of
 from wispgate.tools.mcp.session import WrongTransportError
 from wispgate.tools.mcp.transport import (
     BadResponseError,
-    CredentialRejectedError,
     NotAcceptedError,
+    RejectedError,
     SessionLostError,
     Throttle,
     TooLargeError,
@@ -36,12 +36,8 @@ from wispgate.wire.json import mend_surrogates
 _POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=1.5)
 _ENDPOINT_TIMEOUT = 10
 _MAX_REDIRECTS = 3
-
-
 _OUR_REQUESTS = ("initialize", "tools/list", "tools/call")
 _SESSION_ERROR = re.compile("session|initiali[sz]ed", re.IGNORECASE)
-
-
 _DRAIN_SECONDS = 0.05
 # An event is usually three lines.
 _LINES_PER_SECOND = 6000
@@ -186,9 +182,8 @@ async def _check_response(max_bytes: int, response: httpx2.Response) -> None:
     # The SDK's probe for the newest revision is expected to fail, in whatever way an older server likes.
     if _parse_message(request.content).method not in _OUR_REQUESTS and status not in (502, 504):
         return
-    error = (
-        _parse_message(await response.aread()).error if response.is_error and "json" in content_type else None
-    )
+    has_error = response.is_error and "json" in content_type
+    error = _parse_message(await response.aread()).error if has_error else None
     if _says_session_is_lost(status, error) and "mcp-session-id" in request.headers:
         raise SessionLostError(f"it does not know its own session ({status})")
     if not response.is_client_error:
@@ -245,10 +240,8 @@ def _ssl_context() -> ssl.SSLContext:
 
 def _suggests_sse(response: httpx2.Response) -> bool:
     """Return whether `initialize` was refused as it is by a server with only the HTTP+SSE transport."""
-    return (
-        response.status_code in (400, 404, 405)
-        and _parse_message(response.request.content).method == "initialize"
-    )
+    is_refused = response.status_code in (400, 404, 405)
+    return is_refused and _parse_message(response.request.content).method == "initialize"
 
 
 def _raise_if_credential_rejected(response: httpx2.Response) -> None:
@@ -257,7 +250,7 @@ def _raise_if_credential_rejected(response: httpx2.Response) -> None:
         challenge = challenge_of(status, response.headers)
         if status == 401 or challenge.wants_more:
             token = response.request.headers.get("authorization", "").removeprefix("Bearer ")
-            raise CredentialRejectedError(status, challenge, token)
+            raise RejectedError(status, challenge, token)
 
 
 def _says_session_is_lost(status: int, error: _RpcError | None) -> bool:
@@ -271,15 +264,19 @@ def _parse_message(body: bytes) -> _RpcMessage:
     return _RpcMessage()
 
 
+def _take_body(response: httpx2.Response) -> httpx2.Response:
+    """Return a copy that reads and decompresses the body, which `response` then gets already decoded."""
+    copy = httpx2.Response(response.status_code, headers=response.headers, stream=response.stream)
+    response.headers.pop("content-encoding", None)
+    return copy
+
+
 class _BoundedBody(httpx2.AsyncByteStream):
     """A body with a size limit. It decompresses, so that the limit is on the full size."""
 
     def __init__(self, response: httpx2.Response, max_bytes: int) -> None:
-        self._original = httpx2.Response(
-            response.status_code, headers=response.headers, stream=response.stream
-        )
+        self._original = _take_body(response)
         self._max_bytes = max_bytes
-        response.headers.pop("content-encoding", None)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
@@ -302,12 +299,9 @@ class _ThrottledEvents(httpx2.AsyncByteStream):
     """
 
     def __init__(self, response: httpx2.Response, throttle: Throttle, max_line: int) -> None:
-        self._original = httpx2.Response(
-            response.status_code, headers=response.headers, stream=response.stream
-        )
+        self._original = _take_body(response)
         self._throttle = throttle
         self._max_line = max_line
-        response.headers.pop("content-encoding", None)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         partial_line = bytearray()

@@ -27,10 +27,8 @@ from wispgate.tools.mcp.pins import ToolDefinition
 
 _TOOL_NAME = re.compile(r"[\w./:-]{1,128}", re.ASCII)
 _MIN_TTL_SECONDS = 5
-
-
-_BRIEF_WAIT_SECONDS = 5
-_BRIEF_WAIT_AFTER_FAILURE_SECONDS = 0.25
+_WAIT_SECONDS = 5
+_WAIT_IF_DOWN_SECONDS = 0.25
 _MAX_BACKOFF_SECONDS = 30
 
 log = structlog.get_logger()
@@ -62,16 +60,16 @@ class ToolListCache:
         self.tool_list = ToolList()
         self.failure: ToolError | None = None
         self._reading: asyncio.Task[None] | None = None
-        self._fresh_until = self._brief_wait_ends = self._backoff = 0.0
+        self._fresh_until = 0.0
+        self._brief_wait_ends = 0.0
+        self._backoff = 0.0
 
     def refresh(self) -> asyncio.Task[None] | None:
         """Start reading the list if it is stale. Return the read that is under way, if any."""
         now = time.monotonic()
         is_outdated = not (self.failure or self.client.is_list_current)
         if not self._reading and (is_outdated or now >= self._fresh_until):
-            self._brief_wait_ends = now + (
-                _BRIEF_WAIT_AFTER_FAILURE_SECONDS if self.failure else _BRIEF_WAIT_SECONDS
-            )
+            self._brief_wait_ends = now + (_WAIT_IF_DOWN_SECONDS if self.failure else _WAIT_SECONDS)
             self._reading = self._deps.tasks.start("mcp listing", self._read())
         return self._reading
 
@@ -91,14 +89,13 @@ class ToolListCache:
         return reading.done()
 
     def require_tool_list(self) -> ToolList:
-        """Return the list, or raises a `ToolError` that is fit for a model to read."""
+        """Return the list, or raise a `ToolError` that is fit for a model to read."""
+        name = self.client.name
         if isinstance(self.failure, NotConnectedError):
-            raise NotConnectedError(self.client.name, self.failure.consent.scopes)
+            raise NotConnectedError(name, self.failure.consent.scopes)
         if isinstance(self.failure, ServerError):
             # Its message would reach the model unpinned, and without a taint label.
-            raise ToolError(
-                f"The MCP server {self.client.name} refused to list its tools. See the gateway's log."
-            )
+            raise ToolError(f"The MCP server {name} refused to list its tools. See the gateway's log.")
         if self.failure:
             raise ToolError(str(self.failure))
         return self.tool_list
@@ -109,13 +106,12 @@ class ToolListCache:
     async def _read(self) -> None:
         name = self.client.name
         try:
-            async with asyncio.timeout(self._deps.settings.limits.mcp_connect):
+            async with asyncio.timeout(self._deps.limits.mcp_connect):
                 self._succeed(await read_tool_list(self.client, self._viewer))
         except TimeoutError:
             self.client.retire_listing_session()
-            self._fail(
-                ToolError(f"The MCP server {name} did not list its tools in time (limits.mcp_connect).")
-            )
+            message = f"The MCP server {name} did not list its tools in time (limits.mcp_connect)."
+            self._fail(ToolError(message))
         except (ToolError, GatewayError) as error:
             self._fail(error if isinstance(error, ToolError) else ToolError(str(error)))
         except Exception:
@@ -153,7 +149,7 @@ async def read_tool_list(client: ServerClient, viewer: str) -> ToolList:
         usable,
         viewer,
         follow=client.config.follow_changes,
-        max_new=client.deps.settings.limits.mcp_tools,
+        max_new=client.deps.limits.mcp_tools,
     )
     tools = (_to_tool(client, definition) for definition in usable if definition.name not in changed)
     tool_list.tools = {tool.spec.name: tool for tool in tools}
@@ -171,7 +167,7 @@ async def _read_pages(
     client: ServerClient, tool_list: ToolList, sdk: ClientSession
 ) -> tuple[list[types.Tool], list[str]]:
     """Return the well-formed tools on all pages, and the names of all tools listed."""
-    limits = client.deps.settings.limits
+    limits = client.deps.limits
     max_tools = limits.mcp_tools
     session = client.begin_listing(max_tools)
     bytes_left = int(limits.mcp_message)

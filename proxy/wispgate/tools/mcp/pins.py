@@ -29,8 +29,6 @@ EVERYONE = ""
 
 # Several of each, since users, and a server's own replicas, may be shown different ones.
 _MAX_VERSIONS = 20
-
-
 T = TypeVar("T")
 
 

@@ -13,14 +13,15 @@ from wispgate.core.ids import digest
 from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import CONNECT, CallContext, NotConnectedError, Tier, ToolError
 from wispgate.oauth.connections import Connections, OwnTokens
-from wispgate.store import Store
 from wispgate.tools.definition import Tool
 from wispgate.tools.json_schema.schema import Schema
 from wispgate.tools.mcp import pins
 from wispgate.tools.mcp.client import McpDeps, ServerClient, TokenProvider
 from wispgate.tools.mcp.listing import ToolListCache
-from wispgate.tools.mcp.pins import ToolDefinition
+from wispgate.tools.mcp.pins import Pin, ToolDefinition, labels_for, tier_for
 from wispgate.tools.source import ToolServer
+
+Json = dict[str, Any]
 
 _MAX_CLIENTS = 1000
 _NO_ARGUMENTS = Schema({})
@@ -36,7 +37,7 @@ class McpServers:
     def configure(self, settings: Settings, connections: Connections) -> None:
         """Apply new settings. An unchanged server keeps running, unless it uses OAuth."""
         old = self.servers
-        has_same_limits = settings.limits == self._deps.settings.limits
+        has_same_limits = settings.limits == self._deps.limits
         self._deps.reconfigure(settings, connections)
         self.servers = {}
         for name, config in settings.mcp_servers.items():
@@ -67,9 +68,8 @@ class McpServer(ToolServer):
         self._prefix = f"{name}__"
         self._by_grant: dict[str, ToolListCache] = {}
         """The least recently used first."""
-        self.shared_list = (
-            None if config.auth == "oauth" else self._new_cache(self._gateway_tokens(), pins.EVERYONE)
-        )
+        is_per_user = config.auth == "oauth"
+        self.shared_list = None if is_per_user else self._new_cache(self._gateway_tokens(), pins.EVERYONE)
 
     def serves(self, caller: Caller) -> bool:
         has_credential = bool(self.shared_list) or caller.user_id is not None
@@ -97,11 +97,10 @@ class McpServer(ToolServer):
             raise ToolError(f"The gateway withholds this tool: {tool_list.withheld[name]}.")
         return tool_list.tools.get(name)
 
-    async def describe(self, timeout: float | None = None) -> dict[str, Any]:
+    async def describe(self, timeout: float | None = None) -> Json:
         is_fresh = await self._reread(timeout)
-        return await _build_report(
-            self.deps.store, self.name, self.config, self.shared_list, is_fresh=is_fresh
-        )
+        pinned = await pins.list_pins(self.deps.store, self.name)
+        return _build_report(self.name, self.config, pinned, self.shared_list, is_fresh=is_fresh)
 
     async def decide(self, hashes: list[str], by: Caller, *, accept: bool) -> list[str]:
         await self._reread()
@@ -156,9 +155,8 @@ class McpServer(ToolServer):
         return await cache.wait()
 
     def _is_connect_tool(self, caller: Caller, name: str) -> bool:
-        return (
-            not self.shared_list and name == self._prefix + CONNECT and caller.grant.may_connect(self._prefix)
-        )
+        needs_sign_in = not self.shared_list
+        return needs_sign_in and name == self._prefix + CONNECT and caller.grant.may_connect(self._prefix)
 
     def _connect_tool(self, caller: Caller) -> Tool:
         name = self._prefix + CONNECT
@@ -168,43 +166,37 @@ class McpServer(ToolServer):
             tier="read",
             validate=_NO_ARGUMENTS.validate,
             handler=partial(self._connect, caller),
-            timeout=self.deps.settings.limits.mcp_connect,
+            timeout=self.deps.limits.mcp_connect,
             fingerprint=digest(name, self.config.url),
         )
 
-    async def _connect(self, caller: Caller, arguments: dict[str, Any], context: CallContext) -> str:
+    async def _connect(self, caller: Caller, arguments: Json, context: CallContext) -> str:
         (await self._connected_cache(caller)).require_tool_list()
         return f"The user has connected {self.name}. Its tools can be used now."
 
 
-async def _build_report(
-    store: Store, server: str, config: McpServerConfig, cache: ToolListCache | None, *, is_fresh: bool
-) -> dict[str, Any]:
+def _build_report(
+    server: str, config: McpServerConfig, pinned: list[Pin], cache: ToolListCache | None, *, is_fresh: bool
+) -> Json:
     """Describe a server. With OAuth only its users can reach it, so report what they were served."""
     prefix = f"{server}__"
     state = "per_user"
     if cache:
         state = "connecting" if not is_fresh else "down" if cache.failure else "ready"
-    pinned = await pins.list_pins(store, server)
     pinned = [pin for pin in pinned if pins.is_allowed(pin.definition.name, config)]
     if cache:
         listed = cache.tool_list.tools.items()
-        tools = [_tool_to_json(name, tool.spec, tool.tier, tool.labels) for name, tool in listed]
+        tools = [_tool_json(name, tool.spec, tool.tier, tool.labels) for name, tool in listed]
         withheld = cache.tool_list.detailed_reasons()
     else:
         known = (pin.definition for pin in pinned if not pin.is_new)
         tools = [
-            _tool_to_json(
-                prefix + tool.name, tool, pins.tier_for(tool, config), pins.labels_for(tool, config)
-            )
+            _tool_json(prefix + tool.name, tool, tier_for(tool, config), labels_for(tool, config))
             for tool in known
         ]
-        changed_for_some = f"{pins.CHANGED} for some user; those who are shown the pinned one keep it"
-        withheld = {
-            prefix + pin.definition.name: pin.reason if pin.is_new else changed_for_some
-            for pin in pinned
-            if pin.served
-        }
+        partly = f"{pins.CHANGED} for some user; those who are shown the pinned one keep it"
+        served = (pin for pin in pinned if pin.served)
+        withheld = {prefix + pin.definition.name: pin.reason if pin.is_new else partly for pin in served}
     # Without a list from the server, nobody can say which pending definitions it serves.
     pending = [(pin, new) for pin in pinned for new in pin.pending if state in ("ready", "per_user")]
     return {
@@ -214,31 +206,27 @@ async def _build_report(
         "revision": cache.tool_list.revision if cache else None,
         "tools": tools,
         "withheld": [{"name": name, "reason": reason} for name, reason in withheld.items()],
-        "changes": [_change_to_json(prefix, pin, new, config) for pin, new in pending if pin.is_served(new)],
+        "changes": [_change_json(prefix, pin, new, config) for pin, new in pending if pin.is_served(new)],
         "outdated": [
-            _change_to_json(prefix, pin, new, config) for pin, new in pending if not pin.is_served(new)
+            _change_json(prefix, pin, new, config) for pin, new in pending if not pin.is_served(new)
         ],
     }
 
 
-def _change_to_json(
-    prefix: str, pin: pins.Pin, new: ToolDefinition, config: McpServerConfig
-) -> dict[str, Any]:
+def _change_json(prefix: str, pin: Pin, new: ToolDefinition, config: McpServerConfig) -> Json:
     old = None if pin.is_new else pin.definition
     return {
         "name": prefix + new.name,
         "hash": new.hash,
         "old": msgspec.to_builtins(old),
         "new": msgspec.to_builtins(new),
-        "old_tier": pins.tier_for(old, config) if old else None,
-        "new_tier": pins.tier_for(new, config),
-        "old_labels": sorted(pins.labels_for(old, config)) if old else None,
-        "new_labels": sorted(pins.labels_for(new, config)),
+        "old_tier": tier_for(old, config) if old else None,
+        "new_tier": tier_for(new, config),
+        "old_labels": sorted(labels_for(old, config)) if old else None,
+        "new_labels": sorted(labels_for(new, config)),
     }
 
 
-def _tool_to_json(
-    name: str, spec: ToolSpec | ToolDefinition, tier: Tier, labels: frozenset[str]
-) -> dict[str, Any]:
+def _tool_json(name: str, spec: ToolSpec | ToolDefinition, tier: Tier, labels: frozenset[str]) -> Json:
     about = {"description": spec.description, "parameters": spec.parameters}
     return {"name": name, "tier": tier, "labels": sorted(labels), **about}

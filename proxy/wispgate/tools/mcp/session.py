@@ -26,7 +26,6 @@ _UNATTRIBUTABLE = types.ErrorData(
 )
 
 _elicitation_handler: ContextVar[ElicitationHandler | None] = ContextVar("elicitation_handler", default=None)
-
 _is_own_task: ContextVar[bool] = ContextVar("is_own_task", default=False)
 
 
@@ -59,9 +58,8 @@ class Session:
         self._closing = asyncio.Event()
         self._idle_timer: asyncio.TimerHandle | None = None
         # In an empty context, since it outlives the request that opened it.
-        self.task = Context().run(
-            BackgroundTasks().start, "mcp session", self._run(attempts, connect_timeout)
-        )
+        work = self._run(attempts, connect_timeout)
+        self.task = Context().run(BackgroundTasks().start, "mcp session", work)
 
     @property
     def is_open(self) -> bool:

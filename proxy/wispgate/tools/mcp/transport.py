@@ -27,7 +27,9 @@ class SessionLostError(NotAcceptedError):
     """The server no longer knows the session."""
 
 
-class CredentialRejectedError(NotAcceptedError):
+class RejectedError(NotAcceptedError):
+    """The server refused the credential."""
+
     def __init__(self, status: int, challenge: Challenge, token: str) -> None:
         super().__init__(f"it refused the gateway's credential ({status})")
         self.challenge = challenge
