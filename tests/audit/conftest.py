@@ -4,16 +4,16 @@ import pytest
 
 from tests.audit.ledger import Ledger
 from wispgate.audit.records import redact_with
-from wispgate.audit.redaction import Rules
+from wispgate.audit.redaction import RedactionRules
 from wispgate.config.schema import Redact
-from wispgate.core.secrets import Secrets
+from wispgate.core.sanitize import Secrets
 from wispgate.store import open_store
 
 
 @pytest.fixture(autouse=True)
 def _default_redaction():
     yield
-    redact_with(Rules(Redact(), Secrets(())))
+    redact_with(RedactionRules(Redact(), Secrets(())))
 
 
 @pytest.fixture

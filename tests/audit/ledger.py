@@ -1,8 +1,8 @@
 """An audit log on a real store, with its chores left for the test to run."""
 
 from wispgate import audit
+from wispgate.audit.archives import USAGE_CURSOR, Retention
 from wispgate.audit.chain import Chain
-from wispgate.audit.retention import USAGE_CURSOR, Retention
 from wispgate.audit.sealer import Sealer
 from wispgate.audit.verification import verify_files
 from wispgate.config import Config, Settings

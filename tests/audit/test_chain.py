@@ -200,11 +200,11 @@ async def test_a_checkpoint_can_stand_for_neither_end_of_the_log(ledger, replica
     await ledger.fill(2)
     point = await ledger.log.checkpoint()
     await ledger.fill(2)
-    await ledger.store.commit(replace(await read_end(ledger.store, "archived"), point=point).saving())
+    await ledger.store.commit(replace(await read_end(ledger.store, "archived"), point=point).save_change())
     assert faults(await ledger.log.verify()) == [("unsigned", 2, 2)]
 
     head = replace(await read_end(ledger.store, "head"), point=point)
-    await ledger.store.commit(Delete("audit-archived"), head.saving())
+    await ledger.store.commit(Delete("audit-archived"), head.save_change())
     assert faults(await ledger.log.verify()) == [("unsigned", 0, 0)]
     await (await replica()).seal()
     assert faults(await ledger.log.verify()) == [("chain_broken", 5, 5)]

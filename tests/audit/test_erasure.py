@@ -8,8 +8,8 @@ import pytest
 from tests.audit.ledger import ADA, BOB, faults, tool_record
 from tests.support.fixtures import on_both_stores
 from wispgate import audit
-from wispgate.audit import drafts
-from wispgate.audit.chain import Chain, covered
+from wispgate.audit import archives
+from wispgate.audit.chain import Chain, sealed_parts
 from wispgate.core.caller import MASTER, Caller, Grant
 from wispgate.core.errors import GatewayError
 
@@ -63,9 +63,9 @@ async def test_a_user_still_finds_their_records_from_a_key_that_was_not_erased(l
 
 
 def test_what_is_left_of_equal_records_differs_so_it_cannot_be_guessed():
-    first, second = (Chain("key").erased(1, tool_record(ADA).value, 2) for _ in range(2))
+    first, second = (Chain("key").erase(1, tool_record(ADA).value, 2) for _ in range(2))
     assert b"salt" not in first
-    assert covered(first).digest != covered(second).digest
+    assert sealed_parts(first).digest != sealed_parts(second).digest
 
 
 @on_both_stores
@@ -75,10 +75,10 @@ async def test_deleting_fields_does_not_pass_for_an_erasure(ledger):
     await ledger.log.erase_user("bob")
     genuine = json.loads(await ledger.value(1))["erased"]
 
-    await ledger.overwrite(2, covered(await ledger.value(2)).lasting + b"}")
-    await ledger.overwrite(4, Chain("a guess").erased(4, await ledger.value(4), 8))
+    await ledger.overwrite(2, sealed_parts(await ledger.value(2)).lasting + b"}")
+    await ledger.overwrite(4, Chain("a guess").erase(4, await ledger.value(4), 8))
     borrowed = re.sub(
-        rb'(?<="proof":")\w+', genuine["proof"].encode(), ledger.chain.erased(6, await ledger.value(6), 8)
+        rb'(?<="proof":")\w+', genuine["proof"].encode(), ledger.chain.erase(6, await ledger.value(6), 8)
     )
     await ledger.overwrite(6, borrowed)
     assert faults(await ledger.log.verify()) == [
@@ -116,15 +116,15 @@ async def test_erasure_reaches_archives_however_they_are_kept(ledger):
 
 
 async def test_an_archive_being_written_cannot_bring_the_user_back(ledger, monkeypatch):
-    loop, publish = asyncio.get_running_loop(), drafts.publish
+    loop, publish = asyncio.get_running_loop(), archives.publish_draft
 
     def erase_first(draft, path):
-        monkeypatch.setattr(drafts, "publish", publish)
+        monkeypatch.setattr(archives, "publish_draft", publish)
         assert b'"ada"' in draft.read_bytes()
         asyncio.run_coroutine_threadsafe(ledger.log.erase_user("ada"), loop).result()
         publish(draft, path)
 
-    monkeypatch.setattr(drafts, "publish", erase_first)
+    monkeypatch.setattr(archives, "publish_draft", erase_first)
     assert b'"ada"' not in (await archived(ledger, ADA)).read_bytes()
     assert faults(await ledger.log.verify(archives=True)) == []
 

@@ -11,7 +11,7 @@ from tests.support.clients import chat
 from tests.support.fixtures import new_user, on_both_stores
 from tests.support.provider import calls, turn
 from wispgate import audit
-from wispgate.audit import sketches
+from wispgate.audit import index
 from wispgate.audit.seals import PAGE
 from wispgate.store import Put, open_store
 
@@ -63,7 +63,7 @@ async def test_a_rare_user_is_found_without_reading_the_log_and_not_once_erased(
     assert len(read) < 5
 
     await ledger.log.erase_user("bob")
-    assert await sketches.positions(ledger.store, 0, {"user": "bob"}) == []
+    assert await index.find_in_page(ledger.store, 0, {"user": "bob"}) == []
 
 
 def test_pages_lead_back_from_the_newest(gateway, key, provider):

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from tests.audit.ledger import ADA
 from wispgate import audit
 from wispgate.audit.records import WITHHELD, redact_with
-from wispgate.audit.redaction import Rules
+from wispgate.audit.redaction import RedactionRules
 from wispgate.config import Duration, load_config
 from wispgate.config.schema import Redact
 from wispgate.core.errors import SetupError
-from wispgate.core.secrets import Secrets
+from wispgate.core.sanitize import Secrets
 
 KEY = "sk-" + "a1B2" * 8
 
@@ -21,7 +21,7 @@ def stored(**fields):
 
 
 def configure(secrets=(), **rules):
-    redact_with(Rules(Redact(**rules), Secrets(secrets)))
+    redact_with(RedactionRules(Redact(**rules), Secrets(secrets)))
 
 
 def test_values_are_redacted_by_name_at_any_depth_and_in_any_spelling():

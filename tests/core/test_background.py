@@ -47,6 +47,24 @@ async def test_an_outage_is_left_to_the_store_to_log():
     assert await run_steps(StoreDownError(), None) == []
 
 
+async def test_closing_ends_a_step_that_turns_its_cancellation_into_an_error():
+    started = asyncio.Event()
+
+    async def step():
+        started.set()
+        try:
+            await asyncio.Future()
+        except asyncio.CancelledError:
+            raise StoreDownError from None
+
+    tasks = BackgroundTasks()
+    tasks.repeat("listen", step, every=0)
+    await started.wait()
+    started.clear()
+    await asyncio.wait_for(tasks.close(), 20)
+    assert not started.is_set()
+
+
 async def test_a_task_that_runs_once_has_its_failure_logged():
     async def fail():
         raise ValueError("no")

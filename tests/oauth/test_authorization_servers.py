@@ -24,7 +24,7 @@ from tests.support.mcp_server import McpServer, SseServer
 from tests.support.one_call import use
 from tests.support.provider import calls, turn
 from wispgate.config import McpServerConfig
-from wispgate.oauth.registry import Registry
+from wispgate.oauth.discovery import ClientRegistry
 
 PUBLIC_URL = "http://localhost:4000"
 API = "api://notes"
@@ -154,7 +154,7 @@ def authority_at(host, **settings):
     base = f"https://{host}/t/oauth2/v2.0"
     urls = {"authorization_url": f"{base}/authorize", "token_url": f"{base}/token"}
     server = McpServerConfig(url="https://example.com/mcp", auth="oauth", **urls, **CLIENT, **settings)
-    return asyncio.run(Registry(Mock(), Mock(), PUBLIC_URL).authority_of(server))
+    return asyncio.run(ClientRegistry(Mock(), Mock(), Mock(), PUBLIC_URL).resolve(server))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from wispgate.net.egress import Fetched
-from wispgate.oauth.asking import OAuthError, read_answer
+from wispgate.oauth.http import OAuthError, parse_response
 
 
 @pytest.mark.parametrize(
@@ -20,5 +20,5 @@ from wispgate.oauth.asking import OAuthError, read_answer
 )
 def test_a_refusal_is_told_from_an_outage(status, body, refusal):
     with pytest.raises(OAuthError) as failure:
-        read_answer(Fetched(status=status, headers={}, body=body, url=""), "give a token")
+        parse_response(Fetched(status=status, headers={}, body=body, url=""), "give a token")
     assert failure.value.refusal == refusal

@@ -82,7 +82,7 @@ def test_a_cap_without_a_verdict_counts_wherever_it_stands_and_keeps_its_count(p
     last = policy_from("rules: [{then: allow}, {then: allow, per_run: 1}, {tool: pay, per_day: 5}]")
     first = policy_from("rules: [{tool: pay, per_day: 9}, {then: allow}]")
     [before], [after] = last.decide(facts()).caps, first.decide(facts()).caps
-    assert (before.counter, before.most, after.most) == (after.counter, 5, 9)
+    assert (before.counter, before.limit, after.limit) == (after.counter, 5, 9)
 
 
 def test_a_report_only_rule_changes_nothing_even_when_it_fails(policy_from):

@@ -153,7 +153,7 @@ async def test_a_stall_fails_queued_commits_and_resends_none(connect, own_redis,
     store = await connect(own_redis.url)
     await asyncio.gather(store.get("a"), store.commit(Delete("a")))
     with monkeypatch.context() as patch:
-        patch.setattr("wispgate.store.redis.link.PATIENCE_SECONDS", 0.3)
+        patch.setattr("wispgate.store.redis.connection.TIMEOUT_SECONDS", 0.3)
         own_redis.freeze()
         sent = asyncio.create_task(store.commit(Append("log", b"sent")))
         await asyncio.sleep(0.05)
@@ -173,7 +173,7 @@ async def test_a_busy_gateway_is_not_taken_for_a_stalled_redis(
     store = await connect(own_redis.url)
     if not is_connected:
         await asyncio.to_thread(admin.client_kill_filter, _type="normal")
-    monkeypatch.setattr("wispgate.store.redis.link.PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("wispgate.store.redis.connection.TIMEOUT_SECONDS", 1)
     commit = asyncio.create_task(store.commit(Append("log", bytes(2**20))))
     for _ in range(4):
         await asyncio.sleep(0)
@@ -216,7 +216,7 @@ async def test_waiters_share_connections_and_hear_what_they_missed(connect, own_
 
 
 async def test_a_subscription_that_goes_silent_is_replaced(connect, own_redis, admin, monkeypatch):
-    monkeypatch.setattr("wispgate.store.redis.news.QUIET_SECONDS", 0.05)
+    monkeypatch.setattr("wispgate.store.redis.pubsub.QUIET_SECONDS", 0.05)
     store = await connect(own_redis.url)
     await store.read("log", wait=0.01)
     await until(admin.pubsub_channels)

@@ -15,7 +15,7 @@ from tests.store.patience import until
 from tests.support.folders import bytes_in
 from tests.support.redis_server import RedisServer
 from wispgate.store import Amend, Append, Delete, Put, Reading, Settle, StoreDownError, Trim
-from wispgate.store.sqlite import rebuild
+from wispgate.store.sqlite import maintenance
 
 pytestmark = pytest.mark.anyio
 
@@ -60,7 +60,7 @@ async def test_no_copy_of_a_deleted_row_is_left_in_sqlite(connect, tmp_path):
 
 
 async def test_writes_during_a_scrub_are_all_kept(connect, tmp_path, monkeypatch):
-    monkeypatch.setattr(rebuild, "ROWS_PER_STEP", 25)
+    monkeypatch.setattr(maintenance, "ROWS_PER_STEP", 25)
     store, other, rng = await connect(), await connect(), random.Random(2)
     schema = tables_in(tmp_path)
     records = {f"{n:03}": b"first" for n in range(200)}
@@ -104,7 +104,7 @@ async def test_a_scrub_keeps_the_indexes_that_an_earlier_release_has_added_again
 async def test_an_interrupted_scrub_loses_nothing_and_is_cleared_away(
     quick_tidying, connect, tmp_path, monkeypatch, step
 ):
-    store, real = await connect(), getattr(rebuild, step)
+    store, real = await connect(), getattr(maintenance, step)
     schema = tables_in(tmp_path)
     await store.commit(Put("a", b"kept", indexes={"i": "a"}))
 
@@ -112,7 +112,7 @@ async def test_an_interrupted_scrub_loses_nothing_and_is_cleared_away(
         real(*arguments, **options)
         raise sqlite3.OperationalError("disk I/O error")
 
-    monkeypatch.setattr(rebuild, step, fail_after)
+    monkeypatch.setattr(maintenance, step, fail_after)
     with pytest.raises(StoreDownError):
         await store.scrub()
     await until(lambda: tables_in(tmp_path) == schema)
@@ -120,7 +120,7 @@ async def test_an_interrupted_scrub_loses_nothing_and_is_cleared_away(
 
 
 async def test_a_scrub_says_what_it_could_not_reach(connect, tmp_path, monkeypatch):
-    monkeypatch.setattr("wispgate.store.sqlite.upkeep.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("wispgate.store.sqlite.maintenance.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr("wispgate.store.sqlite.store.SPARE_BYTES", 2**60)
     store = await connect()
     with connect_to(tmp_path) as backup:

@@ -71,7 +71,7 @@ async def test_the_loop_and_reads_go_on_while_a_commit_waits_for_the_lock(connec
 
 
 async def test_a_lock_that_is_never_released_is_an_outage(connect, db, monkeypatch):
-    monkeypatch.setattr("wispgate.store.sqlite.writer.LOCK_SECONDS", 0.05)
+    monkeypatch.setattr("wispgate.store.sqlite.connection.LOCK_SECONDS", 0.05)
     store = await connect()
     db.execute("BEGIN IMMEDIATE")
     with pytest.raises(StoreDownError):
@@ -103,7 +103,7 @@ async def test_callers_hear_of_an_outage_even_if_it_cannot_be_logged(connect, mo
     with pytest.raises(StoreFullError):
         await asyncio.wait_for(store.commit(Put("big", bytes(2**20))), 20)
     with pytest.raises(OSError, match="No space"):
-        await store._commits._server
+        await store._commits._task
     store._writer._db.execute("PRAGMA max_page_count = 10000")
     assert await store.commit(Append("log", b"kept"), Put("big", bytes(2**20)))
 

@@ -1,7 +1,7 @@
-"""The audit log as the rest of the gateway uses it, and its chores in the background."""
+"""The audit log as the rest of the gateway uses it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,19 +9,19 @@ from typing import Any
 import msgspec
 import structlog
 
-from wispgate.audit import erasure, export, last_verification, records
+from wispgate.audit import erasure, export, records, verification
+from wispgate.audit.archives import Retention
 from wispgate.audit.chain import Chain, Checkpoint
-from wispgate.audit.redaction import Rules
-from wispgate.audit.retention import Retention
+from wispgate.audit.redaction import RedactionRules
 from wispgate.audit.sealer import Sealer
 from wispgate.audit.seals import LAST_CHECKPOINT, PAGE, read_end
 from wispgate.audit.search import Filter, newest_first, search
-from wispgate.audit.verification import verify_store
-from wispgate.audit.verifier import Report
+from wispgate.audit.verification import Report, verify_store
 from wispgate.config import Config
+from wispgate.core.background import BackgroundTasks
 from wispgate.core.caller import MASTER, Caller
 from wispgate.core.errors import GatewayError, SetupError
-from wispgate.core.secrets import Secrets
+from wispgate.core.sanitize import Secrets
 from wispgate.store import Append, Put, Store, StoreDownError, StoreFullError
 
 SEAL_SECONDS = 1.0
@@ -29,25 +29,28 @@ RETENTION_SECONDS = 2.0
 
 _BATCH_SECONDS = 0.05
 _LAST_SEAL_SECONDS = 2.0
-_MAX_UNWRITTEN = 100_000
+_MAX_QUEUED = 100_000
 
 log = structlog.get_logger()
 
 
 class AuditLog:
+    """Writes, searches, exports, verifies and erases records. In the background, it seals and archives."""
+
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
-        self._unwritten: list[Append] = []
-        self._writer: asyncio.Task[None] | None = None
+        self._queue: list[Append] = []
+        self._is_writing = False
         self._sealer = Sealer(store)
         self._secrets = Secrets(())
-        self._chores: list[asyncio.Task[None]] = []
+        self._tasks = BackgroundTasks()
+        self._is_serving = False
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         settings = config.settings.audit
         self._secrets.add(config.secrets)
-        records.redact_with(Rules(settings.redact, self._secrets))
+        records.redact_with(RedactionRules(settings.redact, self._secrets))
         self._chain = Chain(config.settings.secret_key, config.settings.other_secret_keys)
         directory = Path(settings.archive_dir or config.data_dir / "audit")
         self._retention = Retention(
@@ -55,62 +58,63 @@ class AuditLog:
         )
 
     def start(self) -> None:
-        """Seal and archive from now on, as a serving process does."""
-        chores = [
-            _repeat("sealing", lambda: self._sealer.catch_up(self._chain, give_way=True), SEAL_SECONDS),
-            _repeat("archiving", lambda: self._retention.apply(), RETENTION_SECONDS),
-        ]
-        self._chores = list(map(asyncio.create_task, chores))
+        """Start sealing and archiving in the background. Only a serving process does so."""
+        self._is_serving = True
+        # Lambdas, since a reload replaces the chain and the retention.
+        self._tasks.repeat(
+            "audit sealing",
+            lambda: self._sealer.catch_up(self._chain, stop_on_conflict=True),
+            every=SEAL_SECONDS,
+        )
+        self._tasks.repeat("audit archiving", lambda: self._retention.apply(), every=RETENTION_SECONDS)
 
     def add(self, record: Append) -> None:
-        """Write a record shortly. Those of tool calls and keys go in their own commits instead."""
-        if len(self._unwritten) >= _MAX_UNWRITTEN:
+        """Queue a record for the next batch. Those of tool calls and keys go in their own commits instead."""
+        if len(self._queue) >= _MAX_QUEUED:
             log.error("audit record not stored", record=record.value.decode())
             return
-        self._unwritten.append(record)
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write_soon())
+        self._queue.append(record)
+        if not self._is_writing:
+            self._is_writing = True
+            self._tasks.start("audit writing", self._write_soon())
 
     async def flush(self) -> None:
-        """Write what `add` was given, a page to a commit: after an outage there may be many."""
-        for _ in range(0, len(self._unwritten), PAGE):
-            batch = self._unwritten[:PAGE]
-            del self._unwritten[:PAGE]
+        """Write the queued records, one page to a commit, since after an outage there may be many."""
+        for _ in range(0, len(self._queue), PAGE):
+            batch = self._queue[:PAGE]
+            del self._queue[:PAGE]
             try:
                 if batch:
                     await self._store.commit(*batch)
             except StoreDownError:
-                self._unwritten[:0] = batch
+                self._queue[:0] = batch
                 raise
 
     async def close(self) -> None:
-        if self._writer:
-            self._writer.cancel()
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        """Stop the background tasks, then write and seal what is left."""
+        await self._tasks.close()
         try:
             await self.flush()
-            if self._chores:
+            if self._is_serving:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._sealer.catch_up(self._chain), _LAST_SEAL_SECONDS)
         except StoreDownError:
-            for record in self._unwritten:
+            for record in self._queue:
                 log.error("audit record not stored", record=record.value.decode())
 
     async def search(
         self, where: Filter, *, after: int, limit: int, wait: float = 0
     ) -> tuple[list[dict[str, Any]], int]:
-        """Matching records, oldest first, and the cursor to go on from."""
-        await self._flush_if_there_is_room()
+        """Return matching records, oldest first, and the cursor to continue from."""
+        await self._flush_unless_full()
         return await search(self._store, where, after=after, limit=limit, wait=wait)
 
     async def newest_first(self, where: Filter, before: int | None = None) -> AsyncGenerator[dict[str, Any]]:
-        await self._flush_if_there_is_room()
+        await self._flush_unless_full()
         return newest_first(self._store, where, before=before)
 
     async def checkpoint(self) -> Checkpoint:
-        """Vouches for all that has been recorded so far."""
+        """Return a signed checkpoint that covers every record so far."""
         await self._seal_now()
         head = (await read_end(self._store, "head")).point
         point = self._chain.checkpoint("checkpoint", head.id, head.seal)
@@ -119,9 +123,10 @@ class AuditLog:
         return point
 
     async def export(self, *, after: int = 0, limit: int | None = None) -> AsyncIterator[list[bytes]]:
-        """Pages of lines, of all that has been recorded so far and is still in the store."""
+        """Return every record so far that is still in the store, as pages of JSON lines."""
         await self._seal_now()
-        return export.lines(self._store, await export.heading_of(self._store, self._chain, after), limit)
+        heading = await export.build_heading(self._store, self._chain, after)
+        return export.read_pages(self._store, heading, limit)
 
     async def verify(self, checkpoints: Sequence[Checkpoint] = (), *, archives: bool = False) -> Report:
         directory = self._retention.directory if archives else None
@@ -129,43 +134,42 @@ class AuditLog:
             report = await verify_store(self._store, self._chain, checkpoints, directory)
         except SetupError as error:
             raise GatewayError(409, "archive_unreadable", str(error)) from None
-        if self._chores:  # A command may have been run with another key.
+        if self._is_serving:  # A command may have been run with another key.
             with suppress(StoreDownError):
-                await last_verification.save(self._store, self._chain, report)
+                await verification.save_last_verified(self._store, self._chain, report)
         return report
 
-    async def last_verified(self) -> last_verification.Verified | None:
-        return await last_verification.load(self._store, self._chain)
+    async def last_verified(self) -> verification.Verified | None:
+        return await verification.load_last_verified(self._store, self._chain)
 
     async def erase_user(self, user: str, *, key_id: str | None = None, by: Caller = MASTER) -> int:
-        """Blank the personal fields of a user's records in the store and the archives, and give their number.
+        """Erase the personal fields of a user's records in the store and the archives, and count them.
 
-        Records made later are left alone, so first stop what the user has running. After a failure, call it
-        again.
+        Later records are left alone, so first stop what the user has running. After a failure, call it again.
         """
-        await self._require_the_key()
+        await self._require_signing_key()
         await asyncio.sleep(2 * _BATCH_SECONDS)  # for other processes to write what they hold
         await self.flush()
         [position] = await self._store.commit(records.record("user_erased", by, key=key_id), durable=True)
         await self._sealer.catch_up(self._chain)
-        erasing = erasure.Erasure(self._chain, user, key_id, by=position)
-        await erasing.from_store(self._store)
-        await asyncio.to_thread(erasing.from_archives, self._retention.directory)
-        return len(erasing.erased)
+        job = erasure.Erasure(self._chain, user, key_id, by=position)
+        await job.from_store(self._store)
+        await asyncio.to_thread(job.from_archives, self._retention.directory)
+        return len(job.erased)
 
-    async def _flush_if_there_is_room(self) -> None:
-        """A full store can still be read, and that is when an operator wants to."""
+    async def _flush_unless_full(self) -> None:
+        """Flush, unless the store is full. It can still be read then, which is when an operator needs to."""
         with suppress(StoreFullError):
             await self.flush()
 
     async def _seal_now(self) -> None:
-        await self._require_the_key()
+        await self._require_signing_key()
         await self.flush()
         await self._sealer.catch_up(self._chain)
 
-    async def _require_the_key(self) -> None:
-        """A command run without the server's environment has another key, which must seal nothing."""
-        if not self._chores and not (await read_end(self._store, "head")).is_signed(self._chain):
+    async def _require_signing_key(self) -> None:
+        """Refuse to seal with the wrong key, which a command has if it lacks the server's environment."""
+        if not self._is_serving and not (await read_end(self._store, "head")).is_signed(self._chain):
             raise GatewayError(
                 409,
                 "audit_key_mismatch",
@@ -174,29 +178,11 @@ class AuditLog:
 
     async def _write_soon(self) -> None:
         try:
-            while self._unwritten:
+            while self._queue:
                 await asyncio.sleep(_BATCH_SECONDS)
                 try:
                     await self.flush()
                 except StoreDownError:
                     await asyncio.sleep(1)
         finally:
-            self._writer = None
-
-
-async def _repeat(name: str, chore: Callable[[], Awaitable[None]], seconds: float) -> None:
-    """Outlives any failure, and reports a lasting one once."""
-    failing = False
-    while True:
-        try:
-            await chore()
-            if failing:
-                log.info(f"audit {name} resumed")
-            failing = False
-        except StoreDownError:
-            pass  # The store has said so itself.
-        except Exception as error:
-            if not failing:
-                log.error(f"audit {name} failed", cause=f"{type(error).__name__}: {error}")
-            failing = True
-        await asyncio.sleep(seconds)
+            self._is_writing = False

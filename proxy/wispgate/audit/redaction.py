@@ -1,6 +1,6 @@
-"""Takes secrets out of a value, by the name that they go under and by their look.
+"""Redacts secrets from a value, by the name of their field and by patterns.
 
-Whatever might take more than linear time is matched by `regex`, which can give up, unlike `re`.
+Patterns that might take more than linear time (ReDoS) use `regex`, which unlike `re` has a timeout.
 """
 
 import fnmatch
@@ -13,7 +13,7 @@ import msgspec
 import regex
 
 from wispgate.config.schema import Redact
-from wispgate.core.secrets import MASK, Secrets
+from wispgate.core.sanitize import MASK, Secrets
 from wispgate.wire import json
 
 DEFAULT_FIELDS = (
@@ -21,7 +21,7 @@ DEFAULT_FIELDS = (
     *("*api_key", "*secret_key", "*access_key", "*private_key", "*authorization", "*cookie"),
     *("*card_number", "cvv", "cvc", "otp", "ssn"),
 )
-# Each is tried only on text that holds its clue, which is far quicker to look for.
+# Each pattern is tried only on text that contains its key, which is far quicker to look for.
 DEFAULT_PATTERNS = {
     "sk-": r"\bsk-[\w-]{20,}",
     "wgt-": r"\bwgt-[\w-]{20,}",
@@ -37,7 +37,7 @@ DEFAULT_PATTERNS = {
     "PRIVATE KEY": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)",
 }
 
-_SHORTEST_ECHO = 4
+_MIN_SECRET_CHARS = 4
 _NOT_IN_NAMES = str.maketrans("", "", "_-. ")
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _JSON_SCALAR = re.compile(rf"({_STRING})(\s*:\s*)?|-?[0-9][0-9.eE+-]*")
@@ -50,137 +50,152 @@ _QUERY_VALUE = re.compile(r"[^\s&]*")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
-class Rules:
+class RedactionRules:
+    """The compiled settings: which field names and patterns count as secret."""
+
     def __init__(self, settings: Redact, secrets: Secrets) -> None:
         fields = [*(DEFAULT_FIELDS if settings.defaults else ()), *settings.fields]
         patterns = [*DEFAULT_PATTERNS.items()] if settings.defaults else []
         patterns += [("", pattern) for pattern in settings.patterns]
-        self._names = re.compile("|".join(fnmatch.translate(_bare(field)) for field in fields) or "(?!)")
-        self.patterns = [(clue, regex.compile(pattern)) for clue, pattern in patterns]
-        self.secrets, self.timeout = secrets, settings.timeout
+        self._names = re.compile("|".join(fnmatch.translate(_normalise(field)) for field in fields) or "(?!)")
+        self.patterns = [(literal_part, regex.compile(pattern)) for literal_part, pattern in patterns]
+        self.secrets = secrets
+        self.timeout = settings.timeout
 
-    def hides(self, name: str) -> bool:
-        return self._names.match(_bare(name)) is not None
+    def is_secret(self, name: str) -> bool:
+        return self._names.match(_normalise(name)) is not None
 
 
 class Redaction:
-    """The work on one value. Past the rules' time limit it raises `TimeoutError`."""
+    """Redacts one value, and raises `TimeoutError` if that passes the rules' time limit."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: RedactionRules) -> None:
         self._rules = rules
         self._deadline = time.monotonic() + rules.timeout
         self._cpu_deadline = time.thread_time() + rules.timeout
-        self._echoes: list[str] = []
+        self._argument_secrets: list[str] = []
 
-    def beware_of(self, arguments: str) -> None:
-        """Also take out what is hidden in a call's arguments, which an error or a result may quote."""
+    def add_secrets_from(self, arguments: str) -> None:
+        """Also redact the secret values in a call's arguments, which an error or a result may quote."""
         try:
-            hidden = set(self._hidden_in(msgspec.json.decode(json.mend_surrogates(arguments.encode()))))
+            values = set(self._secret_values(msgspec.json.decode(json.mend_surrogates(arguments.encode()))))
         except (ValueError, RecursionError):  # The gate refuses such arguments without quoting them.
             return
-        forms = {form for text in hidden for form in (text, repr(text)[1:-1]) if len(text) >= _SHORTEST_ECHO}
-        self._echoes = sorted(forms, key=len, reverse=True)
+        values = {text for text in values if len(text) >= _MIN_SECRET_CHARS}
+        forms = values | {repr(text)[1:-1] for text in values}
+        self._argument_secrets = sorted(forms, key=len, reverse=True)
 
-    def value(self, value: Any) -> Any:
+    def redact_value(self, value: Any) -> Any:
         match value:
             case dict():
                 return {
-                    self._by_look(str(name)): MASK if self._rules.hides(str(name)) else self.value(item)
-                    for name, item in value.items()
+                    self._mask_matches(name): MASK if self._rules.is_secret(name) else self.redact_value(item)
+                    for name, item in zip(map(str, value), value.values(), strict=True)
                 }
             case list() | tuple():
-                return list(map(self.value, value))
+                return list(map(self.redact_value, value))
             case str() if ":" not in value and "=" not in value and "\\" not in value:
-                # Most text is so, and can hide nothing under a name or an escape.
-                return self._by_look(value)
+                # Most text is like this, and can't hide a secret under a name or in an escape.
+                return self._mask_matches(value)
             case str():
-                return self.text(value, len(value))
-            case int() | float() if self._by_look(str(value)) != str(value):
+                return self.redact_text(value, len(value))
+            case int() | float() if self._mask_matches(str(value)) != str(value):
                 return MASK
         return value
 
-    def text(self, text: str, wanted: int) -> str:
-        """The text redacted: all of it, or a beginning that is longer than `wanted`."""
-        pieces, size = [], 0
-        for piece in self._json(text, wanted) if _is_json(text) else self._prose(text):
-            if size > wanted and wanted < len(text):
+    def redact_text(self, text: str, min_length: int) -> str:
+        """Return the redacted text: all of it, or a beginning that is longer than `min_length`."""
+        pieces = []
+        size = 0
+        for piece in self._redact_json(text, min_length) if _is_json(text) else self._redact_prose(text):
+            if size > min_length and min_length < len(text):
                 break
             pieces.append(piece)
             size += len(piece)
         return "".join(pieces)
 
-    def _json(self, text: str, wanted: int) -> Iterator[str]:
-        """Works on the text and not on its value, so that spacing and repeated names stay as they were."""
-        at = 0
-        while scalar := _JSON_SCALAR.search(text, at):
-            yield text[at : scalar.start()]
-            literal, colon, at = scalar[1] or scalar[0], scalar[2], scalar.end()
+    def _redact_json(self, text: str, min_length: int) -> Iterator[str]:
+        """Redact JSON as text, without decoding it whole, so that spacing and repeated names are kept."""
+        offset = 0
+        while scalar := _JSON_SCALAR.search(text, offset):
+            yield text[offset : scalar.start()]
+            literal = scalar[1] or scalar[0]
+            colon = scalar[2]
+            offset = scalar.end()
             found = msgspec.json.decode(json.mend_surrogates(literal.encode())) if scalar[1] else literal
-            clean = self.text(found, wanted) if scalar[1] and not colon else self._by_look(found)
+            is_string_value = scalar[1] and not colon
+            clean = self.redact_text(found, min_length) if is_string_value else self._mask_matches(found)
             yield literal if clean == found else json.encode(clean).decode()
-            if colon and self._rules.hides(found):
+            if colon and self._rules.is_secret(found):
                 yield f'{colon}"{MASK}"'
-                at = self._end_of_value(text, at, _BARE_JSON)
+                offset = self._end_of_value(text, offset, _BARE_JSON)
             elif colon:
                 yield colon
-        yield text[at:]
+        yield text[offset:]
 
-    def _prose(self, text: str) -> Iterator[str]:
-        text, at = self._by_look(text), 0
-        while label := _LABEL.search(text, at):
+    def _redact_prose(self, text: str) -> Iterator[str]:
+        """Redact other text, including the values after labels such as `password=`."""
+        text = self._mask_matches(text)
+        offset = 0
+        while label := _LABEL.search(text, offset):
             self._time_left()
-            yield text[at : label.end()]
-            at = label.end()
-            if self._rules.hides(label[1]) and at < len(text):
+            yield text[offset : label.end()]
+            offset = label.end()
+            if self._rules.is_secret(label[1]) and offset < len(text):
                 bare = _BARE_JSON if label[2] else _REST_OF_LINE if label[3] == ":" else _QUERY_VALUE
                 yield MASK
-                at = self._end_of_value(text, at, bare)
-        yield text[at:]
+                offset = self._end_of_value(text, offset, bare)
+        yield text[offset:]
 
-    def _by_look(self, text: str) -> str:
+    def _mask_matches(self, text: str) -> str:
         self._time_left()
         text = self._rules.secrets.scrub(text)
-        for echo in self._echoes:
+        for secret in self._argument_secrets:
             self._time_left()
-            text = text.replace(echo, MASK)
-        for clue, pattern in self._rules.patterns:
-            if clue in text:
+            text = text.replace(secret, MASK)
+        for literal_part, pattern in self._rules.patterns:
+            if literal_part in text:
                 text = pattern.sub(MASK, text, timeout=self._time_left())
         return text
 
-    def _end_of_value(self, text: str, at: int, bare: re.Pattern[str]) -> int:
-        """A quote or bracket that is never closed takes the rest of the text."""
-        if opening := _OPENING_QUOTE.match(text, at):
+    def _end_of_value(self, text: str, offset: int, bare: re.Pattern[str]) -> int:
+        """Return where a value ends. A quote or bracket that is never closed takes the rest of the text."""
+        if opening := _OPENING_QUOTE.match(text, offset):
             escapes, quote = opening.groups()
             rest = (
                 rf"(?s).*?(?<!\\){escapes * 2}{quote}" if escapes else rf"(?s)(?:[^{quote}\\]++|\\.)*+{quote}"
             )
             closing = regex.match(rest, text, pos=opening.end(), timeout=self._time_left())
             return closing.end() if closing else len(text)
-        if text.startswith(("[", "{"), at) and not text.startswith(MASK, at):
+        if text.startswith(("[", "{"), offset) and not text.startswith(MASK, offset):
             depth = 0
-            for token in _BRACKET.finditer(text, at, timeout=self._time_left()):
+            for token in _BRACKET.finditer(text, offset, timeout=self._time_left()):
                 depth += bool(token[1]) - bool(token[2])
                 if not depth:
                     return token.end()
             return len(text)
-        word = bare.match(text, at + len(MASK) * text.startswith(MASK, at))
+        word = bare.match(text, offset + len(MASK) * text.startswith(MASK, offset))
         return word.end() if word else len(text)
 
-    def _hidden_in(self, value: Any, hidden: bool = False) -> Iterator[str]:
+    def _secret_values(self, value: Any, in_secret: bool = False) -> Iterator[str]:
+        """Yield the values that are under a secret field's name, at any depth."""
         self._time_left()
         match value:
             case dict():
                 for name, item in value.items():
-                    yield from self._hidden_in(item, hidden or self._rules.hides(name))
+                    yield from self._secret_values(item, in_secret or self._rules.is_secret(name))
             case list():
                 for item in value:
-                    yield from self._hidden_in(item, hidden)
-            case str() | int() if hidden and not isinstance(value, bool):
+                    yield from self._secret_values(item, in_secret)
+            case str() | int() if in_secret and not isinstance(value, bool):
                 yield str(value)
 
     def _time_left(self) -> float:
-        """CPU time counts, so that a busy machine doesn't cost the log its contents. It is slow to read."""
+        """Return the seconds left, or raise `TimeoutError`.
+
+        The limit is on CPU time, so that a busy machine doesn't cost the log its contents. That clock is slow
+        to read, so it is read only when the wall clock has run out.
+        """
         if (left := self._deadline - time.monotonic()) <= 0:
             if (left := self._cpu_deadline - time.thread_time()) <= 0:
                 raise TimeoutError
@@ -188,8 +203,8 @@ class Redaction:
         return left
 
 
-def _bare(name: str) -> str:
-    """So that api_key, apiKey and API-Key are one name."""
+def _normalise(name: str) -> str:
+    """Normalise a field's name, so that api_key, apiKey and API-Key are the same."""
     return name.translate(_NOT_IN_NAMES).lower()
 
 

@@ -1,4 +1,4 @@
-"""Finds records through the indexes of runs and owners, or the pages' sketches, and in the unsealed tail."""
+"""Searches the log: the sealed part through its indexes, and the unsealed tail by reading it."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -8,17 +8,19 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from wispgate.audit import index, sketches
+from wispgate.audit import index
 from wispgate.audit.records import LOG, parse
 from wispgate.audit.seals import PAGE, is_full, read_end, read_page, read_range
 from wispgate.store import Entry, Store
 from wispgate.wire import json
 
-_FIRST = ("timestamp", "type", "key_id", "user")
-_MOST_READ_SINGLY = 50
+_LEADING_FIELDS = ("timestamp", "type", "key_id", "user")
+_MAX_SINGLE_READS = 50
 
 
 class Filter(Struct, frozen=True, omit_defaults=True):
+    """The values that a record's fields must have. None matches anything."""
+
     run_id: str | None = None
     type: str | None = None
     user: str | None = None
@@ -28,40 +30,43 @@ class Filter(Struct, frozen=True, omit_defaults=True):
     """A `Caller.owner`. Only the tool records of a user have one."""
 
     @property
-    def wanted(self) -> dict[str, str]:
+    def criteria(self) -> dict[str, str]:
         return dict(msgspec.to_builtins(self))
 
     @property
-    def listed_in(self) -> str | None:
-        return index.of_owner(self.owner) if self.owner else self.run_id and index.of_run(self.run_id)
+    def index_name(self) -> str | None:
+        """The index of posting lists that covers this filter, if there is one."""
+        if self.owner:
+            return index.name_for_owner(self.owner)
+        return self.run_id and index.name_for_run(self.run_id)
 
     def candidates(self, entries: list[Entry]) -> list[Entry]:
-        """Those that may match. A test on the bytes spares parsing the many that don't."""
-        for name, value in self.wanted.items():
-            mark = json.encode({name: value})[1:-1]
-            entries = [entry for entry in entries if mark in entry.value]
+        """Return the entries that may match. Testing the bytes avoids parsing the many that don't."""
+        for name, value in self.criteria.items():
+            encoded = json.encode({name: value})[1:-1]
+            entries = [entry for entry in entries if encoded in entry.value]
         return entries
 
-    def among(self, entries: list[Entry]) -> Iterator[dict[str, Any]]:
-        wanted = self.wanted
+    def matches(self, entries: list[Entry]) -> Iterator[dict[str, Any]]:
+        criteria = self.criteria
         for entry in self.candidates(entries):
-            if wanted.items() <= (record := parse(entry.value)).items():
-                yield _shown(entry.position, record)
+            if criteria.items() <= (record := parse(entry.value)).items():
+                yield _to_json(entry.position, record)
 
 
 async def search(
     store: Store, where: Filter, *, after: int, limit: int, wait: float = 0
 ) -> tuple[list[dict[str, Any]], int]:
-    """Matching records, oldest first, and the cursor to go on from."""
+    """Return matching records, oldest first, and the cursor to continue from."""
     found: list[dict[str, Any]] = []
-    async with aclosing(_forward(store, where, after, wait)) as pages:
+    async with aclosing(_pages_forward(store, where, after, wait)) as pages:
         async for entries, reached in pages:
-            for record in where.among(entries):
+            for record in where.matches(entries):
                 found.append(record)
                 if len(found) == limit:
                     return found, record["id"]
             after = reached
-            await asyncio.sleep(0)  # SQLite's reads never give the loop away
+            await asyncio.sleep(0)  # SQLite's reads never yield to the event loop.
     return found, after
 
 
@@ -73,66 +78,70 @@ async def newest_first(store: Store, where: Filter, *, before: int | None) -> As
         if not is_full(tail):
             break
     end = end if before is None else min(end, before - 1)
-    async for entries in _backward(store, where, end, indexed):
-        for record in where.among(entries[::-1]):
+    async for entries in _pages_backward(store, where, end, indexed):
+        for record in where.matches(entries[::-1]):
             yield record
         await asyncio.sleep(0)
 
 
-async def _forward(
+async def _pages_forward(
     store: Store, where: Filter, after: int, wait: float
 ) -> AsyncGenerator[tuple[list[Entry], int]]:
-    """Pages that hold every match, each with the position that it leads up to."""
-    indexed = (await read_end(store, "head")).point.id if where.wanted else 0
-    if where.listed_in and after < indexed:
-        async for positions in index.positions(store, where.listed_in, after):
-            for group in _groups([position for position in positions if position <= indexed]):
+    """Yield pages that together hold every match, each with the cursor that it advances to."""
+    indexed = (await read_end(store, "head")).point.id if where.criteria else 0
+    if where.index_name and after < indexed:
+        async for positions in index.read_posting_lists(store, where.index_name, after):
+            for group in _split_positions(positions, indexed):
                 entries = await _entries_at(store, group)
                 wait = 0 if entries else wait
                 yield entries, after
-        yield [], (after := indexed)
+        after = indexed
+        yield [], after
     elif after < indexed:
-        for page in range(sketches.page_of(max(after, await _start(store)) + 1), indexed // PAGE):
-            entries = await _in_page(store, where, page, after, after := (page + 1) * PAGE)
+        for page in range(index.page_of(max(after, await _start_position(store)) + 1), indexed // PAGE):
+            entries = await _page_candidates(store, where, page, after, (page + 1) * PAGE)
+            after = (page + 1) * PAGE
             wait = 0 if entries else wait
             yield entries, after
     while entries := await read_page(store, after, wait=wait):
-        after, wait = entries[-1].position, 0
+        after = entries[-1].position
+        wait = 0
         yield entries, after
 
 
-async def _backward(store: Store, where: Filter, end: int, indexed: int) -> AsyncIterator[list[Entry]]:
-    """Pages that hold every match up to `end`, the last page first."""
-    start = max(await _start(store), indexed if where.listed_in else 0)
-    for page in range(sketches.page_of(end), sketches.page_of(start + 1) - 1, -1):
-        yield await _in_page(store, where, page, start, end)
-    if where.listed_in:
-        listings = [each async for each in index.positions(store, where.listed_in, 0)]
-        for positions in reversed(listings):
-            for group in reversed(_groups([each for each in positions if each <= min(end, indexed)])):
+async def _pages_backward(store: Store, where: Filter, end: int, indexed: int) -> AsyncIterator[list[Entry]]:
+    """Yield pages that together hold every match up to `end`, the last page first."""
+    start = max(await _start_position(store), indexed if where.index_name else 0)
+    for page in range(index.page_of(end), index.page_of(start + 1) - 1, -1):
+        yield await _page_candidates(store, where, page, start, end)
+    if where.index_name:
+        lists = [positions async for positions in index.read_posting_lists(store, where.index_name, 0)]
+        for positions in reversed(lists):
+            for group in reversed(_split_positions(positions, min(end, indexed))):
                 yield await _entries_at(store, group)
 
 
-def _groups(positions: list[int]) -> list[list[int]]:
-    """Split positions, so that a short listing doesn't load a whole page of large records."""
-    return [positions[at : at + _MOST_READ_SINGLY] for at in range(0, len(positions), _MOST_READ_SINGLY)]
+def _split_positions(positions: list[int], through: int) -> list[list[int]]:
+    """Split the positions up to `through` into groups, so that a short search loads few large records."""
+    positions = [position for position in positions if position <= through]
+    return [positions[at : at + _MAX_SINGLE_READS] for at in range(0, len(positions), _MAX_SINGLE_READS)]
 
 
-async def _start(store: Store) -> int:
-    """The position before the oldest record that is still in the store."""
+async def _start_position(store: Store) -> int:
+    """Return the position before the oldest record that is still in the store."""
     oldest = await store.read(LOG, limit=1)
     return oldest[0].position - 1 if oldest else (await read_end(store, "head")).point.id
 
 
-async def _in_page(store: Store, where: Filter, page: int, after: int, through: int) -> list[Entry]:
-    after, through = max(after, page * PAGE), min(through, (page + 1) * PAGE)
-    is_sketched = where.wanted.keys() & sketches.FIELDS
-    positions = await sketches.positions(store, page, where.wanted) if is_sketched else None
-    if positions is not None and len(positions) <= _MOST_READ_SINGLY:
+async def _page_candidates(store: Store, where: Filter, page: int, after: int, through: int) -> list[Entry]:
+    after = max(after, page * PAGE)
+    through = min(through, (page + 1) * PAGE)
+    is_indexed = where.criteria.keys() & index.PAGE_FIELDS
+    positions = await index.find_in_page(store, page, where.criteria) if is_indexed else None
+    if positions is not None and len(positions) <= _MAX_SINGLE_READS:
         return await _entries_at(store, [position for position in positions if after < position <= through])
-    return [
-        entry async for entries in read_range(store, after, through) for entry in where.candidates(entries)
-    ]
+    pages = read_range(store, after, through)
+    return [entry async for entries in pages for entry in where.candidates(entries)]
 
 
 async def _entries_at(store: Store, positions: list[int]) -> list[Entry]:
@@ -140,10 +149,10 @@ async def _entries_at(store: Store, positions: list[int]) -> list[Entry]:
     return [read[0] for read, at in zip(reads, positions, strict=True) if read and read[0].position == at]
 
 
-def _shown(position: int, record: dict[str, Any]) -> dict[str, Any]:
-    shown = {"id": position} | {name: record[name] for name in _FIRST if name in record} | record
-    shown.pop("salt", None)
-    shown.pop("owner", None)
-    if isinstance(erasure := shown.pop("erased", None), dict):
-        shown["erased_by"] = erasure.get("by")
-    return shown
+def _to_json(position: int, record: dict[str, Any]) -> dict[str, Any]:
+    fields = {"id": position} | {name: record[name] for name in _LEADING_FIELDS if name in record} | record
+    fields.pop("salt", None)
+    fields.pop("owner", None)
+    if isinstance(erasure := fields.pop("erased", None), dict):
+        fields["erased_by"] = erasure.get("by")
+    return fields

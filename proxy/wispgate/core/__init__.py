@@ -1,1 +1,1 @@
-"""Plain values and protocols that every other package shares."""
+"""Plain values and small services that every other package shares. Start at `caller.py` and `errors.py`."""

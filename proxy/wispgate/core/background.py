@@ -19,14 +19,15 @@ RETRY_SECONDS = 1.0
 """The shortest pause after a failure, so that a step with no interval can't spin."""
 
 
-async def repeat(name: str, step: Step, *, every: Interval) -> NoReturn:
+async def repeat(name: str, step: Step, *, every: Interval, retry_seconds: float | None = None) -> NoReturn:
     """Run `step` now, and again after each interval, until cancelled.
 
     A failure is logged as "NAME failed". One that persists is logged once, and "NAME resumed" marks its end.
+    `retry_seconds` replaces `RETRY_SECONDS` for a step that must recover sooner.
     """
     logged_failure: type[Exception] | None = None
     while True:
-        shortest_pause = RETRY_SECONDS
+        shortest_pause = RETRY_SECONDS if retry_seconds is None else retry_seconds
         try:
             await step()
         except StoreDownError:
@@ -48,10 +49,20 @@ class BackgroundTasks:
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._cancelled: set[asyncio.Task[Any]] = set()
 
-    def repeat(self, name: str, step: Step, *, every: Interval) -> None:
+    def repeat(self, name: str, step: Step, *, every: Interval, retry_seconds: float | None = None) -> None:
         """Start a periodic task. See `repeat`."""
-        self.start(name, repeat(name, step, every=every))
+
+        async def cancellable_step() -> None:
+            try:
+                await step()
+            finally:
+                # A library may swallow a cancellation or turn it into an error. `close` would then hang.
+                if asyncio.current_task() in self._cancelled:
+                    raise asyncio.CancelledError
+
+        self.start(name, repeat(name, cancellable_step, every=every, retry_seconds=retry_seconds))
 
     def start(self, name: str, work: Coroutine[Any, Any, object]) -> asyncio.Task[Any]:
         """Start a task that runs once, and log its failure if it fails."""
@@ -67,6 +78,7 @@ class BackgroundTasks:
 
     async def close(self) -> None:
         """Cancel every task, and wait for each to clean up."""
+        self._cancelled = set(self._tasks)
         for task in self._tasks:
             task.cancel()
         await self.wait()

@@ -6,7 +6,7 @@ import msgspec
 
 
 class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What went wrong with a request, in a form that can be stored and put in any API's words."""
+    """Describes what went wrong with a request. It can be stored, and rendered in any API's error format."""
 
     status: int
     code: str
@@ -22,7 +22,7 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class GatewayError(Exception):
-    """Raised to end a request with a `Problem`. The message says what to do about it."""
+    """Ends a request with a `Problem`. The message says what to do about it."""
 
     def __init__(
         self,
@@ -38,12 +38,12 @@ class GatewayError(Exception):
         self.problem = Problem(status, code, message, param, source, headers or {})
 
     @classmethod
-    def of(cls, problem: Problem) -> "GatewayError":
+    def from_problem(cls, problem: Problem) -> "GatewayError":
         return cls(**msgspec.structs.asdict(problem))
 
 
 class StoreDownError(GatewayError):
-    """The store didn't answer. A commit that fails so may still have been applied, whole."""
+    """The store didn't answer. A commit that fails this way may still have been applied in full."""
 
     def __init__(self) -> None:
         super().__init__(503, "store_unavailable", "The gateway can't reach its store. Try again shortly.")
@@ -58,9 +58,9 @@ def unauthenticated(code: str, message: str) -> GatewayError:
 
 
 def not_found(kind: str, name: str) -> GatewayError:
-    """Also the answer for what belongs to someone else, so that ids can't be probed."""
+    """Build a 404. It is also the answer for someone else's resource, so that ids can't be probed."""
     return GatewayError(404, f"{kind}_not_found", f"There is no {kind} {name[:100]!r} for this credential.")
 
 
 class SetupError(Exception):
-    """A mistake that stops start-up. The message names the place and the fix."""
+    """A configuration mistake that stops start-up. The message names the place and the fix."""

@@ -1,4 +1,4 @@
-"""The globs by which grants, policies and MCP servers' lists name models and tools."""
+"""Matches the globs that grants, policies and MCP servers' settings use to name models and tools."""
 
 import re
 from collections.abc import Iterable
@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 
 
 def matches(name: str, globs: Iterable[str]) -> bool:
-    """A name always matches itself, which as a glob one with brackets would not."""
+    """True if the name matches a glob. A name always matches itself, even if it contains brackets."""
     return any(name == glob or fnmatchcase(name, glob) for glob in globs)
 
 
 def may_match(glob: str, prefix: str) -> bool:
-    """Whether the glob could match a name that begins so."""
-    fixed = re.split(r"[*?\[]", glob)[0]
-    return fixed.startswith(prefix) or (fixed != glob and prefix.startswith(fixed))
+    """True if the glob could match some name that starts with `prefix`."""
+    literal = re.split(r"[*?\[]", glob)[0]
+    return literal.startswith(prefix) or (literal != glob and prefix.startswith(literal))

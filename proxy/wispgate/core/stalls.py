@@ -1,6 +1,7 @@
-"""Finds out whose work holds up the event loop."""
+"""Detects tasks that block the event loop, so that the time can be charged to the caller responsible."""
 
 import sys
+import threading
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import ContextVar
 from time import perf_counter, thread_time
@@ -12,12 +13,22 @@ T = TypeVar("T")
 _MIN_STALL_SECONDS = 0.02
 # On a shared core, a step holds the others up for longer than its CPU time.
 _MAX_SLOWDOWN = 4
+# Reading the CPU clock is a system call, so the steps that start within this time share one reading.
+_SAMPLE_SECONDS = 0.001
 
 on_stall: ContextVar[Callable[[float], None] | None] = ContextVar("on_stall", default=None)
-"""Is told the seconds of each stall. It is set for a request, and the tasks that it starts inherit it."""
+"""Receives the seconds of each stall. It is set for a request, whose tasks inherit it."""
 
 
-class Timed(Coroutine[Any, Any, T], Generator[Any, Any, T]):
+class _ThreadClocks(threading.local):
+    sample = (float("-inf"), 0.0)
+    """The wall clock and this thread's CPU clock, as last read together."""
+
+
+_clocks = _ThreadClocks()
+
+
+class StallTimer(Coroutine[Any, Any, T], Generator[Any, Any, T]):
     """Wraps a task's coroutine, and reports each long step between two suspensions to `on_stall`."""
 
     __slots__ = ("_coroutine",)
@@ -27,14 +38,17 @@ class Timed(Coroutine[Any, Any, T], Generator[Any, Any, T]):
 
     def send(self, value: Any = None) -> Any:
         began = perf_counter()
-        cpu_before = thread_time()
+        sampled_at, cpu_sample = _clocks.sample
+        if began - sampled_at > _SAMPLE_SECONDS:
+            sampled_at, cpu_sample = _clocks.sample = (began, thread_time())
         modules = len(sys.modules)
         try:
             return self._coroutine.send(value)
         finally:
             # An import is slow only once, and is not the fault of the request that first needs it.
             if (took := perf_counter() - began) > _MIN_STALL_SECONDS and len(sys.modules) == modules:
-                _report(took, thread_time() - cpu_before)
+                # Other steps may have used all the time between the sample and this one's start.
+                _report(took, thread_time() - cpu_sample - (began - sampled_at))
 
     __next__ = send
 
@@ -52,6 +66,6 @@ class Timed(Coroutine[Any, Any, T], Generator[Any, Any, T]):
 
 
 def _report(seconds: float, cpu_seconds: float) -> None:
-    """Goes by CPU time, so that nobody is blamed for a pause of the whole process."""
+    """Report a long step only if it used the CPU, so that nobody is blamed when the whole process pauses."""
     if cpu_seconds > _MIN_STALL_SECONDS and (report := on_stall.get()):
         report(min(seconds, _MAX_SLOWDOWN * cpu_seconds))

@@ -1,11 +1,15 @@
-"""Durations, sizes and times, as people write and read them."""
+"""Parses and formats durations, sizes and times."""
 
 import re
 from datetime import UTC, datetime
 from functools import lru_cache
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-MINUTE, HOUR, DAY = 60, 3600, 86400
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+MINUTE = 60
+HOUR = 3600
+DAY = 86400
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY, "mo": 30 * DAY}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": KIB, "mib": MIB, "gib": GIB}
@@ -13,7 +17,7 @@ _QUANTITY = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([a-z]*)")
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds, from `60`, `60s`, `15m`, `24h`, `7d`, `2w` or `1mo`."""
+    """Convert `60`, `60s`, `15m`, `24h`, `7d`, `2w` or `1mo` to seconds."""
     match = _QUANTITY.fullmatch(str(value).strip())
     if not match or match[2] not in _SECONDS:
         raise ValueError(f"{value!r} is not a duration; write seconds, or a number and s, m, h, d, w or mo")
@@ -21,19 +25,19 @@ def parse_duration(value: str | float) -> float:
 
 
 def lacks_unit(value: object) -> bool:
-    """Whether it is text such as `30`, which may have been meant as days. From `3600` it is seconds."""
+    """True for ambiguous text such as `30`, which may have meant days. From `3600` up, it means seconds."""
     match = isinstance(value, str) and _QUANTITY.fullmatch(value.strip())
     return bool(match and not match[2] and 0 < float(match[1]) < HOUR)
 
 
 def ask_for_unit(number: str) -> str:
-    """The end of an error about a value that `lacks_unit`."""
+    """Return the end of the error message for a value that `lacks_unit`."""
     n = number.strip()
     return f"needs a unit: {n}d for days, {n}h for hours, {n}m for minutes or {n}s for seconds"
 
 
 def parse_size(value: str | float) -> int:
-    """Bytes, from `1000`, `64KiB`, `1MB` or `32 MiB`."""
+    """Convert `1000`, `64KiB`, `1MB` or `32 MiB` to bytes."""
     match = _QUANTITY.fullmatch(str(value).strip().lower())
     if not match or match[2] not in _BYTES:
         raise ValueError(f"{value!r} is not a size; write bytes, or a number and KiB, MiB or GiB")
@@ -41,9 +45,9 @@ def parse_size(value: str | float) -> int:
 
 
 def iso_time(seconds: float) -> str:
-    """RFC 3339 in UTC. Its width is fixed, so it also sorts as text."""
-    whole, microseconds = divmod(round(seconds * 10**6), 10**6)
-    return f"{_iso_second(whole)}.{microseconds // 1000:03}Z"
+    """Format a Unix time as RFC 3339 in UTC. The width is fixed, so it also sorts as text."""
+    second, microseconds = divmod(round(seconds * 10**6), 10**6)
+    return f"{_iso_second(second)}.{microseconds // 1000:03}Z"
 
 
 @lru_cache(16)

@@ -1,4 +1,4 @@
-"""The program that a worker process runs: it reads pickled jobs, and writes each one's outcome."""
+"""The program that a worker process runs. It reads pickled jobs, and writes each one's outcome."""
 
 import os
 import pickle
@@ -18,7 +18,7 @@ def main() -> None:
 
 
 def _run(job: Callable[[], Any], cpu_seconds: float, memory: int | None) -> bytes:
-    """Returns the job's result and its exception, pickled. Past either limit, the process ends."""
+    """Run a job, and return its result and exception, pickled. Past either limit, the process ends."""
     _limit_memory(memory)
     _limit_cpu(cpu_seconds)
     try:
@@ -32,7 +32,7 @@ def _run(job: Callable[[], Any], cpu_seconds: float, memory: int | None) -> byte
 
 
 def _limit_cpu(seconds: float) -> None:
-    """Has the kernel end the process, since native code can't be interrupted from within."""
+    """Have the kernel end the process after this much CPU time, since native code can't be interrupted."""
     if sys.platform != "win32":
         signal.setitimer(signal.ITIMER_PROF, seconds)
 

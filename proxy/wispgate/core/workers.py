@@ -34,11 +34,11 @@ _IDLE_SECONDS = 5 * MINUTE
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from wispgate.core.worker_process import main; main()"
 
 current_caller: ContextVar[Caller] = ContextVar("current_caller", default=MASTER)
-"""Whose share of the slots this task uses. It is set for each request and each run."""
+"""The caller whose share of the slots this task uses. It is set for each request and each run."""
 
 
 class WorkLimitError(Exception):
-    """The work's process ended without a result. The message completes a sentence about the work."""
+    """The worker process ended without a result. The message completes a sentence about the work."""
 
 
 class _OutOfTimeError(WorkLimitError):
@@ -46,7 +46,7 @@ class _OutOfTimeError(WorkLimitError):
 
 
 class FairSlots:
-    """A semaphore of which one user can hold at most half, and all of one key's users all but one."""
+    """A semaphore shared fairly: one user holds at most half of the slots, and one key all but one."""
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -65,7 +65,7 @@ class FairSlots:
 
 
 class _Worker:
-    """A process, and the thread that waits for it."""
+    """A worker process, and the thread that waits for its answers."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "wispgate-worker")
@@ -99,13 +99,15 @@ class _Worker:
 
 @dataclass(slots=True)
 class _Pool:
+    """One event loop's limits, queues and idle workers."""
+
     cpu_seconds: float = DEFAULT_CPU_SECONDS
     memory: int = DEFAULT_MEMORY
     quick: FairSlots = field(default_factory=partial(FairSlots, _SLOTS_PER_QUEUE))
     slow: FairSlots = field(default_factory=partial(FairSlots, _SLOTS_PER_QUEUE))
     idle: dict[_Worker, asyncio.TimerHandle] = field(default_factory=dict)
 
-    def take(self) -> _Worker:
+    def acquire(self) -> _Worker:
         while self.idle:
             worker, timer = self.idle.popitem()
             timer.cancel()
@@ -114,7 +116,7 @@ class _Pool:
             worker.stop()
         return _Worker()
 
-    def give_back(self, worker: _Worker) -> None:
+    def release(self, worker: _Worker) -> None:
         self.idle[worker] = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.retire, worker)
 
     def retire(self, worker: _Worker) -> None:
@@ -125,36 +127,36 @@ class _Pool:
 _pools = RunVar[_Pool]("worker_pool")
 
 
-def _pool() -> _Pool:
-    """Returns the running event loop's pool."""
+def _current_pool() -> _Pool:
     if _pools.get(None) is None:
         _pools.set(_Pool())
     return _pools.get()
 
 
 def set_limits(cpu_seconds: float, memory: int) -> None:
-    pool = _pool()
+    pool = _current_pool()
     pool.cpu_seconds = float(cpu_seconds)
     pool.memory = int(memory)
 
 
 def time_limit() -> float:
-    return _pool().cpu_seconds
+    """Return the CPU seconds that one job may use."""
+    return _current_pool().cpu_seconds
 
 
 def stop_idle() -> None:
-    pool = _pool()
+    pool = _current_pool()
     for worker in list(pool.idle):
         pool.retire(worker)
 
 
 async def run(function: Callable[[*Ts], T], *arguments: *Ts) -> T:
-    """Calls a module's function in a worker. Raises what it raises, or `WorkLimitError`.
+    """Call a module-level function in a worker. Raises what it raises, or `WorkLimitError`.
 
     Work that needs more than a second starts again in a queue of its own, so that quick work never waits
     long. The function must therefore have no side effects.
     """
-    pool = _pool()
+    pool = _current_pool()
     job = partial(function, *arguments)
     try:
         async with pool.quick.hold():
@@ -167,12 +169,12 @@ async def run(function: Callable[[*Ts], T], *arguments: *Ts) -> T:
 
 
 async def run_once(job: Callable[[], T], cpu_seconds: float, memory: int | None) -> T:
-    """Like `run`, for work that has its own limits and its own `FairSlots`."""
-    pool = _pool()
+    """Run a job in a worker without queueing, for work that has its own limits and its own `FairSlots`."""
+    pool = _current_pool()
     request = pickle.dumps((job, cpu_seconds, memory))
-    worker = pool.take()
+    worker = pool.acquire()
     try:
-        # CPU time is the limit, so that a busy machine refuses nothing. Windows has only this one.
+        # CPU time is the real limit, so a busy machine refuses nothing. Windows has only this timeout.
         async with asyncio.timeout(20 + 5 * cpu_seconds):
             result, error = await worker.run(request)
     except BaseException as failure:
@@ -180,7 +182,7 @@ async def run_once(job: Callable[[], T], cpu_seconds: float, memory: int | None)
         if isinstance(failure, TimeoutError):
             raise _OutOfTimeError("takes too long (limits.work_time)") from None
         raise
-    pool.give_back(worker)
+    pool.release(worker)
     if error:
         raise error
     return result  # type: ignore[no-any-return]

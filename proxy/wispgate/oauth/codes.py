@@ -1,4 +1,4 @@
-"""The one-use codes that confirm a grant, and finding them in what a user pasted into a chat."""
+"""Makes the single-use codes that confirm a grant, and finds them in what a user pasted into a chat."""
 
 import re
 import secrets
@@ -12,12 +12,12 @@ from wispgate.core.errors import GatewayError
 from wispgate.core.messages import Message, text_of
 from wispgate.core.units import MINUTE
 
-STEP_LIFE = 10 * MINUTE
-"""Of each step of a sign-in, the code included."""
-TAKEN = "[sign-in code, taken by the gateway]"
+STEP_TTL = 10 * MINUTE
+"""How long each step of a sign-in stays valid, the code included."""
+CODE_MASK = "[sign-in code, taken by the gateway]"
 
 # Wider than a code, so that one which was cut short is reported, and not passed to a model.
-_CODE = r"wgc_[0-9a-f]{16,64}"
+_CODE_PATTERN = r"wgc_[0-9a-f]{16,64}"
 
 
 class _Message(Struct):
@@ -26,11 +26,13 @@ class _Message(Struct):
 
 
 class _Request(Struct):
+    """The parts of a request, in any client API, in which a code may have been pasted."""
+
     messages: list[_Message] = []
     input: str | list[_Message] = []
 
     @property
-    def said(self) -> list[_Message]:
+    def conversation(self) -> list[_Message]:
         return self.messages or (
             [_Message("user", self.input)] if isinstance(self.input, str) else self.input
         )
@@ -45,18 +47,18 @@ def unknown_code() -> GatewayError:
     return GatewayError(400, "invalid_connection_code", message)
 
 
-def says_more(message: Message) -> bool:
-    """Whether anything came with the code that a model should see."""
+def has_other_content(message: Message) -> bool:
+    """True if a message has anything besides the code that a model should see."""
     parts = message.content if isinstance(message.content, list) else []
     has_attachment = any(isinstance(part, dict) and "text" not in part for part in parts)
-    return has_attachment or bool(message.text.replace(TAKEN, "").strip(" \t\r\n`"))
+    return has_attachment or bool(message.text.replace(CODE_MASK, "").strip(" \t\r\n`"))
 
 
-def take_from(body: bytes) -> tuple[bytes, str | None]:
-    """A request without any code, and the last one in its final message, if the user wrote that."""
-    cleaned, count = re.subn(_CODE.encode(), TAKEN.encode(), body)
-    with suppress(ValueError, RecursionError):  # Whoever reads the request next says what is wrong with it.
-        match msgspec.json.decode(body, type=_Request).said if count else []:
-            case [*_, _Message("user", content)] if codes := re.findall(_CODE, text_of(content)):
+def extract_code(body: bytes) -> tuple[bytes, str | None]:
+    """Mask every code in a request. Also return the last code in its final message, if the user wrote it."""
+    cleaned, count = re.subn(_CODE_PATTERN.encode(), CODE_MASK.encode(), body)
+    with suppress(ValueError, RecursionError):  # The request's own parser will report what is wrong.
+        match msgspec.json.decode(body, type=_Request).conversation if count else []:
+            case [*_, _Message("user", content)] if codes := re.findall(_CODE_PATTERN, text_of(content)):
                 return cleaned, codes[-1]
     return cleaned, None

@@ -1,4 +1,4 @@
-"""Asks an OpenID Connect issuer who an operator is."""
+"""Signs an operator in with OpenID Connect."""
 
 import time
 from typing import Any, NamedTuple, TypeVar
@@ -17,21 +17,23 @@ from wispgate.config.access_schema import Oidc
 from wispgate.config.issuers import check_key_source, is_loopback
 from wispgate.net.clients import Clients
 from wispgate.net.egress import Egress
-from wispgate.oauth.asking import OAuthError, fetch, read_answer
-from wispgate.oauth.authority import Client
+from wispgate.oauth.authorization_server import OAuthClient
+from wispgate.oauth.http import OAuthError, fetch, parse_response
 
 T = TypeVar("T")
 
 
-class Attempt(NamedTuple):
-    """The secrets of one sign-in."""
+class SignInAttempt(NamedTuple):
+    """The secrets of one sign-in attempt."""
 
     state: str
     nonce: str
     verifier: str
 
 
-class Person(Struct, frozen=True):
+class Identity(Struct, frozen=True):
+    """The claims that identify whoever signed in."""
+
     sub: str
     email: str | None = None
     email_verified: Any = None
@@ -40,7 +42,7 @@ class Person(Struct, frozen=True):
 
     @property
     def verification(self) -> Any:
-        """What the issuer says of whether the address is verified. None if it says nothing."""
+        """The issuer's claim of whether the address is verified, or None if it makes none."""
         if self.email_verified is not None:
             return self.email_verified
         # Entra documents a boolean, and sends text for some accounts.
@@ -48,12 +50,12 @@ class Person(Struct, frozen=True):
 
     @property
     def verified_address(self) -> str | None:
-        """Only in ASCII: lower-casing would turn the Kelvin sign into someone else's `k`."""
+        """The verified address in lower case. It must be ASCII, or the Kelvin sign would become a `k`."""
         is_verified = self.verification is True or self.verification == "true"
         return self.email.lower() if is_verified and self.email and self.email.isascii() else None
 
 
-class _Metadata(Struct, frozen=True):
+class _IssuerMetadata(Struct, frozen=True):
     issuer: str
     authorization_endpoint: str
     token_endpoint: str
@@ -62,7 +64,7 @@ class _Metadata(Struct, frozen=True):
     token_endpoint_auth_methods_supported: tuple[str, ...] | None = None
 
 
-class _Tokens(Struct, frozen=True):
+class _TokenResponse(Struct, frozen=True):
     id_token: str
     access_token: str
 
@@ -72,14 +74,16 @@ class _KeySet(Struct, frozen=True):
 
 
 class OpenId:
-    """Every failure is an `OAuthError` with its cause."""
+    """The relying party for one issuer. Every failure is an `OAuthError` that names its cause."""
 
     def __init__(self, config: Oidc, callback: str, clients: Clients) -> None:
-        self._config, self._callback, self._egress = config, callback, Egress(clients)
-        self._known: _Metadata | None = None
-        self._known_until = 0.0
+        self._config = config
+        self._callback = callback
+        self._egress = Egress(clients)
+        self._cached: _IssuerMetadata | None = None
+        self._cached_until = 0.0
 
-    async def sign_in_url(self, attempt: Attempt) -> str:
+    async def sign_in_url(self, attempt: SignInAttempt) -> str:
         return prepare_grant_uri(
             (await self._metadata()).authorization_endpoint,
             self._config.client_id,
@@ -92,39 +96,43 @@ class OpenId:
             code_challenge_method="S256",
         )
 
-    async def person(self, attempt: Attempt, code: str) -> Person:
+    async def identify(self, attempt: SignInAttempt, code: str) -> Identity:
+        """Redeem a sign-in's code, and return who signed in."""
         metadata = await self._metadata()
         tokens = await self._redeem(metadata, attempt, code)
-        person = _as(Person, await self._claims(metadata, attempt, tokens), "ID token")
+        person = _convert(Identity, await self._verify_id_token(metadata, attempt, tokens), "ID token")
         if (person.email and person.verification is not None) or not metadata.userinfo_endpoint:
             return person
         # Issuers may keep the ID token bare, since the access token can fetch the rest.
         bearer = {"authorization": f"Bearer {tokens.access_token}"}
-        described = await self._ask(metadata.userinfo_endpoint, Person, "user info", bearer)
-        if described.sub != person.sub:
+        user_info = await self._fetch(metadata.userinfo_endpoint, Identity, "user info", bearer)
+        if user_info.sub != person.sub:
             raise OAuthError("The issuer's user info is about someone other than its ID token.")
-        return described
+        return user_info
 
-    async def _redeem(self, metadata: _Metadata, attempt: Attempt, code: str) -> _Tokens:
+    async def _redeem(self, metadata: _IssuerMetadata, attempt: SignInAttempt, code: str) -> _TokenResponse:
         form = prepare_token_request(
             "authorization_code", code=code, redirect_uri=self._callback, code_verifier=attempt.verifier
         )
-        client = Client(self._config.client_id, self._config.client_secret, self._method(metadata))
-        answer = await client.post(self._egress_to(metadata.token_endpoint), metadata.token_endpoint, form)
-        return _as(_Tokens, read_answer(answer, "give its tokens"), "tokens")
+        client = OAuthClient(self._config.client_id, self._config.client_secret, self._auth_method(metadata))
+        response = await client.post(self._egress_to(metadata.token_endpoint), metadata.token_endpoint, form)
+        return _convert(_TokenResponse, parse_response(response, "give its tokens"), "tokens")
 
-    def _method(self, metadata: _Metadata) -> str:
+    def _auth_method(self, metadata: _IssuerMetadata) -> str:
         if not self._config.client_secret:
             return "none"
         supported = metadata.token_endpoint_auth_methods_supported or ("client_secret_basic",)
         return "client_secret_basic" if "client_secret_basic" in supported else "client_secret_post"
 
-    async def _claims(self, metadata: _Metadata, attempt: Attempt, tokens: _Tokens) -> dict[str, Any]:
+    async def _verify_id_token(
+        self, metadata: _IssuerMetadata, attempt: SignInAttempt, tokens: _TokenResponse
+    ) -> dict[str, Any]:
+        """Verify the ID token, and return its claims."""
         # Fetched each time: sign-ins are rare, and a withdrawn key then stops working at once.
-        published = (await self._ask(metadata.jwks_uri, _KeySet, "keys")).keys
+        published = (await self._fetch(metadata.jwks_uri, _KeySet, "keys")).keys
         try:
             token = read_token(tokens.id_token)
-            if not any(token.is_signed_by(each.key) for each in filter(None, map(usable_key, published))):
+            if not any(token.is_signed_by(jwk.key) for jwk in filter(None, map(usable_key, published))):
                 raise ValueError("its signature matches none of the issuer's keys")
             CodeIDToken(
                 token.claims,
@@ -136,20 +144,21 @@ class OpenId:
             raise OAuthError(f"The issuer's ID token was refused: {error}.") from None
         return token.claims
 
-    async def _metadata(self) -> _Metadata:
-        """Kept for a while, since any stranger can begin a sign-in."""
-        if not self._known or time.monotonic() > self._known_until:
-            self._known, self._known_until = await self._discover(), time.monotonic() + FRESH_FOR
-        return self._known
+    async def _metadata(self) -> _IssuerMetadata:
+        """Return the issuer's metadata. It is cached, since anyone can begin a sign-in."""
+        if not self._cached or time.monotonic() > self._cached_until:
+            self._cached = await self._discover()
+            self._cached_until = time.monotonic() + FRESH_FOR
+        return self._cached
 
-    async def _discover(self) -> _Metadata:
+    async def _discover(self) -> _IssuerMetadata:
         issuer = self._config.issuer
         url = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
-        metadata = await self._ask(url, _Metadata, "discovery document")
+        metadata = await self._fetch(url, _IssuerMetadata, "discovery document")
         if metadata.issuer != issuer:
-            named = repr(metadata.issuer[:200])
+            claimed = repr(metadata.issuer[:200])
             raise OAuthError(
-                f"The issuer calls itself {named}, which console.oidc.issuer must match exactly."
+                f"The issuer calls itself {claimed}, which console.oidc.issuer must match exactly."
             )
         for name in ("authorization_endpoint", "token_endpoint", "jwks_uri", "userinfo_endpoint"):
             try:
@@ -159,17 +168,19 @@ class OpenId:
                 raise OAuthError(f"The issuer's `{name}` is not an https URL.") from None
         return metadata
 
-    async def _ask(self, url: str, shape: type[T], what: str, headers: dict[str, str] | None = None) -> T:
-        answer = await fetch(self._egress_to(url), url, headers=headers)
-        return _as(shape, read_answer(answer, f"give its {what}"), what)
+    async def _fetch(
+        self, url: str, kind: type[T], description: str, headers: dict[str, str] | None = None
+    ) -> T:
+        response = await fetch(self._egress_to(url), url, headers=headers)
+        return _convert(kind, parse_response(response, f"give its {description}"), description)
 
     def _egress_to(self, endpoint: str) -> Egress:
-        """An issuer that can make anyone an operator is trusted to name its endpoints too."""
+        """Trust an endpoint that the issuer names, since the issuer can already make anyone an operator."""
         return self._egress.trusting(endpoint)
 
 
-def _as(shape: type[T], fields: dict[str, Any], what: str) -> T:
+def _convert(kind: type[T], fields: dict[str, Any], description: str) -> T:
     try:
-        return msgspec.convert(fields, shape)
+        return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
-        raise OAuthError(f"The issuer's answer with its {what} is malformed ({error}).") from None
+        raise OAuthError(f"The issuer's answer with its {description} is malformed ({error}).") from None

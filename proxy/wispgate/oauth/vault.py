@@ -1,4 +1,4 @@
-"""Records that hold tokens, sealed under a key derived from `secret_key`."""
+"""Encrypts the records that hold tokens, under a key derived from `secret_key`."""
 
 from base64 import urlsafe_b64encode
 from collections import Counter
@@ -22,28 +22,29 @@ _INDEX = "sealed"
 
 class _Envelope(Struct, frozen=True):
     key: str
-    """So that whoever can write to the store can't give one user's record to another."""
+    """The record's own key, so that whoever can write to the store can't give it to another user."""
     expires_at: float
     indexes: dict[str, str]
     value: Raw
 
 
 class Vault:
+    """Encrypts with `secret_key`, and decrypts with it or any of `other_secret_keys`."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
-        """`secret_key` seals. It, or any of `other_secret_keys`, opens."""
-        self.store = store
-        self._cipher = MultiFernet(map(_derived, (settings.secret_key, *settings.other_secret_keys)))
+        self._store = store
+        self._cipher = MultiFernet(map(_derive_cipher, (settings.secret_key, *settings.other_secret_keys)))
 
     async def get(self, key: str, kind: type[T]) -> tuple[T | None, int]:
-        """The value, unless it is absent or no key opens it, and the record's version."""
-        record = await self.store.get(key)
-        return (self.open(record, kind), record.version) if record else (None, 0)
+        """Return a record's value, or None if it is absent or can't be decrypted, and its version."""
+        record = await self._store.get(key)
+        return (self.decrypt(record, kind), record.version) if record else (None, 0)
 
-    def open(self, record: Record, kind: type[T]) -> T | None:
-        envelope = self._envelope(record)
+    def decrypt(self, record: Record, kind: type[T]) -> T | None:
+        envelope = self._decrypt_envelope(record)
         return msgspec.json.decode(envelope.value, type=kind) if envelope else None
 
-    def putting(
+    def save_change(
         self,
         key: str,
         value: object,
@@ -56,19 +57,22 @@ class Vault:
         return Put(key, sealed, if_version, expires_at, envelope.indexes | {_INDEX: key})
 
     async def reseal(self) -> Counter[str]:
-        """Seal every record under `secret_key`. Counts those `resealed` and those `unreadable`."""
-        counts, after = Counter(resealed=0, unreadable=0), None
-        while page := await self.store.scan(_INDEX, after=after):
+        """Encrypt every record again under `secret_key`. Count those `resealed` and those `unreadable`."""
+        counts = Counter(resealed=0, unreadable=0)
+        after = None
+        while page := await self._store.scan(_INDEX, after=after):
             for record in page:
-                if each := self._envelope(record):
-                    put = self.putting(each.key, each.value, each.expires_at, each.indexes, record.version)
-                    with suppress(ConflictError):  # It has just been sealed anew, or deleted.
-                        await self.store.commit(put)
-                counts["resealed" if each else "unreadable"] += 1
+                if envelope := self._decrypt_envelope(record):
+                    put = self.save_change(
+                        envelope.key, envelope.value, envelope.expires_at, envelope.indexes, record.version
+                    )
+                    with suppress(ConflictError):  # It has just been rewritten or deleted.
+                        await self._store.commit(put)
+                counts["resealed" if envelope else "unreadable"] += 1
             after = page[-1].key
         return counts
 
-    def _envelope(self, record: Record) -> _Envelope | None:
+    def _decrypt_envelope(self, record: Record) -> _Envelope | None:
         try:
             envelope = msgspec.json.decode(self._cipher.decrypt(record.value), type=_Envelope)
         except InvalidToken:
@@ -76,5 +80,5 @@ class Vault:
         return envelope if envelope.key == record.key else None
 
 
-def _derived(secret_key: str) -> Fernet:
+def _derive_cipher(secret_key: str) -> Fernet:
     return Fernet(urlsafe_b64encode(HKDF(SHA256(), 32, None, _LABEL).derive(secret_key.encode())))

@@ -1,9 +1,11 @@
-"""Decides what a call needs before it runs, and says why."""
+"""Decides whether a tool call may run, needs a person's approval or is denied, and says why.
+
+It does no I/O: `Facts` go in, and a `Decision` comes out. Start at `rules.py`.
+"""
 
 from wispgate.policy.conditions import Condition, ConditionError
-from wispgate.policy.decision import Cap, Decision, Verdict
 from wispgate.policy.facts import LABELS, Facts, Label
-from wispgate.policy.rules import Policy, Rule, Tiers
+from wispgate.policy.rules import Cap, Decision, Policy, Rule, Tiers, Verdict
 
 __all__ = [
     "LABELS",

@@ -1,4 +1,4 @@
-"""The only module that touches the CEL library, and where its surprises end."""
+"""Wraps the CEL library and works around its surprises. No other module imports it."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 
 
 class Program:
-    """Every failure is a `ValueError`."""
+    """A compiled CEL expression that gives a boolean. Every failure is a `ValueError`."""
 
     def __init__(self, source: str, names: Mapping[str, str], *, with_from_user: bool) -> None:
         self._environment = _environment(tuple(names.items()), with_from_user)
@@ -31,7 +31,7 @@ class Program:
             raise ValueError(f"this gives {result.name().lower()}, not true or false; add a comparison")
 
     def run(self, values: Mapping[str, Any], from_user: Callable[[Any], bool]) -> bool:
-        if _holds_nul(values):
+        if _contains_nul(values):
             # The library ends a string there, so the rule would judge less than the tool is given.
             raise ValueError("a value holds a NUL character")
         functions = [cel.Function("from_user", [kind], False, from_user, _T.BOOL) for kind in _JSON_TYPES]
@@ -57,9 +57,9 @@ def _environment(names: tuple[tuple[str, str], ...], with_from_user: bool) -> ce
     )
 
 
-def _holds_nul(value: Any) -> bool:
+def _contains_nul(value: Any) -> bool:
     if isinstance(value, Mapping):
-        return any(map(_holds_nul, value)) or any(map(_holds_nul, value.values()))
+        return any(map(_contains_nul, value)) or any(map(_contains_nul, value.values()))
     if isinstance(value, list):
-        return any(map(_holds_nul, value))
+        return any(map(_contains_nul, value))
     return isinstance(value, str) and "\0" in value

@@ -1,4 +1,4 @@
-"""Conditions in CEL. One gives true or false, or raises: nothing else is ever taken for an answer."""
+"""Compiles and evaluates rules' CEL conditions. One is true or false, or raises, so a policy fails closed."""
 
 import re
 import unicodedata
@@ -12,9 +12,9 @@ from wispgate.core.tool import Tier
 from wispgate.policy.facts import LABELS, Facts
 from wispgate.policy.provenance import UserWords
 
-Kind = Literal["when", "approvers"]
+ConditionKind = Literal["when", "approvers"]
 
-_CALL = {
+_CALL_VARIABLES = {
     "args": "map",
     "tool.name": "string",
     "tool.tier": "string",
@@ -25,12 +25,12 @@ _CALL = {
     "key.kind": "string",
 }
 # Declared with their dots, so that a misspelt field is a mistake at load and not a denial later.
-_NAMES: dict[Kind, dict[str, str]] = {
-    "when": _CALL | {"run.labels": "list", "run.executed": "list"},
-    "approvers": _CALL | {"approver.id": "any", "approver.claims": "map"},
+_VARIABLES: dict[ConditionKind, dict[str, str]] = {
+    "when": _CALL_VARIABLES | {"run.labels": "list", "run.executed": "list"},
+    "approvers": _CALL_VARIABLES | {"approver.id": "any", "approver.claims": "map"},
 }
 # A misspelt word would compile, and its rule would never match.
-_WORDS = {
+_KNOWN_LITERALS = {
     re.compile(r"""['"]([^'"]*)['"]\s+in\s+(?:run|tool)\.labels"""): sorted(LABELS),
     re.compile(r"""\btool\.tier\s*[=!]=\s*['"]([^'"]*)"""): [*get_args(Tier), "client"],
 }
@@ -40,22 +40,24 @@ _UNDECLARED = re.compile(r"undeclared reference to '([^']*)'")
 
 
 class ConditionError(Exception):
-    """A condition gave no answer for this call."""
+    """A condition could not be evaluated for this call."""
 
 
 class Condition:
-    def __init__(self, source: str, kind: Kind = "when") -> None:
-        """Raises `ValueError` with the fix."""
+    """A rule's `when` or `approvers` expression."""
+
+    def __init__(self, source: str, kind: ConditionKind = "when") -> None:
+        """Compile the expression, or raise a `ValueError` that says how to fix it."""
         # The library is large, and a gateway whose policies have no conditions never loads it.
         from wispgate.policy.cel import Program
 
         self.source = source
         self.reads_messages = "from_user" in source
         try:
-            self._program = Program(source, _NAMES[kind], with_from_user=kind == "when")
+            self._program = Program(source, _VARIABLES[kind], with_from_user=kind == "when")
         except ValueError as error:
             raise ValueError(_with_fix(str(error), source, kind)) from None
-        _refuse_slips(source)
+        _reject_typos(source)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Condition) and self.source == other.source
@@ -64,17 +66,17 @@ class Condition:
         return hash(self.source)
 
     def holds(self, facts: Facts) -> bool:
-        return self._answer(facts.about_call() | facts.about_run(), UserWords(facts.said))
+        return self._evaluate(facts.call_variables() | facts.run_variables(), UserWords(facts.said))
 
     def admits(self, approver: Caller, facts: Facts) -> bool:
-        """For `approvers`. One who lacks a claim that it reads is not admitted."""
-        about = {"approver.id": approver.user_id, "approver.claims": approver.claims}
+        """Evaluate an `approvers` condition. An approver who lacks a claim that it reads is not admitted."""
+        approver_variables = {"approver.id": approver.user_id, "approver.claims": approver.claims}
         try:
-            return self._answer(facts.about_call() | about, UserWords(()))
+            return self._evaluate(facts.call_variables() | approver_variables, UserWords(()))
         except ConditionError:
             return False
 
-    def _answer(self, values: Mapping[str, Any], words: UserWords) -> bool:
+    def _evaluate(self, values: Mapping[str, Any], words: UserWords) -> bool:
         used = {name: value for name, value in values.items() if name.partition(".")[0] in self.source}
         try:
             return self._program.run(used, words.include)
@@ -84,26 +86,28 @@ class Condition:
 
 @lru_cache(maxsize=256)
 def approvers_condition(source: str) -> Condition:
-    """Approvals store their condition as text."""
+    """Compile the condition that an approval has stored as text."""
     return Condition(source, "approvers")
 
 
-def _with_fix(message: str, source: str, kind: Kind) -> str:
+def _with_fix(message: str, source: str, kind: ConditionKind) -> str:
+    """Add advice to a compile error."""
     if unknown := _UNDECLARED.search(message):
-        names = [*_NAMES[kind], *(["from_user"] if kind == "when" else [])]
+        names = [*_VARIABLES[kind], *(["from_user"] if kind == "when" else [])]
         close = get_close_matches(unknown[1], names, n=1, cutoff=0.5)
         fix = f"did you mean {close[0]}? " if close else ""
         return f"{unknown[1]} is unknown; {fix}`{kind}` can use {', '.join(names)}, and text needs 'quotes'"
-    if "Syntax error" in message and (odd := re.search(r"[^\0-\x7f]", _QUOTED.sub("", source))):
+    if "Syntax error" in message and (non_ascii := re.search(r"[^\0-\x7f]", _QUOTED.sub("", source))):
         # Pasted text brings no-break spaces and curly quotes, which look like the plain ones.
-        return f"{message}; outside 'quotes', CEL has no {unicodedata.name(odd[0], 'such character')}"
+        return f"{message}; outside 'quotes', CEL has no {unicodedata.name(non_ascii[0], 'such character')}"
     if "Syntax error" in message:
         return f"{message}; CEL writes ==, &&, || and !, and text in straight 'quotes'"
     return message
 
 
-def _refuse_slips(source: str) -> None:
-    for pattern, known in _WORDS.items():
+def _reject_typos(source: str) -> None:
+    """Reject mistakes that compile, but would make a rule never match."""
+    for pattern, known in _KNOWN_LITERALS.items():
         for word in pattern.findall(source):
             if word not in known:
                 raise ValueError(f"{word!r} would never match; use one of: {', '.join(known)}")

@@ -1,4 +1,4 @@
-"""All that a policy may know about a call."""
+"""The facts about a call that a policy decides on."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
@@ -19,8 +19,9 @@ class Facts(Struct, frozen=True, kw_only=True):
     arguments: dict[str, Any]
     tool_labels: frozenset[str] = frozenset()
     run_labels: frozenset[str] = frozenset()
-    """Of all that the model had seen when it wrote the call."""
+    """The taint labels of everything that the model had seen when it wrote the call."""
     executed: Sequence[str] = ()
+    """The names of the tools that the run has executed."""
     said: Sequence[str] = ()
     """The user's own messages."""
     after_unknown_outcome: bool = False
@@ -29,7 +30,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     unsent_arguments: frozenset[str] = frozenset()
     """The arguments that an outbound tool uses without sending them out."""
 
-    def about_call(self) -> dict[str, Any]:
+    def call_variables(self) -> dict[str, Any]:
         return {
             "args": self.arguments,
             "tool.name": self.tool,
@@ -41,5 +42,5 @@ class Facts(Struct, frozen=True, kw_only=True):
             "key.kind": self.caller.kind,
         }
 
-    def about_run(self) -> dict[str, Any]:
+    def run_variables(self) -> dict[str, Any]:
         return {"run.labels": sorted(self.run_labels), "run.executed": list(self.executed)}

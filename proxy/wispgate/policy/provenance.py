@@ -1,4 +1,4 @@
-"""Whether a value is one that the user typed: whole, and not as a piece of something longer."""
+"""Checks whether the user typed a value: as a whole word or phrase, and not as part of a longer one."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,18 +10,18 @@ _OPENERS = "\"'`*([{<$€£¥\u2018\u201c\u201e«"
 _CLOSERS = "\"'`*)]}>.!?:%€\u2019\u201d\u201c»"
 _UNSPACED = re.compile("[\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7af\uff01-\uff1f]")
 _EMAIL = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
-# Between messages. No value that holds a NUL is looked for, so none can span two of them.
+# Goes between messages. No value that holds a NUL is looked for, so none can span two of them.
 _SEPARATOR = " \0 "
-_CONTEXT = 8
+_CONTEXT_CHARS = 8
 # In characters searched. The user writes the haystack and the model the needles, so both may be huge.
-_BUDGET = 100_000_000
+_SEARCH_BUDGET = 100_000_000
 _SEARCH_COST = 5000
 
 
 class UserWords:
     """Searches the user's messages, within a fixed amount of work."""
 
-    def __init__(self, messages: Sequence[str], budget: int = _BUDGET) -> None:
+    def __init__(self, messages: Sequence[str], budget: int = _SEARCH_BUDGET) -> None:
         self._messages = messages
         self._budget = budget
 
@@ -33,9 +33,9 @@ class UserWords:
             case bool():
                 return False
             case int() | float():
-                return any(self._has(spelling) for spelling in _spellings(value))
+                return any(self._contains(spelling) for spelling in _spellings(value))
             case str() if value.strip() and "\0" not in value:
-                return self._has(value)
+                return self._contains(value)
         return False
 
     @cached_property
@@ -44,25 +44,25 @@ class UserWords:
 
     @cached_property
     def _lower_text(self) -> str:
-        """Only ASCII is lowered: `str.lower` would turn the Kelvin sign into a k."""
+        """The text with only ASCII lowered, since `str.lower` would turn the Kelvin sign into a k."""
         return self._text.encode(errors="replace").lower().decode()
 
-    def _has(self, value: str) -> bool:
-        # Elsewhere another letter case is another thing: a short link, a password.
-        any_case = len(value) < 255 and _EMAIL.fullmatch(value)
-        text = self._lower_text if any_case else self._text
-        wanted = value.lower() if any_case else value
+    def _contains(self, value: str) -> bool:
+        # Only mail addresses ignore case. In a short link or a password, it matters.
+        ignore_case = len(value) < 255 and _EMAIL.fullmatch(value)
+        text = self._lower_text if ignore_case else self._text
+        needle = value.lower() if ignore_case else value
         start = -1
         while True:
             searched_from = start + 1
-            start = text.find(wanted, searched_from)
-            self._spend((start if start >= 0 else len(text)) - searched_from + len(wanted) + _SEARCH_COST)
+            start = text.find(needle, searched_from)
+            self._spend((start if start >= 0 else len(text)) - searched_from + len(needle) + _SEARCH_COST)
             if start < 0:
                 return False
-            end = start + len(wanted)
-            before = text[max(0, start - _CONTEXT) : start][::-1]
-            after = text[end : end + _CONTEXT]
-            if _ends(wanted[0], before, _OPENERS) and _ends(wanted[-1], after, _CLOSERS):
+            end = start + len(needle)
+            before = text[max(0, start - _CONTEXT_CHARS) : start][::-1]
+            after = text[end : end + _CONTEXT_CHARS]
+            if _is_boundary(needle[0], before, _OPENERS) and _is_boundary(needle[-1], after, _CLOSERS):
                 return True
 
     def _spend(self, characters: int) -> None:
@@ -71,21 +71,21 @@ class UserWords:
             raise ValueError("from_user() has too much to search")
 
 
-def _ends(edge: str, beyond: str, punctuation: str) -> bool:
-    """Whether a word ends at the character `edge`, given the text that leads away from it."""
+def _is_boundary(edge: str, beyond: str, punctuation: str) -> bool:
+    """True if a word ends at the character `edge`, given the text that leads away from it."""
     rest = beyond.lstrip(punctuation)
     if not rest:
-        return len(beyond) < _CONTEXT
+        return len(beyond) < _CONTEXT_CHARS
     if rest[0] in ",;":
         return not (edge.isdigit() and rest[1:2].isdigit())  # 1,000 is one number
     return rest[0].isspace() or (edge.isascii() and bool(_UNSPACED.match(rest)))
 
 
 def _spellings(number: float) -> Iterator[str]:
-    """1200.5 is also 1,200.5, 1200.50 and 1,200.50."""
+    """Yield the ways to type a number: 1200.5 is also 1,200.5, 1200.50 and 1,200.50."""
     exact = Decimal(str(number))
     if not exact.is_finite() or not -20 < exact.adjusted() < 20:
         return
-    fewest = len(f"{exact:f}".partition(".")[2].rstrip("0"))
-    for places in range(fewest, max(fewest, 2) + 1):
+    min_places = len(f"{exact:f}".partition(".")[2].rstrip("0"))
+    for places in range(min_places, max(min_places, 2) + 1):
         yield from {f"{exact:.{places}f}", f"{exact:,.{places}f}"}

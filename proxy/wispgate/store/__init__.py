@@ -1,9 +1,14 @@
-"""Records, logs and meters, on SQLite or on Redis. `base` is the contract."""
+"""Stores records, logs and meters, on SQLite or on Redis.
 
+Start at `base.py`, the contract that the rest of the gateway uses. To add a backend, subclass `Backend` in
+`backend.py` and add a line to `_BACKENDS` below.
+"""
+
+import re
 from pathlib import Path
+from pkgutil import resolve_name
 
 from wispgate.core.errors import SetupError, StoreDownError
-from wispgate.core.lean import without
 from wispgate.store.base import (
     FORMAT,
     METER_MAX,
@@ -50,16 +55,18 @@ __all__ = [
     "open_store",
 ]
 
+# Each backend's class, by the pattern that its URLs start with. An empty URL means SQLite.
+# Only the one in use is imported: redis-py is slow to import, and SQLite takes a megabyte.
+_BACKENDS = {
+    r"\Z": "wispgate.store.sqlite.store:SqliteStore",
+    r"(redis|rediss|unix)://": "wispgate.store.redis.store:RedisStore",
+}
+
 
 async def open_store(url: str, data_dir: Path) -> Store:
-    """The Redis or Valkey at `url` or, if that is empty, a SQLite file in `data_dir`."""
-    if not url:
-        from wispgate.store.sqlite.store import SqliteStore  # a megabyte that Redis's users don't need
-
-        return await SqliteStore.open(data_dir / "wispgate.db")
-    if url.startswith(("redis://", "rediss://", "unix://")):
-        with without("cryptography", "jwt", "opentelemetry"):
-            from wispgate.store.redis.store import RedisStore  # redis-py is slow to import
-
-        return await RedisStore.open(url)
+    """Open the store at `url` or, if that is empty, a SQLite file in `data_dir`."""
+    for pattern, name in _BACKENDS.items():
+        if re.match(pattern, url):
+            store: Store = await resolve_name(name).open(url, data_dir)
+            return store
     raise SetupError("store: give a redis://, rediss:// or unix:// URL, or leave it out to use SQLite.")

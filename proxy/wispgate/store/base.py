@@ -1,5 +1,6 @@
 """The store's contract: records, logs and meters, changed only by an atomic `commit`."""
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -8,14 +9,14 @@ from msgspec import Struct
 from wispgate.core.errors import GatewayError, StoreDownError
 
 FORMAT = 1
-"""The version of everything stored. A store that holds a newer one is refused."""
+"""The format version of all stored data. A store that holds a newer one is refused."""
 
 LAST_POSITION = 2**53 - 1
 NO_LIMIT = 2**53 - 1
 METER_MAX = 2**53 - 1
-"""The most that a meter holds, used and reserved together: what Redis's Lua can count exactly.
+"""The largest sum of used and reserved that a meter holds, which is what Redis's Lua can count exactly.
 
-It is every meter's limit at the latest, and settling stops at it. In nano-dollars it is 9 million dollars.
+It caps every limit, and settling stops at it. In nano-dollars it is 9 million dollars.
 """
 
 
@@ -23,7 +24,7 @@ class Record(Struct, frozen=True):
     key: str
     value: bytes
     version: int
-    """Positive, and never used twice for a key, even after a deletion: it can serve as a fence."""
+    """It is positive and never reused for a key, even after a deletion, so it works as a fencing token."""
 
 
 class Entry(Struct, frozen=True):
@@ -33,17 +34,19 @@ class Entry(Struct, frozen=True):
 
 
 class Reading(Struct, frozen=True):
+    """A meter's current amounts."""
+
     used: int = 0
     reserved: int = 0
 
 
 class Put(Struct, frozen=True):
-    """Write a record, replacing its value, expiry and places in indexes. Gives the new version."""
+    """Write a record, replacing its value, expiry and index entries. The result is the new version."""
 
     key: str
     value: bytes
     if_version: int | None = None
-    """0 stands for a record that is absent or has expired; None writes whatever is there."""
+    """The version that the record must have. 0 means absent or expired, and None skips the check."""
     expires_at: float | None = None
     indexes: dict[str, str] = {}
     """The record's rank in each index that lists it. Ranks sort bytewise and are unique in an index."""
@@ -55,23 +58,23 @@ class Delete(Struct, frozen=True):
 
 
 class Check(Struct, frozen=True):
-    """Guard a commit by a record that it doesn't change."""
+    """Require a record to be at a version, without changing it."""
 
     key: str
     if_version: int
 
 
 class Append(Struct, frozen=True):
-    """Add an entry to a log. Gives its position."""
+    """Add an entry to a log. The result is its position."""
 
     log: str
     value: bytes
     expires_at: float | None = None
-    """When the whole log goes. The latest append decides."""
+    """When the whole log expires. The latest append decides."""
 
 
 class Amend(Struct, frozen=True):
-    """Replace an entry's value, if the log still has that entry. Readers that have passed it aren't told."""
+    """Replace an entry's value, if the log still has it. Readers that have passed it are not notified."""
 
     log: str
     position: int
@@ -79,24 +82,24 @@ class Amend(Struct, frozen=True):
 
 
 class Trim(Struct, frozen=True):
-    """Drop a log's entries up to and including a position, or all. Later ones keep theirs."""
+    """Drop a log's entries up to and including a position, or all of them. The rest keep their positions."""
 
     log: str
     through: int = LAST_POSITION
 
 
 class Reserve(Struct, frozen=True):
-    """Set an amount aside, unless used + reserved would pass the limit. Gives their new sum."""
+    """Reserve an amount, unless used + reserved would pass the limit. The result is their new sum."""
 
     meter: str
     amount: int
     limit: int | None = None
     expires_at: float | None = None
-    """When the meter goes back to nothing. The latest change decides."""
+    """When the meter resets to zero. The latest change decides."""
 
 
 class Settle(Struct, frozen=True):
-    """Give back what was reserved (never going below zero) and count what was used. Gives the new sum."""
+    """Release a reservation (never going below zero) and count what was used. The result is the new sum."""
 
     meter: str
     reserved: int
@@ -125,7 +128,7 @@ class OverLimitError(Exception):
 
 
 class StoreFullError(StoreDownError):
-    """It answers, but takes no more."""
+    """The store answers, but accepts no more writes."""
 
     def __init__(self) -> None:
         message = "The gateway's store is full or can't be written to. Its operator should free space."
@@ -144,10 +147,10 @@ class NotReplicatedError(StoreDownError):
 
 
 class Store(Protocol):
-    """Several processes may share one. What has expired is absent from every read.
+    """Transactional storage that several processes may share. Expired data is absent from every read.
 
-    A read of more than 1,000 items or 4 MiB is made in steps, so that it holds up nobody else. It may then
-    see commits that were made in between.
+    A read of more than 1,000 items or 4 MiB is made in steps, so that it blocks nobody else. It may then see
+    commits that were made between the steps.
     """
 
     async def get(self, key: str) -> Record | None: ...
@@ -164,21 +167,21 @@ class Store(Protocol):
         reverse: bool = False,
         max_bytes: int = NO_LIMIT,
     ) -> list[Record]:
-        """Records ranked strictly between `after` and `before`.
+        """Return the records that an index ranks strictly between `after` and `before`.
 
-        They end at `limit`, or with the one whose value brings the total to `max_bytes`. Short of both, there
-        are no more.
+        The result ends at `limit`, or with the record whose value brings the total to `max_bytes`. If it
+        reaches neither, there are no more.
         """
 
     async def read(
         self, log: str, *, after: int = 0, limit: int = 1000, wait: float = 0, max_bytes: int = NO_LIMIT
     ) -> list[Entry]:
-        """Entries past a position, limited as in `scan`. If there are none, wait up to `wait` seconds."""
+        """Return entries past a position, limited as in `scan`. If none exist, wait up to `wait` seconds."""
 
     async def readings(self, meters: Sequence[str]) -> list[Reading]: ...
 
     async def commit(self, *changes: Change, durable: bool = False) -> list[int]:
-        """Apply all of the changes or none, and give each one's result (0 where it has none).
+        """Apply all of the changes or none, and return each one's result (0 where it has none).
 
         Guards and limits are tested against the state before the commit, so a commit names each record
         and meter once; that, or a negative amount, is a `ValueError`. Commits apply in the order they were
@@ -190,27 +193,27 @@ class Store(Protocol):
     async def require_replicas(self) -> None:
         """Raise `NotReplicatedError` unless the replicas are keeping up. Without replicas it costs nothing.
 
-        For use before a durable commit that is better not made at all than made and then failed.
+        Call it before a durable commit that should rather be skipped than applied and reported as failed.
         """
 
     async def scrub(self) -> list[str]:
         """Remove from the store's files every trace of what has been deleted, replaced or has expired.
 
-        It takes time in proportion to the store's size, and other work goes on meanwhile. Gives a sentence
+        It takes time in proportion to the store's size, and other work goes on meanwhile. Returns a sentence
         for each place that it couldn't reach.
         """
 
     async def has_room(self) -> bool:
-        """False when the store is nearly full. Raises `StoreDownError` if it doesn't answer."""
+        """Return False when the store is nearly full. Raises `StoreDownError` if it doesn't answer."""
 
     async def capacity(self) -> int | None:
-        """The bytes that the store can hold in all, used or not, or None if that is unknown.
+        """Return the bytes that the store can hold in all, used or not, or None if that is unknown.
 
         It is measured at most once in a few seconds, so every request may ask.
         """
 
     def is_behind(self) -> bool:
-        """Whether so many of this process's commits are under way that new work should wait."""
+        """True if so many of this process's commits are pending that new work should wait (backpressure)."""
 
     def footprint(self, changes: Sequence[Change]) -> int:
         """Estimate the bytes that these changes take in this store, with their keys, indexes and overhead.
@@ -220,4 +223,62 @@ class Store(Protocol):
         """
 
     async def close(self) -> None:
-        """Finish the commits under way, then let go."""
+        """Finish the pending commits, then disconnect."""
+
+
+def validate(changes: Sequence[Change]) -> None:
+    """Reject a malformed commit. Commits share a transaction, so one must never fail half-way."""
+    records: set[str] = set()
+    meters: set[str] = set()
+    for change in changes:
+        # Not `match`: each class that a struct fails to be costs a call to its metaclass.
+        if type(change) is Reserve:
+            _check_meter(change.meter, meters, change.amount, change.limit or 0, change.expires_at)
+        elif type(change) is Settle:
+            _check_meter(change.meter, meters, change.reserved, change.used, change.expires_at)
+        elif type(change) is Put:
+            _check_unique(change.key, records)
+            _check_value(change.value, change.expires_at, *change.indexes, *change.indexes.values())
+        elif type(change) is Append:
+            _check_value(change.value, change.expires_at, change.log)
+        elif type(change) is Delete or type(change) is Check:
+            _check_unique(change.key, records)
+        elif type(change) is Amend:
+            _check_value(change.value, None, change.log)
+            _check_count(change.position)
+        elif type(change) is Trim:
+            _check_value(b"", None, change.log)
+            _check_count(change.through)
+        else:
+            raise TypeError(f"A {type(change).__name__} is not a change.")
+
+
+def _check_unique(name: str, seen: set[str]) -> None:
+    name.encode()  # refuses half of a surrogate pair
+    if name in seen:
+        raise ValueError(f"A commit names {name!r} twice.")
+    seen.add(name)
+
+
+def _check_meter(name: str, seen: set[str], first: int, second: int, expires_at: float | None) -> None:
+    _check_unique(name, seen)
+    _check_count(first)
+    _check_count(second)
+    _check_expiry(expires_at)
+
+
+def _check_value(value: bytes, expires_at: float | None, *names: str) -> None:
+    if not isinstance(value, bytes):
+        raise TypeError(f"A value is bytes, not {type(value).__name__}.")
+    "".join(names).encode()
+    _check_expiry(expires_at)
+
+
+def _check_count(count: int) -> None:
+    if type(count) is not int or count < 0:
+        raise ValueError(f"{count!r} is not a whole number from zero up.")
+
+
+def _check_expiry(expires_at: float | None) -> None:
+    if expires_at is not None and math.isnan(expires_at):
+        raise ValueError("An expiry is a time or None, not NaN.")

@@ -1,4 +1,4 @@
-"""Many callers' requests, served a batch at a time."""
+"""Serves concurrent requests in batches: group commit for writes, and pipelining for reads."""
 
 import asyncio
 from collections import deque
@@ -14,84 +14,85 @@ MAX_REQUESTS = 256
 MAX_BYTES = 4 * 2**20
 
 Request = TypeVar("Request")
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 log = structlog.get_logger()
 
 
-class _Ticket(NamedTuple, Generic[Request, Answer]):
+class _Pending(NamedTuple, Generic[Request, Result]):
     request: Request
     size: int
-    answer: asyncio.Future[Answer]
+    future: asyncio.Future[Result]
 
 
-class Batches(Generic[Request, Answer]):
-    """Whatever arrives while one batch is being served makes up the next, so nothing waits on a timer.
+class Batcher(Generic[Request, Result]):
+    """Queues requests while one batch is being served, and makes them the next. Nothing waits on a timer.
 
-    Requests are served in order and by a task of their own, which a caller's cancellation doesn't reach.
+    Requests are served in order by a separate task, so cancelling a caller doesn't cancel its request.
     """
 
-    def __init__(self, serve: Callable[[list[Request]], Awaitable[Sequence[Answer | Exception]]]) -> None:
-        self._serve = serve
-        self._queue: deque[_Ticket[Request, Answer]] = deque()
-        self._server: asyncio.Task[None] | None = None
-        self._being_served = 0
-        self._failing = False
-        self._closed = False
+    def __init__(self, handle: Callable[[list[Request]], Awaitable[Sequence[Result | Exception]]]) -> None:
+        self._handle = handle
+        self._queue: deque[_Pending[Request, Result]] = deque()
+        self._task: asyncio.Task[None] | None = None
+        self._in_flight = 0
+        self._is_failing = False
+        self._is_closed = False
 
     @property
     def backlog(self) -> int:
-        """How many requests have no answer yet."""
-        return len(self._queue) + self._being_served
+        """The number of requests that have no result yet."""
+        return len(self._queue) + self._in_flight
 
-    def submit(self, request: Request, size: int = 0) -> asyncio.Future[Answer]:
-        if self._closed:
+    def submit(self, request: Request, size: int = 0) -> asyncio.Future[Result]:
+        if self._is_closed:
             raise StoreDownError
-        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._queue.append(_Ticket(request, size, answer))
-        if self._server is None or self._server.done():
-            self._server = asyncio.create_task(self._drain())
-        return answer
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._queue.append(_Pending(request, size, future))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._drain())
+        return future
 
     async def close(self) -> None:
-        self._closed = True
-        if self._server:
-            await asyncio.wait([self._server])
+        self._is_closed = True
+        if self._task:
+            await asyncio.wait([self._task])
 
     async def _drain(self) -> None:
         while self._queue:
-            batch = self._take()
-            self._being_served = len(batch)
+            batch = self._next_batch()
+            self._in_flight = len(batch)
             try:
-                outcomes = await self._serve([ticket.request for ticket in batch])
-                self._failing = False
+                outcomes = await self._handle([pending.request for pending in batch])
+                self._is_failing = False
             except Exception as error:
                 self._fail(batch, error)
                 continue
             finally:
-                self._being_served = 0
-            for (_, _, answer), outcome in zip(batch, outcomes, strict=True):
-                if answer.cancelled():
+                self._in_flight = 0
+            for (_, _, future), outcome in zip(batch, outcomes, strict=True):
+                if future.cancelled():
                     continue
                 if isinstance(outcome, Exception):
-                    answer.set_exception(outcome)
+                    future.set_exception(outcome)
                 else:
-                    answer.set_result(outcome)
+                    future.set_result(outcome)
 
-    def _fail(self, batch: list[_Ticket[Request, Answer]], error: Exception) -> None:
-        kind = StoreFullError if isinstance(error, StoreFullError) else StoreDownError
-        # Those behind have waited on the same outage: they don't each sit through it again.
-        for ticket in (*batch, *self._queue):
-            if not ticket.answer.cancelled():
-                ticket.answer.set_exception(kind())
+    def _fail(self, batch: list[_Pending[Request, Result]], error: Exception) -> None:
+        error_type = StoreFullError if isinstance(error, StoreFullError) else StoreDownError
+        # Queued requests have already waited through this outage, so they fail now too.
+        for pending in (*batch, *self._queue):
+            if not pending.future.cancelled():
+                pending.future.set_exception(error_type())
         self._queue.clear()
-        # Last, since a host's logger may raise: its file may be on the same full disk.
-        was_failing, self._failing = self._failing, True
+        # Log last, since a host's logger may raise: its file may be on the same full disk.
+        was_failing = self._is_failing
+        self._is_failing = True
         if not was_failing:
             log.error("store_unavailable", cause=repr(error.__cause__ or error))
 
-    def _take(self) -> list[_Ticket[Request, Answer]]:
-        batch: list[_Ticket[Request, Answer]] = []
+    def _next_batch(self) -> list[_Pending[Request, Result]]:
+        batch: list[_Pending[Request, Result]] = []
         size = 0
         while self._queue and len(batch) < MAX_REQUESTS and size < MAX_BYTES:
             batch.append(self._queue.popleft())

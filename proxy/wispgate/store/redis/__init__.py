@@ -1,1 +1,1 @@
-"""The store on Redis 7 or Valkey, which any number of replicas may share."""
+"""The backend for Redis 7 or Valkey, which any number of gateways may share. Start at `store.py`."""

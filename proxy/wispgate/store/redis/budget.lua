@@ -1,4 +1,4 @@
--- Bounds the bytes that a reading script returns. This text goes in front of get.lua, scan.lua and read.lua.
+-- Bounds the bytes that a read script returns. This file is prepended to get.lua, scan.lua and read.lua.
 -- A script stops with the value that reaches ARGV[1] bytes. If it would pass ARGV[2], it returns nil instead.
 
 local VERSION_DIGITS = 16

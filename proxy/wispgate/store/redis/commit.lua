@@ -1,11 +1,11 @@
 -- Applies or refuses each commit of a batch. Redis can't roll back, so a commit's guards all come first.
--- ARGV: the commits in MessagePack, the news to publish (or nothing), then the values.
+-- ARGV: the commits in MessagePack, the pub/sub message to publish (or nothing), then the values.
 
 local VERSION, ABSENT, METER_MAX = 'wispgate:version', '0000000000000000', 2 ^ 53 - 1
 
 local last_version
 
--- Never behind the clock, so that a version isn't given out again after Redis has lost its latest writes.
+-- Versions never lag the clock, so that one isn't reused after Redis has lost its latest writes.
 local function next_version()
   if not last_version then
     local now = redis.call('TIME')
@@ -33,7 +33,7 @@ local function write_meter(key, used, reserved, expires_at)
   return used + reserved
 end
 
--- Each gives the reason to refuse its kind of change, if there is one.
+-- The guards, by kind of change. Each returns the reason to refuse the commit, if there is one.
 local refuse = {}
 
 function refuse.check(key, if_version)
@@ -49,12 +49,12 @@ function refuse.reserve(key, amount, limit)
   if used + reserved + amount > limit then return { 'over limit', key, used, reserved } end
 end
 
--- Each makes its kind of change, and gives the result if there is one.
+-- The writes, by kind of change. Each returns the change's result, if it has one.
 local make = {}
 
 function make.check() end
 
--- A write for WAIT to wait on, in case the batch makes no other.
+-- Gives WAIT a write to wait on, in case the batch makes no other.
 function make.touch() next_version() end
 
 function make.put(key, _, value, places, expires_at)

@@ -1,4 +1,4 @@
--- Gives the records under the keys in ARGV[3..], as far as the byte budget goes.
+-- Returns the records under the keys in ARGV[3..], within the byte budget.
 
 local found = {}
 for i = 3, #ARGV do

@@ -1,4 +1,4 @@
-"""How records, logs and meters are laid out in Redis. The scripts beside this file write them.
+"""Lays out records, logs and meters as Redis keys, and loads the Lua scripts that read and write them.
 
     wispgate:record:KEY   string: the version in 16 digits, then the value
     wispgate:index:NAME   sorted set of "RANK\\0wispgate:record:KEY", in byte order
@@ -10,14 +10,16 @@
     wispgate:replicas     how many replicas must acknowledge a durable commit, if there ever were any
     wispgate:format       see `FORMAT`
 
-Redis expires records, logs and meters by itself. Only a record's places are left to sweep.
+Redis expires records, logs and meters by itself. Only a record's index entries need sweeping.
 A log is not a stream, because a stream's entries can't be amended, and deleted ones linger in its dumps.
 """
 
 import math
 import re
+from importlib.resources import files
 from typing import Any
 
+from wispgate.store.backend import Outcome
 from wispgate.store.base import (
     LAST_POSITION,
     METER_MAX,
@@ -36,7 +38,6 @@ from wispgate.store.base import (
     Settle,
     Trim,
 )
-from wispgate.store.engine import Outcome
 
 RECORD = "wispgate:record:"
 INDEX = "wispgate:index:"
@@ -46,31 +47,40 @@ FORMAT_KEY = "wispgate:format"
 REPLICAS_KEY = "wispgate:replicas"
 
 _VERSION_DIGITS = 16
-_END_OF_TIME = 10**12
+_MAX_EXPIRY = 10**12
+
+KEY_BYTES = 56
+"""The size of a key's hash table entry, bucket and object header."""
+EXPIRY_BYTES = 40
+MEMBER_BYTES = 96
+"""The size of a sorted set member's skip list node, hash table entry and bucket."""
+FIELD_BYTES = 40
+_PREFIX_BYTES = 16  # A record's version, or an entry's position.
 
 
 def encode_change(change: Change, values: list[bytes]) -> tuple[object, ...]:
-    """The form that commit.lua takes. Lua's MessagePack lacks a binary type, so values travel apart."""
+    """Encode a change for commit.lua. Lua's MessagePack has no binary type, so its value goes in `values`."""
     match change:
         case Reserve():
             amount = min(change.amount, METER_MAX + 1)
             limit = METER_MAX if change.limit is None else min(change.limit, METER_MAX)
             return "reserve", METER + change.meter, amount, limit, _milliseconds(change.expires_at)
         case Settle():
-            reserved, used = min(change.reserved, METER_MAX), min(change.used, METER_MAX)
+            reserved = min(change.reserved, METER_MAX)
+            used = min(change.used, METER_MAX)
             return "settle", METER + change.meter, reserved, used, _milliseconds(change.expires_at)
         case Put():
             values.append(change.value)
             key = RECORD + change.key
             places = {INDEX + index: f"{_escape(rank)}\0{key}" for index, rank in change.indexes.items()}
-            return "put", key, _guard(change), len(values), places, _milliseconds(change.expires_at)
+            return "put", key, _encode_version(change), len(values), places, _milliseconds(change.expires_at)
         case Append():
             values.append(change.value)
             return "append", LOG + change.log, len(values), _milliseconds(change.expires_at)
         case Delete():
-            return "delete", RECORD + change.key, _guard(change)
+            return "delete", RECORD + change.key, _encode_version(change)
         case Check():
-            return "check", RECORD + change.key, _guard(change)
+            return "check", RECORD + change.key, _encode_version(change)
         case Amend():
             values.append(change.value)
             return "amend", LOG + change.log, str(min(change.position, LAST_POSITION)), len(values)
@@ -79,6 +89,7 @@ def encode_change(change: Change, values: list[bytes]) -> tuple[object, ...]:
 
 
 def rank_range(after: str | None, before: str | None) -> tuple[str, str]:
+    """Return the bounds that ZRANGEBYLEX takes for the ranks strictly between two others."""
     return "-" if after is None else f"[{_escape(after)}\1", "+" if before is None else f"({_escape(before)}"
 
 
@@ -95,8 +106,8 @@ def decode_record(key: str, stored: bytes) -> Record:
     return Record(key, stored[_VERSION_DIGITS:], int(stored[:_VERSION_DIGITS]))
 
 
-def decode_place(member: bytes) -> tuple[str, str]:
-    """The rank and the record's key in an index's member."""
+def decode_index_member(member: bytes) -> tuple[str, str]:
+    """Return the rank and the record's key from an index's member."""
     rank, _, key = member.decode().partition("\0")
     return re.sub("\1(.)", lambda pair: chr(ord(pair[1]) - 1), rank), key.removeprefix(RECORD)
 
@@ -111,14 +122,61 @@ def decode_reading(stored: bytes | None) -> Reading:
 
 
 def _escape(rank: str) -> str:
-    """Keeps the order of ranks and frees NUL to end one, so that each sorts before its extensions."""
+    """Escape NUL in a rank, keeping the order. NUL can then end it, so it sorts before its extensions."""
     return rank.replace("\1", "\1\2").replace("\0", "\1\1")
 
 
-def _guard(change: Put | Delete | Check) -> str | None:
+def _encode_version(change: Put | Delete | Check) -> str | None:
     return None if change.if_version is None else str(change.if_version).zfill(_VERSION_DIGITS)
 
 
-def _milliseconds(moment: float | None) -> str | None:
-    """Kept to what Redis accepts: a command that it refused would stop the script half-way."""
-    return None if moment is None else str(math.ceil(min(max(moment, 1), _END_OF_TIME) * 1000))
+def _milliseconds(expires_at: float | None) -> str | None:
+    """Convert an expiry, clamped to what Redis accepts: a refused command would stop the script half-way."""
+    return None if expires_at is None else str(math.ceil(min(max(expires_at, 1), _MAX_EXPIRY) * 1000))
+
+
+def change_footprint(change: Change) -> int:
+    """Estimate the memory that a change takes in Redis."""
+    if type(change) is Append or type(change) is Amend:
+        return MEMBER_BYTES + _string_bytes(_PREFIX_BYTES + len(change.value))
+    if type(change) is not Put:
+        return 0
+    key_bytes = len(RECORD) + len(change.key.encode())
+    size = KEY_BYTES + _string_bytes(key_bytes) + _string_bytes(_PREFIX_BYTES + len(change.value))
+    if change.expires_at is not None:
+        size += EXPIRY_BYTES
+    if not change.indexes:
+        return size
+    places_bytes = 0
+    for index, rank in change.indexes.items():
+        member_bytes = len(rank.encode()) + 1 + key_bytes
+        size += MEMBER_BYTES + _string_bytes(member_bytes)
+        places_bytes += len(INDEX) + len(index.encode()) + member_bytes + 4
+    size += FIELD_BYTES + _string_bytes(key_bytes) + _string_bytes(places_bytes)
+    if change.expires_at is not None:
+        size += MEMBER_BYTES + _string_bytes(key_bytes)
+    return size
+
+
+def _string_bytes(length: int) -> int:
+    """Add a string's header, and round up to one of jemalloc's size classes (four to each doubling)."""
+    size = length + (4 if length < 256 else 10)
+    step = max(1 << max((size - 1).bit_length() - 3, 0), 16)
+    return -(-size // step) * step
+
+
+def _script(flags: str, *names: str) -> bytes:
+    """Join Lua files into a script. With flags, a full Redis refuses it before it starts, never half-way."""
+    parts = [files(__package__).joinpath(f"{name}.lua").read_bytes() for name in names]
+    return b"\n".join([f"#!lua flags={flags}".encode(), *parts])
+
+
+# Scripts are sent in full, with EVAL. That costs microseconds a batch, and avoids recovering from NOSCRIPT.
+COMMIT_SCRIPT = _script("", "places", "commit")
+COMMIT_REMOVALS_SCRIPT = _script("allow-oom", "places", "commit")
+SWEEP_SCRIPT = _script("allow-oom", "places", "sweep")
+GET_SCRIPT = _script("no-writes", "budget", "get")
+SCAN_SCRIPT = _script("no-writes", "budget", "scan")
+READ_SCRIPT = _script("no-writes", "budget", "read")
+PROBE_SCRIPT = _script("") + b"\nreturn 1"
+"""A script that does nothing, but is refused whenever a commit would be."""

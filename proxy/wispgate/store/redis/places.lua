@@ -1,4 +1,4 @@
--- A record's places in indexes. This text goes in front of commit.lua and sweep.lua.
+-- Adds a record to its indexes, and removes it. This file is prepended to commit.lua and sweep.lua.
 
 local PLACES, EXPIRING = 'wispgate:places', 'wispgate:expiring'
 

@@ -1,5 +1,5 @@
--- Gives a log's entries after a position, as far as the byte budget goes.
--- One at a time, since Redis can't tell a member's size without reading it.
+-- Returns a log's entries after a position, within the byte budget.
+-- It reads one at a time, since Redis can't tell a member's size without reading it.
 
 local log, after, limit = ARGV[3], ARGV[4], tonumber(ARGV[5])
 local first = redis.call('ZCOUNT', log, '-inf', after)

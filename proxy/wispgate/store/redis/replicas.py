@@ -16,8 +16,8 @@ from redis.exceptions import ResponseError
 
 from wispgate.core.errors import StoreDownError
 from wispgate.store.base import NotReplicatedError, StoreFullError
+from wispgate.store.redis.connection import Command, RedisPool, exchange, parse_info
 from wispgate.store.redis.layout import REPLICAS_KEY
-from wispgate.store.redis.link import Command, Link, exchange, parse_info
 
 ACK_SECONDS = 2.0
 FORGET_SECONDS = 300.0
@@ -30,6 +30,8 @@ log = structlog.get_logger()
 
 
 class _Expected(Struct, frozen=True):
+    """The stored number of replicas that must acknowledge a durable commit."""
+
     count: int = 0
     history: str = ""
     """The primary's replication id. A promoted replica reports it as its second one."""
@@ -37,45 +39,48 @@ class _Expected(Struct, frozen=True):
 
 
 class Replicas:
-    def __init__(self, link: Link, *, has_info: bool) -> None:
-        self._link = link
+    """Counts the replicas, and waits for their acknowledgements."""
+
+    def __init__(self, redis: RedisPool, *, has_info: bool) -> None:
+        self._redis = redis
         self._has_info = has_info
-        self._fixed = link.replicas
+        self._configured_count = redis.replicas
         self._is_failing = False
-        self.count = self._fixed or 0
-        """How many must acknowledge, as of the latest look."""
+        self.count = self._configured_count or 0
+        """The number of replicas that must acknowledge, as last seen."""
         self.queries: list[Command] = []
-        """Sent along with a durable commit, so that a replica counts from the moment it is online."""
-        if self._fixed is None:
+        """Commands to send with a durable commit, so that a replica counts from the moment it is online."""
+        if self._configured_count is None:
             self.queries.append(("GET", REPLICAS_KEY))
             if has_info:
                 self.queries.append(("INFO", "replication"))
 
     async def refresh(self) -> None:
         """Count the replicas, and store their number if it has changed."""
-        if self._fixed is not None:
+        if self._configured_count is not None:
             return
-        replies = await self._link.pipeline(self.queries)
+        replies = await self._redis.pipeline(self.queries)
         stored, info = _parse(replies)
-        online = _online(info) if self._has_info else await self._count_by_waiting()
-        expected = _updated(stored, info, online)
+        online = _count_online(info) if self._has_info else await self._count_by_waiting()
+        expected = _expected_now(stored, info, online)
         self.count = expected.count
         if expected == stored:
             return
         with suppress(StoreFullError):
-            await self._link.call("SET", REPLICAS_KEY, msgspec.json.encode(expected))
+            await self._redis.call("SET", REPLICAS_KEY, msgspec.json.encode(expected))
             if expected.count < stored.count:
                 log.warning("store_replica_forgotten", before=stored.count, now=expected.count)
 
     def needed(self, replies: list[bytes | None]) -> int:
-        """The number of acknowledgements to wait for, given the replies to `queries`."""
-        if self._fixed is None:
+        """Return the number of acknowledgements to wait for, given the replies to `queries`."""
+        if self._configured_count is None:
             stored, info = _parse(replies)
-            self.count = _updated(stored, info, _online(info)).count if self._has_info else stored.count
+            expected = _expected_now(stored, info, _count_online(info)) if self._has_info else stored
+            self.count = expected.count
         return self.count
 
     async def wait(self, connection: AbstractConnection, needed: int) -> NotReplicatedError | None:
-        """Wait for the replicas to acknowledge this connection's writes. Gives the failure, if any."""
+        """Wait for the replicas to acknowledge this connection's writes. Return the failure, if any."""
         command = ("WAIT", needed, int(ACK_SECONDS * 1000))
         fix = f"Mend Redis's replica. If it is gone for good, DEL {REPLICAS_KEY} in Redis."
         try:
@@ -92,10 +97,10 @@ class Replicas:
         return NotReplicatedError(acknowledged, needed)
 
     async def _count_by_waiting(self) -> int:
-        """Without INFO, WAIT is the only command that tells of replicas, and only of those that keep up."""
+        """Count the replicas with WAIT, the only way without INFO. It sees only those that keep up."""
         command = ("WAIT", _MORE_THAN_EXIST, int(_COUNTING_SECONDS * 1000))
         try:
-            return int(await self._link.call(*command))
+            return int(await self._redis.call(*command))
         except StoreDownError as error:
             if isinstance(error.__cause__, ResponseError):
                 return 0
@@ -108,12 +113,13 @@ def _parse(replies: list[bytes | None]) -> tuple[_Expected, dict[str, str]]:
     return expected, parse_info(report[0] or b"") if report else {}
 
 
-def _online(info: dict[str, str]) -> int:
-    """Leaves out those still receiving their first copy, and so `redis-cli --rdb` too."""
+def _count_online(info: dict[str, str]) -> int:
+    """Count the replicas that are online. One receiving its first copy, like `redis-cli --rdb`, is not."""
     return sum(name.startswith("slave") and "state=online" in value for name, value in info.items())
 
 
-def _updated(stored: _Expected, info: dict[str, str], online: int) -> _Expected:
+def _expected_now(stored: _Expected, info: dict[str, str], online: int) -> _Expected:
+    """Work out how many replicas to expect now, allowing for a promotion and for missing ones."""
     count = stored.count
     missing_since = stored.missing_since
     if stored.history and stored.history == info.get("master_replid2"):

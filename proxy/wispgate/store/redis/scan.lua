@@ -1,5 +1,5 @@
--- Gives the live records in a range of an index, each with its member, as far as the byte budget goes.
--- It passes over those that have expired but aren't swept yet.
+-- Returns the records in a range of an index, each with its member, within the byte budget.
+-- It skips records that have expired but aren't swept yet.
 
 local index, from, to, limit = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
 local range = ARGV[7] == 'reverse' and 'ZREVRANGEBYLEX' or 'ZRANGEBYLEX'

@@ -1,14 +1,16 @@
-"""Concurrent commits travel as one script call, and concurrent reads as one pipeline."""
+"""Implements the store on Redis. Concurrent commits are sent as one script, and reads as one pipeline."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any, Self
 
 from msgspec import msgpack
 from redis.asyncio.connection import AbstractConnection
 
+from wispgate.core.background import BackgroundTasks
 from wispgate.core.errors import SetupError, StoreDownError
+from wispgate.store.backend import Backend, Commit, Outcome
 from wispgate.store.base import (
     NO_LIMIT,
     Change,
@@ -21,14 +23,13 @@ from wispgate.store.base import (
     StoreFullError,
     Trim,
 )
-from wispgate.store.batches import MAX_BYTES, Batches
-from wispgate.store.engine import Commit, Engine, Outcome
-from wispgate.store.redis import files, layout, scripts
-from wispgate.store.redis.footprint import footprint
-from wispgate.store.redis.link import Command, Link, exchange, parse_info
-from wispgate.store.redis.news import News
+from wispgate.store.batches import MAX_BYTES, Batcher
+from wispgate.store.redis import layout, server
+from wispgate.store.redis.connection import Command, RedisPool, exchange, parse_info
+from wispgate.store.redis.layout import change_footprint
+from wispgate.store.redis.pubsub import PubSub
 from wispgate.store.redis.replicas import Replicas
-from wispgate.store.redis.startup import connect
+from wispgate.store.redis.server import connect
 
 POLL_SECONDS = 5.0
 RESUBSCRIBE_SECONDS = 0.5
@@ -39,36 +40,36 @@ SMALL_READ_BYTES = 256 * 2**10
 LARGE_READ_SECONDS = 4.0
 
 
-class RedisStore(Engine):
-    def __init__(self, link: Link, *, has_info: bool) -> None:
+class RedisStore(Backend):
+    def __init__(self, redis: RedisPool, *, has_info: bool) -> None:
         super().__init__()
-        self._link = link
-        self._reads: Batches[Command, Any] = Batches(link.pipeline)
-        self._large_reads: Batches[Command, Any] = Batches(
-            lambda commands: link.pipeline(commands, extra_seconds=LARGE_READ_SECONDS)
+        self._redis = redis
+        self._reads: Batcher[Command, Any] = Batcher(redis.pipeline)
+        self._large_reads: Batcher[Command, Any] = Batcher(
+            lambda commands: redis.pipeline(commands, extra_seconds=LARGE_READ_SECONDS)
         )
         self._has_info = has_info
-        self._probes: Batches[None, bool] = Batches(self._takes_writes)
-        self._news = News(link, self._waiters)
-        self._replicas = Replicas(link, has_info=has_info)
-        self._replications: set[asyncio.Task[StoreDownError | None]] = set()
-        self._repeat(self._news.listen, every=RESUBSCRIBE_SECONDS)
-        self._repeat(self._poll, every=POLL_SECONDS)
+        self._probes: Batcher[None, bool] = Batcher(self._probe_writes)
+        self._pubsub = PubSub(redis, self._waiters)
+        self._replicas = Replicas(redis, has_info=has_info)
+        self._replications = BackgroundTasks()
+        self._tasks.repeat("store pub/sub", self._pubsub.listen, every=RESUBSCRIBE_SECONDS, retry_seconds=0)
+        self._tasks.repeat("store polling", self._poll, every=POLL_SECONDS)
 
     @classmethod
-    async def open(cls, url: str) -> Self:
-        link, has_info = await connect(url)
-        store = cls(link, has_info=has_info)
+    async def open(cls, url: str, data_dir: Path) -> Self:
+        redis, has_info = await connect(url)
+        store = cls(redis, has_info=has_info)
         try:
             await store._replicas.refresh()
         except StoreDownError as error:
             await store.close()
-            raise SetupError(f"store: the Redis at {link.address} stopped answering.") from error
-        store._repeat(store._replicas.refresh, every=REPLICAS_SECONDS)
+            raise SetupError(f"store: the Redis at {redis.address} stopped answering.") from error
+        store._tasks.repeat("store replica count", store._replicas.refresh, every=REPLICAS_SECONDS)
         return store
 
     async def get(self, key: str) -> Record | None:
-        [stored] = await self._strings(layout.RECORD, [key])
+        [stored] = await self._get_strings(layout.RECORD, [key])
         return layout.decode_record(key, stored) if stored else None
 
     async def require_replicas(self) -> None:
@@ -76,34 +77,34 @@ class RedisStore(Engine):
             await self.commit(durable=True)
 
     async def readings(self, meters: Sequence[str]) -> list[Reading]:
-        return [layout.decode_reading(stored) for stored in await self._strings(layout.METER, meters)]
+        return [layout.decode_reading(stored) for stored in await self._get_strings(layout.METER, meters)]
 
     async def has_room(self) -> bool:
         if not self._has_info:
             return await self._probes.submit(None)
-        memory = parse_info(await self._ask("INFO", "memory"))
-        ceiling = int(memory.get("maxmemory", 0))
-        return not ceiling or int(memory["used_memory"]) < ceiling * NEARLY_FULL
+        memory = parse_info(await self._query("INFO", "memory"))
+        max_memory = int(memory.get("maxmemory", 0))
+        return not max_memory or int(memory["used_memory"]) < max_memory * NEARLY_FULL
 
     def footprint(self, changes: Sequence[Change]) -> int:
-        return sum(map(footprint, changes))
+        return sum(map(change_footprint, changes))
 
     async def _measure_capacity(self) -> int | None:
         if not self._has_info:
             return None
-        memory = parse_info(await self._ask("INFO", "memory"))
+        memory = parse_info(await self._query("INFO", "memory"))
         return int(memory.get("maxmemory", 0)) or int(memory.get("total_system_memory", 0)) or None
 
-    async def _takes_writes(self, askers: list[None]) -> list[bool]:
-        """Without INFO, only a Redis that is already full can be told."""
+    async def _probe_writes(self, requests: list[None]) -> list[bool]:
+        """Test whether Redis accepts a write. Without INFO, only a Redis that is already full is detected."""
         try:
-            await self._link.call("EVAL", scripts.PROBE, 0)
+            await self._redis.call("EVAL", layout.PROBE_SCRIPT, 0)
         except StoreFullError:
-            return [False] * len(askers)
-        return [True] * len(askers)
+            return [False] * len(requests)
+        return [True] * len(requests)
 
     async def _get_step(self, keys: Sequence[str], budget: int) -> list[Record | None]:
-        found = await self._bounded_read(scripts.GET, budget, *(layout.RECORD + key for key in keys))
+        found = await self._bounded_read(layout.GET_SCRIPT, budget, *(layout.RECORD + key for key in keys))
         return [
             layout.decode_record(key, stored) if stored else None
             for key, stored in zip(keys, found, strict=False)
@@ -116,19 +117,21 @@ class RedisStore(Engine):
         span = (high, low, limit, "reverse") if reverse else (low, high, limit, "forward")
         records = []
         rank = ""
-        for member, stored in await self._bounded_read(scripts.SCAN, budget, layout.INDEX + index, *span):
-            rank, key = layout.decode_place(member)
+        found = await self._bounded_read(layout.SCAN_SCRIPT, budget, layout.INDEX + index, *span)
+        for member, stored in found:
+            rank, key = layout.decode_index_member(member)
             records.append(layout.decode_record(key, stored))
         return records, rank
 
     async def _read_step(self, log: str, after: int, limit: int, budget: int) -> list[Entry]:
         if self._waiters:
-            self._news.wanted.set()
-        found = await self._bounded_read(scripts.READ, budget, layout.LOG + log, after, limit)
+            self._pubsub.subscribe()
+        found = await self._bounded_read(layout.READ_SCRIPT, budget, layout.LOG + log, after, limit)
         return list(map(layout.decode_entry, found))
 
     async def _bounded_read(self, script: bytes, budget: int, *arguments: str | int) -> Any:
-        found = await self._ask("EVAL", script, 0, budget, SMALL_READ_BYTES, *arguments)
+        """Run a read script in the shared pipeline or, if its result is large, in the one for large reads."""
+        found = await self._query("EVAL", script, 0, budget, SMALL_READ_BYTES, *arguments)
         if found is not None:
             return found
         return await self._large_reads.submit(("EVAL", script, 0, budget, NO_LIMIT, *arguments), MAX_BYTES)
@@ -150,33 +153,36 @@ class RedisStore(Engine):
         durable = [commit for commit in commits if commit.durable]
         if durable:
             batch.append([("touch",)])
-        news = self._news.about({log for commit in commits for log in commit.logs})
-        script = scripts.COMMIT_REMOVALS if all(map(_only_removes, commits)) else scripts.COMMIT
-        command: Command = ("EVAL", script, 0, msgpack.encode(batch), news, *values)
+        message = self._pubsub.message_for({log for commit in commits for log in commit.logs})
+        script = layout.COMMIT_REMOVALS_SCRIPT if all(map(_only_removes, commits)) else layout.COMMIT_SCRIPT
+        command: Command = ("EVAL", script, 0, msgpack.encode(batch), message, *values)
         if durable:
             replies = await self._send_durable(command, durable)
         else:
-            replies = await self._link.call(*command)
+            replies = await self._redis.call(*command)
         return [layout.decode_outcome(reply) for reply in replies[: len(commits)]]
 
     async def _send_durable(self, command: Command, commits: list[Commit]) -> Any:
-        """WAIT concerns its own connection's writes. So that one stays to wait, and later batches go on."""
-        async with AsyncExitStack() as lease:
-            connection = await lease.enter_async_context(self._link.connection())
-            replies, *answers = await exchange(connection, [command, *self._replicas.queries])
-            if needed := self._replicas.needed(answers):
-                replication = asyncio.create_task(self._replicate(lease.pop_all(), connection, needed))
-                self._replications.add(replication)
-                replication.add_done_callback(self._replications.discard)
+        """Send a batch, and start waiting for the replicas to acknowledge it.
+
+        WAIT covers only its own connection's writes, so this connection stays to wait while later batches use
+        others.
+        """
+        async with AsyncExitStack() as borrowed:
+            connection = await borrowed.enter_async_context(self._redis.connection())
+            replies, *replica_replies = await exchange(connection, [command, *self._replicas.queries])
+            if needed := self._replicas.needed(replica_replies):
+                waiting = self._wait_for_replicas(borrowed.pop_all(), connection, needed)
+                replication = self._replications.start("store replication", waiting)
                 for commit in commits:
                     commit.replication = replication
             return replies
 
-    async def _replicate(
-        self, lease: AsyncExitStack, connection: AbstractConnection, needed: int
+    async def _wait_for_replicas(
+        self, borrowed: AsyncExitStack, connection: AbstractConnection, needed: int
     ) -> StoreDownError | None:
         try:
-            async with lease:
+            async with borrowed:
                 return await self._replicas.wait(connection, needed)
         except StoreDownError as error:
             return error
@@ -185,40 +191,40 @@ class RedisStore(Engine):
         # Redis removes some expired keys only when they are next looked at, which SCAN does.
         cursor = b"0"
         while True:
-            cursor, _ = await self._link.call("SCAN", cursor, "MATCH", "wispgate:*", "COUNT", 1000)
+            cursor, _ = await self._redis.call("SCAN", cursor, "MATCH", "wispgate:*", "COUNT", 1000)
             if cursor == b"0":
                 break
-        remains = await files.rewrite(self._link, has_info=self._has_info)
+        unreached = await server.rewrite_files(self._redis, has_info=self._has_info)
         if self._replicas.count:
-            remains.append("The files of Redis's replicas. Run BGREWRITEAOF and BGSAVE on each.")
-        return remains
+            unreached.append("The files of Redis's replicas. Run BGREWRITEAOF and BGSAVE on each.")
+        return unreached
 
     async def _sweep(self, limit: int) -> bool:
-        swept: int = await self._link.call("EVAL", scripts.SWEEP, 0, limit)
+        swept: int = await self._redis.call("EVAL", layout.SWEEP_SCRIPT, 0, limit)
         return swept == limit
 
     async def _disconnect(self) -> None:
-        await asyncio.gather(*self._replications)
+        await self._replications.wait()
         await self._reads.close()
         await self._large_reads.close()
         await self._probes.close()
-        await self._link.close()
+        await self._redis.close()
 
     async def _poll(self) -> None:
-        """The safety net under the news."""
+        """Wake every reader, in case a pub/sub message was lost."""
         self._waiters.wake_all()
 
-    async def _strings(self, prefix: str, names: Sequence[str]) -> list[bytes | None]:
-        return await self._ask("MGET", *(prefix + name for name in names)) if names else []
+    async def _get_strings(self, prefix: str, names: Sequence[str]) -> list[bytes | None]:
+        return await self._query("MGET", *(prefix + name for name in names)) if names else []
 
-    async def _ask(self, *command: str | bytes | int) -> Any:
+    async def _query(self, *command: str | bytes | int) -> Any:
         # Encoded here, so that text which can't be encoded fails its caller and not the whole pipeline.
         encoded = tuple(part.encode() if isinstance(part, str) else part for part in command)
         return await self._reads.submit(encoded)
 
 
 def _only_removes(commit: Commit) -> bool:
-    """A removal may come with a refund to the meter of its user's share."""
+    """True if a commit only frees space. It may also refund the meter of its user's storage quota."""
     return all(
         isinstance(change, Delete | Trim | Check) or (type(change) is Settle and not change.used)
         for change in commit.changes

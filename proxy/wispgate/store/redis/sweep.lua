@@ -1,4 +1,4 @@
--- Takes up to ARGV[1] expired records out of their indexes, and gives their number.
+-- Takes up to ARGV[1] expired records out of their indexes, and returns their number.
 
 local now = redis.call('TIME')
 local before_now = string.format('(%d', now[1] * 1000 + now[2] / 1000)

@@ -1,1 +1,1 @@
-"""The store in one SQLite file, which the processes of one machine may share."""
+"""The SQLite backend: one file, which the processes of one machine may share. Start at `store.py`."""

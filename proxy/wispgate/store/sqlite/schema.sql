@@ -12,7 +12,7 @@ CREATE TABLE IF NOT EXISTS records (
 );
 CREATE INDEX IF NOT EXISTS expiring_records ON records (expires_at) WHERE expires_at IS NOT NULL;
 
--- A record's places in indexes. They go when it is replaced or deleted.
+-- A record's index entries. They are deleted when it is replaced or deleted.
 CREATE TABLE IF NOT EXISTS places (
     version INTEGER NOT NULL REFERENCES records ON DELETE CASCADE,
     index_name TEXT NOT NULL,
@@ -21,7 +21,7 @@ CREATE TABLE IF NOT EXISTS places (
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS places_by_rank ON places (index_name, rank);
 
--- An expired log gives up its name to a successor, and is swept at leisure.
+-- An expired log gives up its name when a new log needs it, and is swept later.
 CREATE TABLE IF NOT EXISTS logs (
     id INTEGER PRIMARY KEY,
     name TEXT UNIQUE,

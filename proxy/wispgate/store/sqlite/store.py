@@ -1,4 +1,4 @@
-"""Reads run on the event loop, since in WAL mode they wait for nobody."""
+"""Implements the store on SQLite. Reads run on the event loop, since in WAL mode they wait for nobody."""
 
 import asyncio
 import shutil
@@ -10,45 +10,55 @@ from pathlib import Path
 from typing import Any, Self
 
 from wispgate.core.errors import StoreDownError
-from wispgate.store.base import Change, Entry, Reading, Record
-from wispgate.store.engine import Commit, Engine, Outcome, within_budget
-from wispgate.store.sqlite import expired, transaction
-from wispgate.store.sqlite.file import open_file
-from wispgate.store.sqlite.footprint import footprint
-from wispgate.store.sqlite.upkeep import Upkeep
-from wispgate.store.sqlite.writer import Writer
+from wispgate.store.backend import Backend, Commit, Outcome, within_budget
+from wispgate.store.base import Amend, Append, Change, Entry, Put, Reading, Record
+from wispgate.store.sqlite import maintenance, transaction
+from wispgate.store.sqlite.connection import WriteConnection, open_file
+from wispgate.store.sqlite.maintenance import Maintenance
 
 POLL_SECONDS = 0.05
 TIDY_SECONDS = 2.0
 SPARE_BYTES = 128 * 2**20
 
-_LIVE = "(expires_at IS NULL OR expires_at > ?)"
+_NOT_EXPIRED = "(expires_at IS NULL OR expires_at > ?)"
 
 
-class SqliteStore(Engine):
+PAGE_BYTES = 4096
+ROW_BYTES = 16
+"""The size of a row's or index entry's header, row id and pointer."""
+INDEX_FILL = 0.85
+"""How full an index's pages are when its entries arrive in no order."""
+
+_MAX_LOCAL = PAGE_BYTES - 35
+_MIN_LOCAL = (PAGE_BYTES - 12) * 32 // 255 - 23
+_OVERFLOW_PAYLOAD = PAGE_BYTES - 4
+
+
+class SqliteStore(Backend):
     def __init__(self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:
         super().__init__()
         self._path = path
-        self._writer = Writer(writer)
+        self._writer = WriteConnection(writer)
         self._reader = reader
-        self._announced = self._last_serial()
-        self._repeat(self._announce_entries, every=POLL_SECONDS)
-        self._upkeep = Upkeep(path, self._writer, self._query)
-        self._repeat(self._upkeep.tidy, every=TIDY_SECONDS)
+        self._polled_serial = self._last_serial()
+        self._maintenance = Maintenance(path, self._writer, self._query)
+        self._tasks.repeat("store polling", self._poll_for_appends, every=POLL_SECONDS, retry_seconds=0)
+        self._tasks.repeat("store maintenance", self._maintenance.tidy, every=TIDY_SECONDS)
 
     @classmethod
-    async def open(cls, path: Path) -> Self:
+    async def open(cls, url: str, data_dir: Path) -> Self:
+        path = data_dir / "wispgate.db"
         return cls(path, *await asyncio.to_thread(open_file, path))
 
     async def require_replicas(self) -> None:
-        """A file has none."""
+        """Do nothing, since a file has no replicas."""
 
     async def close(self) -> None:
-        self._upkeep.is_closing = True
+        self._maintenance.stop()
         await super().close()
 
     async def readings(self, meters: Sequence[str]) -> list[Reading]:
-        query = f"SELECT used, reserved FROM meters WHERE name = ? AND {_LIVE}"
+        query = f"SELECT used, reserved FROM meters WHERE name = ? AND {_NOT_EXPIRED}"
         now = time.time()
         with self._snapshot(len(meters)):
             rows = [self._query(query, name, now) for name in meters]
@@ -64,7 +74,7 @@ class SqliteStore(Engine):
             raise StoreDownError from error
 
     def footprint(self, changes: Sequence[Change]) -> int:
-        return sum(map(footprint, changes))
+        return sum(map(change_footprint, changes))
 
     async def _measure_capacity(self) -> int | None:
         try:
@@ -73,7 +83,7 @@ class SqliteStore(Engine):
             raise StoreDownError from error
 
     async def _get_step(self, keys: Sequence[str], budget: int) -> list[Record | None]:
-        query = f"SELECT key, value, version FROM records WHERE key = ? AND {_LIVE}"
+        query = f"SELECT key, value, version FROM records WHERE key = ? AND {_NOT_EXPIRED}"
         now = time.time()
         with self._snapshot(len(keys)):
             rows = (self._query(query, key, now) for key in keys)
@@ -86,7 +96,7 @@ class SqliteStore(Engine):
         order = "DESC" if reverse else "ASC"
         query = f"""
             SELECT key, value, version, rank FROM places JOIN records USING (version)
-            WHERE index_name = ? AND {_LIVE}
+            WHERE index_name = ? AND {_NOT_EXPIRED}
                 {"" if after is None else "AND rank > ?"} {"" if before is None else "AND rank < ?"}
             ORDER BY rank {order}, key {order} LIMIT ?
         """
@@ -97,13 +107,13 @@ class SqliteStore(Engine):
     async def _read_step(self, log: str, after: int, limit: int, budget: int) -> list[Entry]:
         query = f"""
             SELECT position, value FROM entries
-            WHERE log = (SELECT id FROM logs WHERE name = ? AND {_LIVE}) AND position > ?
+            WHERE log = (SELECT id FROM logs WHERE name = ? AND {_NOT_EXPIRED}) AND position > ?
             ORDER BY position LIMIT ?
         """
         return [Entry(*row) for row in self._query_values(budget, query, log, time.time(), after, limit)]
 
     async def _scrub(self) -> list[str]:
-        return await self._upkeep.scrub(SPARE_BYTES)
+        return await self._maintenance.scrub(SPARE_BYTES)
 
     async def _apply(self, commits: list[Commit]) -> list[Outcome]:
         async with self._writer.transaction(durable=any(commit.durable for commit in commits)) as db:
@@ -111,30 +121,31 @@ class SqliteStore(Engine):
 
     async def _sweep(self, limit: int) -> bool:
         now = time.time()
-        if not self._query(expired.ANY, now, now, now):
+        if not self._query(maintenance.ANY_EXPIRED, now, now, now):
             return False
         async with self._writer.transaction(durable=False) as db:
-            await self._writer.on_thread(lambda: expired.remove(db, now, limit))  # values may be large
-        return bool(self._query(expired.ANY, now, now, now))
+            # On the thread, since values may be large.
+            await self._writer.on_thread(lambda: maintenance.remove_expired(db, now, limit))
+        return bool(self._query(maintenance.ANY_EXPIRED, now, now, now))
 
     async def _disconnect(self) -> None:
         self._reader.close()
         await self._writer.close()
 
-    async def _announce_entries(self) -> None:
-        """Wake those who wait on a log that another process wrote to: one query, however many they are."""
+    async def _poll_for_appends(self) -> None:
+        """Wake the readers of logs that another process appended to, with one query for all of them."""
         serial = self._last_serial()
-        if self._waiters and serial != self._announced:
+        if self._waiters and serial != self._polled_serial:
             query = "SELECT name FROM logs WHERE id IN (SELECT log FROM entries WHERE id > ?)"
-            self._waiters.wake(name for (name,) in self._query(query, self._announced))
-        self._announced = serial
+            self._waiters.wake(name for (name,) in self._query(query, self._polled_serial))
+        self._polled_serial = serial
 
     def _last_serial(self) -> int:
         return int(self._query("SELECT last FROM serial")[0][0])
 
     @contextmanager
     def _snapshot(self, queries: int) -> Iterator[None]:
-        """Makes several queries see the same moment."""
+        """Make several queries see the same state of the database."""
         if queries == 1:
             yield
             return
@@ -145,7 +156,7 @@ class SqliteStore(Engine):
             self._query("COMMIT")
 
     def _query_values(self, budget: int, query: str, *parameters: object) -> list[Any]:
-        """Rows whose second column is a value, up to the one that uses up the budget."""
+        """Return rows whose second column is a value, up to the one that uses up the budget."""
         try:
             with closing(self._reader.execute(query, parameters)) as rows:
                 return within_budget(rows, lambda row: len(row[1]), budget)
@@ -157,3 +168,34 @@ class SqliteStore(Engine):
             return self._reader.execute(query, parameters).fetchall()
         except sqlite3.Error as error:
             raise StoreDownError from error
+
+
+def change_footprint(change: Change) -> int:
+    """Estimate the bytes that a change takes in the database file, following `schema.sql`."""
+    if type(change) is Append or type(change) is Amend:
+        return _row_bytes(len(change.value)) + _index_entry_bytes(0)
+    if type(change) is not Put:
+        return 0
+    key_bytes = len(change.key.encode())
+    size = _row_bytes(key_bytes + len(change.value)) + _index_entry_bytes(key_bytes)
+    if change.expires_at is not None:
+        size += _index_entry_bytes(0)
+    for index, rank in change.indexes.items():
+        size += 2 * _index_entry_bytes(len(index.encode()) + len(rank.encode()))
+    return size
+
+
+def _row_bytes(length: int) -> int:
+    """Return a row's share of a page full of such rows, plus the pages that it overflows into."""
+    size = length + ROW_BYTES
+    local = size
+    if size > _MAX_LOCAL:
+        local = _MIN_LOCAL + (size - _MIN_LOCAL) % _OVERFLOW_PAYLOAD
+        if local > _MAX_LOCAL:
+            local = _MIN_LOCAL
+    overflow_pages = -(-(size - local) // _OVERFLOW_PAYLOAD)
+    return PAGE_BYTES // (_MAX_LOCAL // local) + overflow_pages * PAGE_BYTES
+
+
+def _index_entry_bytes(length: int) -> int:
+    return int((length + ROW_BYTES) / INDEX_FILL)

@@ -1,4 +1,4 @@
-"""The statements that apply a batch of commits, inside a transaction that the writer has begun."""
+"""Applies a batch of commits, inside a transaction that the writer has begun."""
 
 import sqlite3
 import time
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from wispgate.store.backend import Commit, Outcome
 from wispgate.store.base import (
     LAST_POSITION,
     METER_MAX,
@@ -22,12 +23,11 @@ from wispgate.store.base import (
     Settle,
     Trim,
 )
-from wispgate.store.engine import Commit, Outcome
 
 
 def apply(db: sqlite3.Connection, commits: list[Commit]) -> list[Outcome]:
     transaction = _Transaction(db)
-    outcomes = [transaction.attempt(commit.changes) for commit in commits]
+    outcomes = [transaction.apply(commit.changes) for commit in commits]
     transaction.flush()
     return outcomes
 
@@ -45,7 +45,7 @@ class _Log(Struct):
 
 
 class _Transaction:
-    """Concurrent commits mostly touch the same meters and logs, so each is read once and written once."""
+    """Applies one batch. Its commits mostly share meters and logs, so each is read and written once."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -55,12 +55,12 @@ class _Transaction:
         self._changed_meters: dict[str, _Meter] = {}
         self._logs: dict[str, _Log] = {}
 
-    def attempt(self, changes: Sequence[Change]) -> Outcome:
-        """Nothing is written until every guard has passed, so a refusal leaves nothing to undo."""
+    def apply(self, changes: Sequence[Change]) -> Outcome:
+        """Apply or refuse one commit. All guards are checked first, so a refusal leaves nothing to undo."""
         for change in changes:
-            if refusal := self._refusal(change):
+            if refusal := self._check_guard(change):
                 return refusal
-        return [self._make(change) for change in changes]
+        return [self._apply_change(change) for change in changes]
 
     def flush(self) -> None:
         self._db.execute("UPDATE serial SET last = ?", (self._serial,))
@@ -71,22 +71,22 @@ class _Transaction:
         for name, log in self._logs.items():
             self._save_log(name, log)
 
-    def _refusal(self, change: Change) -> ConflictError | OverLimitError | None:
+    def _check_guard(self, change: Change) -> ConflictError | OverLimitError | None:
         match change:
             case Reserve():
-                meter = self._meter(change.meter)
+                meter = self._load_meter(change.meter)
                 limit = METER_MAX if change.limit is None else min(change.limit, METER_MAX)
                 if meter.used + meter.reserved + change.amount > limit:
                     return OverLimitError(change.meter, Reading(meter.used, meter.reserved))
             case Put() | Delete() | Check() if change.if_version is not None:
-                if change.if_version != self._version(change.key):
+                if change.if_version != self._current_version(change.key):
                     return ConflictError(change.key)
         return None
 
-    def _make(self, change: Change) -> int:
+    def _apply_change(self, change: Change) -> int:
         match change:
             case Reserve() | Settle():
-                return self._count(change)
+                return self._update_meter(change)
             case Put():
                 return self._put(change)
             case Append():
@@ -99,9 +99,9 @@ class _Transaction:
                 self._trim(change)
         return 0
 
-    def _version(self, key: str) -> int:
+    def _current_version(self, key: str) -> int:
         row = self._db.execute("SELECT version, expires_at FROM records WHERE key = ?", (key,)).fetchone()
-        return 0 if row is None or self._expired(row[1]) else int(row[0])
+        return 0 if row is None or self._is_expired(row[1]) else int(row[0])
 
     def _put(self, put: Put) -> int:
         version = self._next_serial()
@@ -112,17 +112,17 @@ class _Transaction:
             self._db.execute("INSERT INTO places VALUES (?, ?, ?)", (version, index, rank))
         return version
 
-    def _meter(self, name: str) -> _Meter:
+    def _load_meter(self, name: str) -> _Meter:
         meter = self._meters.get(name)
         if meter is None:
             query = "SELECT used, reserved, expires_at FROM meters WHERE name = ?"
             meter = self._meters[name] = _Meter(*self._db.execute(query, (name,)).fetchone() or ())
-        if self._expired(meter.expires_at):
+        if self._is_expired(meter.expires_at):
             meter = self._meters[name] = _Meter()
         return meter
 
-    def _count(self, change: Reserve | Settle) -> int:
-        meter = self._changed_meters[change.meter] = self._meter(change.meter)
+    def _update_meter(self, change: Reserve | Settle) -> int:
+        meter = self._changed_meters[change.meter] = self._load_meter(change.meter)
         if isinstance(change, Reserve):
             meter.reserved += change.amount
         else:
@@ -131,7 +131,7 @@ class _Transaction:
         meter.expires_at = change.expires_at
         return meter.used + meter.reserved
 
-    def _log(self, name: str) -> _Log | None:
+    def _load_log(self, name: str) -> _Log | None:
         if name in self._logs:
             return self._logs[name]
         query = "SELECT id, last_position, expires_at FROM logs WHERE name = ?"
@@ -144,8 +144,8 @@ class _Transaction:
         )
 
     def _append(self, append: Append) -> int:
-        log = self._log(append.log)
-        if log and self._expired(log.expires_at):
+        log = self._load_log(append.log)
+        if log and self._is_expired(log.expires_at):
             self._save_log(None, log)
             log = None
         log = self._logs[append.log] = log or _Log(self._next_serial())
@@ -158,14 +158,14 @@ class _Transaction:
         return log.last_position
 
     def _amend(self, amend: Amend) -> None:
-        if log := self._log(amend.log):
+        if log := self._load_log(amend.log):
             self._db.execute(
                 "UPDATE entries SET value = ? WHERE log = ? AND position = ?",
                 (amend.value, log.id, min(amend.position, LAST_POSITION)),
             )
 
     def _trim(self, trim: Trim) -> None:
-        if log := self._log(trim.log):
+        if log := self._load_log(trim.log):
             through = min(trim.through, LAST_POSITION)
             self._db.execute("DELETE FROM entries WHERE log = ? AND position <= ?", (log.id, through))
 
@@ -173,5 +173,5 @@ class _Transaction:
         self._serial += 1
         return self._serial
 
-    def _expired(self, expires_at: float | None) -> bool:
+    def _is_expired(self, expires_at: float | None) -> bool:
         return expires_at is not None and expires_at <= self._now

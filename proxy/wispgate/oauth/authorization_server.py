@@ -1,4 +1,4 @@
-"""An authorization server as we know it, and the requests that get tokens from it."""
+"""Describes an authorization server, and makes the requests that get, refresh and revoke its tokens."""
 
 import re
 import time
@@ -15,24 +15,26 @@ from msgspec import Struct
 
 from wispgate.net.egress import Egress, Fetched
 from wispgate.oauth import vendors
-from wispgate.oauth.asking import OAuthError, fetch, post_json, read_answer
+from wispgate.oauth.http import OAuthError, fetch, parse_response, post_json
 
-_FORM = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
-_FIT_FOR_A_HEADER = re.compile(r"[!-~]{1,16384}")
+_FORM_HEADERS = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
+_HEADER_SAFE = re.compile(r"[!-~]{1,16384}")
 
 
-class Client(Struct, frozen=True):
+class OAuthClient(Struct, frozen=True):
+    """The gateway's credentials at one authorization server."""
+
     id: str
     secret: str = ""
     method: str = "none"
 
     async def post(self, egress: Egress, url: str, form: str) -> Fetched:
         auth = ClientAuth(self.id, self.secret, self.method)
-        url, headers, form = auth.prepare("POST", url, dict(_FORM), form)
+        url, headers, form = auth.prepare("POST", url, dict(_FORM_HEADERS), form)
         return await fetch(egress, url, form.encode(), dict(headers))
 
 
-class Tokens(Struct, frozen=True):
+class OAuthTokens(Struct, frozen=True):
     access: str
     refresh: str | None = None
     stale_at: float | None = None
@@ -43,11 +45,13 @@ class Tokens(Struct, frozen=True):
         return self.stale_at is not None and time.time() >= self.stale_at
 
 
-class Authority(Struct, frozen=True, kw_only=True, tag="oauth"):
-    client: Client
+class AuthorizationServer(Struct, frozen=True, kw_only=True, tag="oauth"):
+    """An authorization server's endpoints, with the client and scopes that the gateway uses there."""
+
+    client: OAuthClient
     issuer: str | None
     resource: str
-    """Empty where it is not sent."""
+    """The resource indicator (RFC 8707), or empty if none is sent."""
     scopes: tuple[str, ...]
     authorization_url: str
     token_url: str
@@ -57,8 +61,8 @@ class Authority(Struct, frozen=True, kw_only=True, tag="oauth"):
 
     def sign_in_url(self, callback: str, state: str, verifier: str) -> str:
         # A parameter that is sent twice is refused, and the configured URL may have its own.
-        given = parse_qs(self.authorization_url.partition("?")[2])
-        offline: dict[str, Any] = {k: v for k, v in self._offline_parameters().items() if k not in given}
+        configured = parse_qs(self.authorization_url.partition("?")[2])
+        offline: dict[str, Any] = {k: v for k, v in self._offline_parameters().items() if k not in configured}
         return prepare_grant_uri(
             self.authorization_url,
             self.client.id,
@@ -73,7 +77,7 @@ class Authority(Struct, frozen=True, kw_only=True, tag="oauth"):
         )
 
     def _offline_parameters(self) -> dict[str, str]:
-        """Returns what a sign-in must carry, besides its scopes, to get a refresh token."""
+        """Return what a sign-in must carry, besides its scopes, to get a refresh token."""
         if vendors.is_google(self.authorization_url):
             # Without the prompt, only a user's first sign-in gets one.
             return {"access_type": "offline", "prompt": "consent"}
@@ -82,44 +86,53 @@ class Authority(Struct, frozen=True, kw_only=True, tag="oauth"):
         return {"prompt": "consent"} if "offline_access" in self.scopes and not self.is_entra else {}
 
     def check_issuer(self, claimed: str | None) -> None:
-        """Before a code is redeemed, or one server's code could be sent to another."""
+        """Check `iss` before redeeming a code, or a mix-up attack could send one server's code to another."""
         if self.is_entra and vendors.is_tenant_of(self.issuer or "", claimed or ""):
             return
         if self.issuer and claimed != self.issuer and (claimed is not None or self.sends_issuer):
             raise OAuthError("The answer did not come from the authorization server that was asked.")
 
-    async def redeem(self, egress: Egress, code: str, callback: str, verifier: str) -> Tokens:
+    async def redeem(self, egress: Egress, code: str, callback: str, verifier: str) -> OAuthTokens:
         fields = {"code": code, "redirect_uri": callback, "code_verifier": verifier}
-        return await self._tokens(egress, "authorization_code", Tokens("", scopes=self.scopes), **fields)
+        return await self._exchange(
+            egress, "authorization_code", OAuthTokens("", scopes=self.scopes), **fields
+        )
 
-    async def refresh(self, egress: Egress, old: Tokens) -> Tokens:
-        return await self._tokens(egress, "refresh_token", old, refresh_token=old.refresh)
+    async def refresh(self, egress: Egress, old: OAuthTokens) -> OAuthTokens:
+        return await self._exchange(egress, "refresh_token", old, refresh_token=old.refresh)
 
-    async def own_tokens(self, egress: Egress) -> Tokens:
-        return await self._tokens(egress, "client_credentials", Tokens(""), scope=" ".join(self.scopes))
+    async def client_credentials(self, egress: Egress) -> OAuthTokens:
+        """Get tokens for the gateway itself, with the client credentials grant."""
+        return await self._exchange(
+            egress, "client_credentials", OAuthTokens(""), scope=" ".join(self.scopes)
+        )
 
-    async def revoke(self, egress: Egress, tokens: Tokens) -> bool:
-        """Whether the server confirmed it."""
+    async def revoke(self, egress: Egress, tokens: OAuthTokens) -> bool:
+        """Ask the server to revoke the tokens, and return whether it confirmed that."""
         hint = "refresh_token" if tokens.refresh else "access_token"
         body, _ = prepare_revoke_token_request(tokens.refresh or tokens.access, hint)
         with suppress(OAuthError):
             return (await self.client.post(egress, self.revocation_url, body)).status == 200
         return False
 
-    async def _tokens(self, egress: Egress, grant_type: str, old: Tokens, **fields: Any) -> Tokens:
+    async def _exchange(
+        self, egress: Egress, grant_type: str, old: OAuthTokens, **fields: Any
+    ) -> OAuthTokens:
         if self.is_entra:
-            # In place of `resource`, they say which API the token is for.
+            # Entra reads the scopes, in place of `resource`, to learn which API the token is for.
             fields["scope"] = " ".join(vendors.entra_token_scopes(self.scopes))
         body = prepare_token_request(grant_type, resource=self.resource or None, **fields)
-        answer = read_answer(await self.client.post(egress, self.token_url, body), "give a token")
-        if str(answer.get("token_type", "bearer")).lower() == "dpop":
+        response = parse_response(await self.client.post(egress, self.token_url, body), "give a token")
+        if str(response.get("token_type", "bearer")).lower() == "dpop":
             raise OAuthError("The authorization server gave a DPoP token, which the gateway can't use.")
-        refresh, scope, stale_at = answer.get("refresh_token"), answer.get("scope"), None
+        refresh = response.get("refresh_token")
+        scope = response.get("scope")
+        stale_at = None
         with suppress(TypeError, ValueError, OverflowError):
-            life = int(answer.get("expires_in", ""))
-            stale_at = time.time() + max(life - 30, life * 0.9) if life > 0 else None
-        return Tokens(
-            _credential(answer.get("access_token")),
+            lifetime = int(response.get("expires_in", ""))
+            stale_at = time.time() + max(lifetime - 30, lifetime * 0.9) if lifetime > 0 else None
+        return OAuthTokens(
+            _check_credential(response.get("access_token")),
             refresh if refresh and isinstance(refresh, str) else old.refresh,
             stale_at,
             tuple(scope.replace(",", " ").split()) if scope and isinstance(scope, str) else old.scopes,
@@ -127,7 +140,7 @@ class Authority(Struct, frozen=True, kw_only=True, tag="oauth"):
 
 
 class OpenRouter(Struct, frozen=True, tag="openrouter"):
-    """Its flow has PKCE, but no client, scope, state or refresh."""
+    """OpenRouter's variant of OAuth, which has PKCE but no client, scope, state or refresh."""
 
     base_url: str
 
@@ -139,13 +152,13 @@ class OpenRouter(Struct, frozen=True, tag="openrouter"):
         ]
         return add_params_to_uri(f"{self.base_url.removesuffix('/api/v1')}/auth", fields)
 
-    async def redeem(self, egress: Egress, code: str, callback: str, verifier: str) -> Tokens:
+    async def redeem(self, egress: Egress, code: str, callback: str, verifier: str) -> OAuthTokens:
         body = {"code": code, "code_verifier": verifier, "code_challenge_method": "S256"}
-        answer = await post_json(egress, f"{self.base_url}/auth/keys", body)
-        return Tokens(_credential(read_answer(answer, "give a key").get("key")))
+        response = await post_json(egress, f"{self.base_url}/auth/keys", body)
+        return OAuthTokens(_check_credential(parse_response(response, "give a key").get("key")))
 
 
-def _credential(value: object) -> str:
-    if not (isinstance(value, str) and _FIT_FOR_A_HEADER.fullmatch(value)):
+def _check_credential(value: object) -> str:
+    if not (isinstance(value, str) and _HEADER_SAFE.fullmatch(value)):
         raise OAuthError("The authorization server's answer holds no usable token.")
     return value

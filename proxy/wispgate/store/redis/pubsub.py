@@ -1,32 +1,37 @@
-"""Tells other processes which logs have grown. News only wakes a waiter, so losing some only delays it."""
+"""Tells other processes which logs have grown, over Redis pub/sub."""
 
 import asyncio
 import secrets
 
 from msgspec import msgpack
 
-from wispgate.store.redis.link import Link
-from wispgate.store.waiters import Waiters
+from wispgate.store.backend import LogWaiters
+from wispgate.store.redis.connection import RedisPool
 
 QUIET_SECONDS = 5.0
 
 
-class News:
-    def __init__(self, link: Link, waiters: Waiters) -> None:
-        self._link = link
+class PubSub:
+    """Publishes and receives appends. A message only wakes a reader, so losing one only delays it."""
+
+    def __init__(self, redis: RedisPool, waiters: LogWaiters) -> None:
+        self._redis = redis
         self._waiters = waiters
         self._sender = secrets.token_hex(8)
-        self.wanted = asyncio.Event()
-        """Set by the first waiter: a process that never waits isn't sent anything."""
+        self._is_wanted = asyncio.Event()
 
-    def about(self, logs: set[str]) -> bytes:
-        """The message for commit.lua to publish."""
+    def subscribe(self) -> None:
+        """Let `listen` subscribe. It holds off until now, so a process that never waits is sent nothing."""
+        self._is_wanted.set()
+
+    def message_for(self, logs: set[str]) -> bytes:
+        """Build the message that commit.lua publishes for these logs."""
         return msgpack.encode((self._sender, logs)) if logs else b""
 
     async def listen(self) -> None:
         """Wake waiters until the subscription breaks, which raises `StoreDownError`."""
-        await self.wanted.wait()
-        async with self._link.connection() as connection:
+        await self._is_wanted.wait()
+        async with self._redis.connection() as connection:
             await connection.send_command("SUBSCRIBE", "wispgate:news")
             pinged = False
             while True:

@@ -1,26 +1,29 @@
-"""Commands to Redis, each sent at most once.
+"""Sends commands to Redis, each at most once.
 
 This uses redis-py's connections and not its client, which sends a command again when the reply is lost.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 from redis.asyncio.connection import AbstractConnection, ConnectionPool, SSLConnection, parse_url
 from redis.exceptions import OutOfMemoryError, RedisError
 
 from wispgate.core.errors import StoreDownError
 from wispgate.store.base import StoreFullError
-from wispgate.store.redis.patience import Patience
 
-PATIENCE_SECONDS = 2.0
-SLOWEST_BYTES_A_SECOND = 8 * 2**20
+TIMEOUT_SECONDS = 2.0
+_TICK_SECONDS = 0.1
+_MIN_BYTES_PER_SECOND = 8 * 2**20
 
 Command = tuple[str | bytes | int, ...]
 
 
-class Link:
+class RedisPool:
+    """A pool of connections that reports every failure as `StoreDownError` or `StoreFullError`."""
+
     def __init__(self, url: str) -> None:
         options: dict[str, Any] = {**parse_url(url)}
         replicas = options.pop("replicas", None)
@@ -45,9 +48,9 @@ class Link:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[AbstractConnection]:
-        """The pool replaces a connection that Redis closed while it was idle, before anything is sent."""
+        """Borrow a connection. One that Redis closed while idle is replaced before anything is sent."""
         try:
-            async with Patience(PATIENCE_SECONDS):
+            async with TickTimeout(TIMEOUT_SECONDS):
                 connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
             try:
                 yield connection
@@ -71,15 +74,46 @@ async def exchange(
 ) -> list[Any]:
     """Send commands and read their replies. The first reply may take `extra_seconds` longer than usual."""
     packed = connection.pack_commands(commands)
-    sending = sum(map(len, packed)) / SLOWEST_BYTES_A_SECOND
-    async with Patience(PATIENCE_SECONDS + sending + extra_seconds) as patience:
+    send_seconds = sum(map(len, packed)) / _MIN_BYTES_PER_SECOND
+    async with TickTimeout(TIMEOUT_SECONDS + send_seconds + extra_seconds) as timeout:
         await connection.send_packed_command(packed, check_health=False)
         replies = [await connection.read_response()]
         for _ in commands[1:]:
-            patience.seconds_left = PATIENCE_SECONDS  # a Redis that answers isn't stalled
+            timeout.restart(TIMEOUT_SECONDS)  # a Redis that answers isn't stalled
             replies.append(await connection.read_response())
         return replies
 
 
 def parse_info(report: bytes) -> dict[str, str]:
     return dict(line.split(":", 1) for line in report.decode(errors="replace").splitlines() if ":" in line)
+
+
+class TickTimeout:
+    """A timeout counted in ticks of the event loop, so this process's own work doesn't use it up.
+
+    While the loop is busy, Redis's answer may be waiting unread.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds_left = seconds
+        self._timeout = asyncio.timeout(None)
+        self._loop = asyncio.get_running_loop()
+
+    async def __aenter__(self) -> Self:
+        await self._timeout.__aenter__()
+        self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
+        return self
+
+    async def __aexit__(self, *exc_info: Any) -> None:
+        self._timer.cancel()
+        await self._timeout.__aexit__(*exc_info)
+
+    def restart(self, seconds: float) -> None:
+        self._seconds_left = seconds
+
+    def _tick(self) -> None:
+        self._seconds_left -= _TICK_SECONDS
+        if self._seconds_left > 0:
+            self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
+        else:
+            self._timeout.reschedule(0)

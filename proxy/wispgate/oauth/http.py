@@ -1,4 +1,4 @@
-"""Asks a server through the egress guard, and makes an `OAuthError` of whatever goes wrong."""
+"""Sends OAuth requests through the egress (SSRF) guard, and turns every failure into an `OAuthError`."""
 
 import re
 from contextlib import suppress
@@ -10,9 +10,9 @@ from wispgate.core.errors import GatewayError
 from wispgate.net.egress import Egress, EgressError, Fetched
 
 _ERROR_CODE = re.compile(r"[a-z_]{1,40}")
-# For servers that give a sentence in place of a code.
-_IMPLIED = {400: "invalid_grant", 401: "invalid_client"}
-_PASSING = ("temporarily_unavailable", "server_error", "slow_down")
+# The error code that a status implies, for servers that send a sentence in place of a code.
+_CODE_BY_STATUS = {400: "invalid_grant", 401: "invalid_client"}
+_TRANSIENT_CODES = ("temporarily_unavailable", "server_error", "slow_down")
 _ADVICE = {
     "invalid_scope": " Check the server's `scopes`.",
     "invalid_target": " If it takes no `resource`, set the server's `send_resource` to false.",
@@ -20,12 +20,12 @@ _ADVICE = {
 
 
 class OAuthError(GatewayError):
-    """The message quotes nothing that the other side wrote but its error code."""
+    """An OAuth exchange failed. Of what the other side wrote, the message quotes only the error code."""
 
     def __init__(self, message: str, *, refusal: str | None = None) -> None:
         super().__init__(502, "authorization_failed", message)
         self.refusal = refusal
-        """The error code, if asking again would get the same."""
+        """The error code, if the failure is permanent."""
 
 
 async def fetch(
@@ -44,23 +44,26 @@ async def post_json(
     return await fetch(egress, url, msgspec.json.encode(value), headers)
 
 
-def read_answer(answer: Fetched, purpose: str) -> dict[str, Any]:
+def parse_response(response: Fetched, purpose: str) -> dict[str, Any]:
+    """Return a response's JSON fields, or raise an `OAuthError` that the server would not do `purpose`."""
     fields: dict[str, Any] = {}
     with suppress(ValueError, RecursionError):
-        fields = msgspec.json.decode(answer.body, type=dict[str, Any])
+        fields = msgspec.json.decode(response.body, type=dict[str, Any])
     # GitHub sends its errors with status 200.
-    if answer.status // 100 == 2 and not fields.get("error"):
+    if response.status // 100 == 2 and not fields.get("error"):
         return fields
     code = error_code(fields.get("error"))
-    is_final = answer.status in (200, 400, 401, 403) and code not in _PASSING
-    message = f"The authorization server would not {purpose} ({code or answer.status}).{advice_for(code)}"
-    raise OAuthError(message, refusal=(code or _IMPLIED.get(answer.status)) if is_final else None)
+    is_permanent = response.status in (200, 400, 401, 403) and code not in _TRANSIENT_CODES
+    message = f"The authorization server would not {purpose} ({code or response.status}).{advice_for(code)}"
+    refusal = code or _CODE_BY_STATUS.get(response.status)
+    raise OAuthError(message, refusal=refusal if is_permanent else None)
 
 
 def advice_for(code: str | None) -> str:
-    """Returns a sentence to append that names the setting behind an error code, if there is one."""
+    """Return a sentence to append that names the setting behind an error code, if there is one."""
     return _ADVICE.get(code or "", "")
 
 
 def error_code(value: object) -> str | None:
+    """Return the value if it looks like an error code, and so is safe to quote."""
     return value if isinstance(value, str) and _ERROR_CODE.fullmatch(value) else None

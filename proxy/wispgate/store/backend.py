@@ -1,14 +1,19 @@
-"""What the two stores do alike: group commits, read in steps, wait on logs, sweep, and close in order."""
+"""The base class of every backend. Its abstract methods are all that a new one has to implement.
+
+The rest is shared: validation, group commit, reading in steps, waiting on logs, sweeping and shutdown.
+"""
 
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self, TypeVar
 
 from msgspec import Struct
 
+from wispgate.core.background import BackgroundTasks
 from wispgate.core.errors import SetupError, StoreDownError
 from wispgate.store.base import (
     FORMAT,
@@ -21,23 +26,23 @@ from wispgate.store.base import (
     Entry,
     OverLimitError,
     Put,
+    Reading,
     Record,
     Store,
     StoreFullError,
+    validate,
 )
-from wispgate.store.batches import Batches
-from wispgate.store.validation import validate
-from wispgate.store.waiters import Waiters
+from wispgate.store.batches import Batcher
 
 SWEEP_SECONDS = 1.0
 SWEEP_SIZE = 200
 CAPACITY_SECONDS = 10.0
 STEP_ITEMS = 1000
 STEP_BYTES = 4 * 2**20
-"""One step of a read or a sweep ends with the value that reaches this."""
+"""One step of a read or a sweep ends with the value that reaches this many bytes."""
 
 _CHANGE_BYTES = 1024
-"""What a change weighs in a batch besides its value, so that many small ones fill it too."""
+"""The size that a change counts for in a batch besides its value, so that many small ones fill it too."""
 _MAX_BACKLOG = 128
 """Enough commits for a batch to be efficient. More would only make each one wait longer."""
 
@@ -47,43 +52,37 @@ Outcome = list[int] | ConflictError | OverLimitError | StoreFullError
 
 
 class Commit(Struct):
+    """One call of `Store.commit`, on its way to the backend."""
+
     changes: Sequence[Change]
     durable: bool
     logs: list[str]
-    """Those that it appends to."""
+    """The logs that it appends to."""
     replication: asyncio.Task[StoreDownError | None] | None = None
-    """Set by `_apply` if replicas have yet to acknowledge it. Gives their failure to."""
+    """`_apply` sets this if replicas have yet to acknowledge the commit. It returns their failure."""
 
 
-def within_budget(items: Iterable[T], size: Callable[[T], int], budget: int = STEP_BYTES) -> list[T]:
-    """Take items up to and including the one that uses up the budget."""
-    taken = []
-    for item in items:
-        taken.append(item)
-        budget -= size(item)
-        if budget <= 0:
-            break
-    return taken
+class Backend(Store):
+    """Implements `Store` on a few primitives. Each raises `StoreDownError` when the database fails.
 
+    A backend whose data other processes can write also calls `_waiters.wake` when they append to a log. It
+    starts that, and any other periodic work, on `_tasks`.
+    """
 
-def refuse_newer_format(found: int, place: str) -> None:
-    if found > FORMAT:
-        raise SetupError(
-            f"{place} holds data in format {found}, and this Wispgate reads up to format {FORMAT}. "
-            "Upgrade Wispgate, or give it another store."
-        )
-
-
-class Engine(Store):
     def __init__(self) -> None:
-        self._commits = Batches(self._apply_and_wake)
-        self._scrubs: Batches[None, list[str]] = Batches(self._scrub_for_all)
-        self._waiters = Waiters()
-        self._chores: list[asyncio.Task[None]] = []
+        self._commits = Batcher(self._apply_and_wake)
+        self._scrubs: Batcher[None, list[str]] = Batcher(self._scrub_batch)
+        self._waiters = LogWaiters()
+        self._tasks = BackgroundTasks()
         self._closing: asyncio.Task[None] | None = None
         self._capacity: int | None = None
         self._capacity_stale_at = 0.0
-        self._repeat(self._sweep_all, every=SWEEP_SECONDS)
+        self._tasks.repeat("store sweep", self._sweep_all, every=SWEEP_SECONDS)
+
+    @classmethod
+    @abstractmethod
+    async def open(cls, url: str, data_dir: Path) -> Self:
+        """Connect, create the schema and call `refuse_newer_format`. Raises `SetupError` with the fix."""
 
     @abstractmethod
     async def _apply(self, commits: list[Commit]) -> list[Outcome]:
@@ -91,31 +90,49 @@ class Engine(Store):
 
     @abstractmethod
     async def _get_step(self, keys: Sequence[str], budget: int) -> list[Record | None]:
-        """The first keys' records, up to and including the one that uses up `budget` bytes."""
+        """Return the first keys' records, up to and including the one that uses up `budget` bytes."""
 
     @abstractmethod
     async def _scan_step(
         self, index: str, after: str | None, before: str | None, limit: int, reverse: bool, budget: int
     ) -> tuple[list[Record], str]:
-        """Records, bounded as in `_get_step`, and the last one's rank."""
+        """Return part of a `scan`, bounded as in `_get_step`, and the last record's rank."""
 
     @abstractmethod
     async def _read_step(self, log: str, after: int, limit: int, budget: int) -> list[Entry]:
-        """Entries, bounded as in `_get_step`."""
+        """Return part of a log, bounded as in `_get_step`."""
 
     @abstractmethod
     async def _scrub(self) -> list[str]:
-        """Implements `scrub`, once what has expired is swept."""
+        """Implement `Store.scrub`. Expired data has already been swept."""
 
     @abstractmethod
     async def _sweep(self, limit: int) -> bool:
-        """Remove a bounded part of what has expired, and say whether there may be more."""
+        """Remove a bounded amount of expired data, and return whether there may be more."""
 
     @abstractmethod
-    async def _measure_capacity(self) -> int | None: ...
+    async def _measure_capacity(self) -> int | None:
+        """Implement `Store.capacity`, which caches the result."""
 
     @abstractmethod
-    async def _disconnect(self) -> None: ...
+    async def _disconnect(self) -> None:
+        """Release the connections. Commits have finished, and `_tasks` is closed."""
+
+    # These four are as `Store` describes them.
+
+    @abstractmethod
+    async def readings(self, meters: Sequence[str]) -> list[Reading]: ...
+
+    @abstractmethod
+    async def require_replicas(self) -> None: ...
+
+    @abstractmethod
+    async def has_room(self) -> bool: ...
+
+    @abstractmethod
+    def footprint(self, changes: Sequence[Change]) -> int: ...
+
+    # The rest is shared by all backends.
 
     async def get(self, key: str) -> Record | None:
         return (await self.get_many([key]))[0]
@@ -124,7 +141,7 @@ class Engine(Store):
         found: list[Record | None] = []
         while len(found) < len(keys):
             if found:
-                await asyncio.sleep(0)  # SQLite's reads never give the loop away
+                await asyncio.sleep(0)  # SQLite's reads never yield to the event loop.
             found += await self._get_step(keys[len(found) : len(found) + STEP_ITEMS], STEP_BYTES)
         return found
 
@@ -143,9 +160,8 @@ class Engine(Store):
             if found:
                 await asyncio.sleep(0)
             count = min(limit - len(found), STEP_ITEMS)
-            records, rank = await self._scan_step(
-                index, after, before, count, reverse, min(max_bytes, STEP_BYTES)
-            )
+            budget = min(max_bytes, STEP_BYTES)
+            records, rank = await self._scan_step(index, after, before, count, reverse, budget)
             found += records
             size = sum(len(record.value) for record in records)
             if len(records) < count and size < STEP_BYTES:
@@ -164,16 +180,16 @@ class Engine(Store):
             return []
         after = min(max(after, 0), LAST_POSITION)  # a cursor may come from a client
         if wait <= 0:
-            return await self._entries(log, after, limit, max_bytes)
+            return await self._read_entries(log, after, limit, max_bytes)
         deadline = asyncio.get_running_loop().time() + wait
-        with self._waiters.watch(log) as news:
-            while not (entries := await self._entries(log, after, limit, max_bytes)):
+        with self._waiters.watch(log) as appended:
+            while not (entries := await self._read_entries(log, after, limit, max_bytes)):
                 try:
                     async with asyncio.timeout_at(deadline):
-                        await news.wait()
+                        await appended.wait()
                 except TimeoutError:
-                    return await self._entries(log, after, limit, max_bytes)
-                news.clear()
+                    return await self._read_entries(log, after, limit, max_bytes)
+                appended.clear()
             return entries
 
     async def commit(self, *changes: Change, durable: bool = False) -> list[int]:
@@ -211,13 +227,11 @@ class Engine(Store):
     async def _close(self) -> None:
         await self._scrubs.close()
         await self._commits.close()
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.wait(self._chores)
+        await self._tasks.close()
         await self._disconnect()
         self._waiters.wake_all()
 
-    async def _entries(self, log: str, after: int, limit: int, max_bytes: int) -> list[Entry]:
+    async def _read_entries(self, log: str, after: int, limit: int, max_bytes: int) -> list[Entry]:
         found: list[Entry] = []
         while len(found) < limit and max_bytes > 0:
             if found:
@@ -232,10 +246,10 @@ class Engine(Store):
             after = entries[-1].position
         return found
 
-    async def _scrub_for_all(self, askers: list[None]) -> list[list[str]]:
-        """One pass serves all who asked before it began."""
+    async def _scrub_batch(self, requests: list[None]) -> list[list[str]]:
+        """Scrub once for everyone who asked before this pass began."""
         await self._sweep_all()
-        return [await self._scrub()] * len(askers)
+        return [await self._scrub()] * len(requests)
 
     async def _apply_and_wake(self, commits: list[Commit]) -> list[Outcome]:
         outcomes = await self._apply(commits)
@@ -247,13 +261,53 @@ class Engine(Store):
         while await self._sweep(SWEEP_SIZE):
             await asyncio.sleep(0.005)  # lets other processes have the write lock
 
-    def _repeat(self, chore: Callable[[], Coroutine[None, None, None]], *, every: float) -> None:
-        """Do a chore in the background until the store closes, outages notwithstanding."""
 
-        async def repeat() -> None:
-            while not self._closing:
-                with suppress(StoreDownError):
-                    await chore()
-                await asyncio.sleep(every)
+def within_budget(items: Iterable[T], size: Callable[[T], int], budget: int = STEP_BYTES) -> list[T]:
+    """Take items up to and including the one that uses up the budget."""
+    taken = []
+    for item in items:
+        taken.append(item)
+        budget -= size(item)
+        if budget <= 0:
+            break
+    return taken
 
-        self._chores.append(asyncio.create_task(repeat()))
+
+def refuse_newer_format(found: int, place: str) -> None:
+    """Raise `SetupError` if the store at `place` was written by a newer release."""
+    if found > FORMAT:
+        raise SetupError(
+            f"{place} holds data in format {found}, and this Wispgate reads up to format {FORMAT}. "
+            "Upgrade Wispgate, or give it another store."
+        )
+
+
+class LogWaiters:
+    """Tracks the readers that are waiting for a log to grow."""
+
+    def __init__(self) -> None:
+        self._by_log: dict[str, set[asyncio.Event]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_log)
+
+    @contextmanager
+    def watch(self, log: str) -> Iterator[asyncio.Event]:
+        """Yield an event that is set when the log may have grown. Enter before reading, or miss an append."""
+        event = asyncio.Event()
+        watchers = self._by_log.setdefault(log, set())
+        watchers.add(event)
+        try:
+            yield event
+        finally:
+            watchers.remove(event)
+            if not watchers:
+                del self._by_log[log]
+
+    def wake(self, logs: Iterable[str]) -> None:
+        for log in logs:
+            for event in self._by_log.get(log, ()):
+                event.set()
+
+    def wake_all(self) -> None:
+        self.wake(self._by_log)
