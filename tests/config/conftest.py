@@ -24,12 +24,12 @@ def load(write):
 
 
 @pytest.fixture
-def mistake(load, tmp_path):
-    """The message that a text is refused with."""
+def load_error(load, tmp_path):
+    """Return the message that a config is refused with."""
 
-    def mistake(text, **environ):
+    def load_error(text, **environ):
         with pytest.raises(SetupError) as caught:
             load(text, **environ)
         return str(caught.value).replace(f"{tmp_path}/", "")
 
-    return mistake
+    return load_error

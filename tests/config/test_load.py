@@ -54,8 +54,8 @@ def test_quantities_have_several_spellings(load, key, written, value):
 
 @pytest.mark.parametrize("key", ["tool_call", "tool_result", "json_depth"])
 @pytest.mark.parametrize("value", ["0", "-1", ".inf", ".nan", "true", "soon", "[1]"])
-def test_limits_are_positive(mistake, key, value):
-    assert mistake(f"limits:\n  {key}: {value}").startswith(f"wispgate.yaml:2: limits.{key}: expected a")
+def test_limits_are_positive(load_error, key, value):
+    assert load_error(f"limits:\n  {key}: {value}").startswith(f"wispgate.yaml:2: limits.{key}: expected a")
 
 
 def test_a_reply_need_not_be_held(load):
@@ -107,8 +107,8 @@ def test_origins_are_spelled_as_browsers_send_them(load):
         ("store: redis://localhost", "secret_key: replicas that share a Redis store must share this key"),
     ],
 )
-def test_a_mistake_names_its_place_and_fix(mistake, text, message):
-    assert message in mistake(text)
+def test_a_mistake_names_its_place_and_fix(load_error, text, message):
+    assert message in load_error(text)
 
 
 @pytest.mark.parametrize(
@@ -130,8 +130,8 @@ def test_a_mistake_names_its_place_and_fix(mistake, text, message):
         "models: {a: {provider: openai, headers: {Bearer SECRET: x}}}",
     ],
 )
-def test_a_mistake_never_quotes_a_value(mistake, text):
-    assert SECRET not in mistake(text.replace("SECRET", SECRET))
+def test_a_mistake_never_quotes_a_value(load_error, text):
+    assert SECRET not in load_error(text.replace("SECRET", SECRET))
 
 
 def test_a_short_master_key_is_only_a_warning(load):
@@ -169,16 +169,16 @@ def test_policies_overlay_the_shipped_ones(load, write):
     assert (policies["default"].tiers.write, policies["support"].tiers.destructive) == ("deny", "approve")
 
 
-def test_no_part_of_a_policy_is_ignored(mistake, write):
-    assert "policies: can't list the directory" in mistake("policies: p")
+def test_no_part_of_a_policy_is_ignored(load_error, write):
+    assert "policies: can't list the directory" in load_error("policies: p")
     write("p/a.yaml", "tiers: {}\nrule: []")
-    assert "p/a.yaml:2: rule: unknown key" in mistake("policies: p")
+    assert "p/a.yaml:2: rule: unknown key" in load_error("policies: p")
     write("p/a.yaml", "tiers: {write: alow}")
-    assert "tiers.write: unknown value; did you mean allow?" in mistake("policies: p")
+    assert "tiers.write: unknown value; did you mean allow?" in load_error("policies: p")
     write("p/a.yaml", "")
-    assert "this policy is empty" in mistake("policies: p")
+    assert "this policy is empty" in load_error("policies: p")
     write("p/a.yml", "")
-    assert "a.yaml names the same policy" in mistake("policies: p")
+    assert "a.yaml names the same policy" in load_error("policies: p")
 
 
 @pytest.mark.parametrize(
@@ -197,8 +197,8 @@ def test_a_webhook_that_could_not_work_is_a_mistake(load, entry, words):
     "text",
     ["runs: {retention: 30}", "runs: {retention: '30'}", "agents: {a: {model: m, memory_retention: 30}}"],
 )
-def test_a_retention_that_may_have_meant_days_needs_a_unit(mistake, text):
-    assert "retention: it needs a unit: 30d for days" in mistake(text)
+def test_a_retention_that_may_have_meant_days_needs_a_unit(load_error, text):
+    assert "retention: it needs a unit: 30d for days" in load_error(text)
 
 
 def test_a_retention_that_is_plainly_seconds_needs_none(load):

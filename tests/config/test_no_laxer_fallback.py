@@ -1,8 +1,8 @@
-"""A slip in a file is refused where passing over it would allow more."""
+"""A mistake in a file is refused where ignoring it would allow more."""
 
 import pytest
 
-from wispgate.config.destinations import parse_destination
+from wispgate.config.yaml.addresses import parse_destination
 from wispgate.core.errors import SetupError
 
 

@@ -1,36 +1,35 @@
-"""Reads wispgate.yaml, or a LiteLLM file, into one checked `Config`."""
+"""Reads wispgate.yaml, or a LiteLLM or Forge file, into one validated `Config`. Start at `load.py`.
 
-from wispgate.config.access_schema import IssuerConfig
-from wispgate.config.addresses import parse_origin
-from wispgate.config.limit_schema import Approvals, Limits, Runs
+A file is parsed by `yaml`, translated by `importers` if it isn't ours, converted to the classes in `schema`,
+and checked by `validate`.
+"""
+
 from wispgate.config.load import load_config, load_storage
-from wispgate.config.model_schema import MockCall, MockScene, MockStep, ModelConfig, Price, Reasoning, Routing
 from wispgate.config.root_keys import ensure_root_keys, existing_root_key, with_root_keys
-from wispgate.config.schema import OPENROUTER, Config, Settings, Webhook
-from wispgate.config.section import Duration, Size
-from wispgate.config.tool_schema import HttpConfig, McpServerConfig, ToolConfig
+from wispgate.config.schema.limits import LimitsConfig, RunsConfig
+from wispgate.config.schema.models import MockStep, ModelConfig, Price, RoutingConfig
+from wispgate.config.schema.settings import OPENROUTER, Config, IssuerConfig, Settings, WebhookConfig
+from wispgate.config.schema.tools import HttpConfig, McpServerConfig, ToolConfig
+from wispgate.config.yaml.addresses import parse_origin
+from wispgate.config.yaml.convert import Duration, Size
 
 __all__ = [
     "OPENROUTER",
-    "Approvals",
     "Config",
     "Duration",
     "HttpConfig",
     "IssuerConfig",
-    "Limits",
+    "LimitsConfig",
     "McpServerConfig",
-    "MockCall",
-    "MockScene",
     "MockStep",
     "ModelConfig",
     "Price",
-    "Reasoning",
-    "Routing",
-    "Runs",
+    "RoutingConfig",
+    "RunsConfig",
     "Settings",
     "Size",
     "ToolConfig",
-    "Webhook",
+    "WebhookConfig",
     "ensure_root_keys",
     "existing_root_key",
     "load_config",

@@ -1,6 +1,6 @@
-"""Finds the values to scrub from whatever leaves the gateway.
+"""Finds the secrets in a config, so that they can be scrubbed from whatever leaves the gateway.
 
-Scrubbing replaces a value wherever it appears, so one that is also ordinary text is left out.
+Scrubbing replaces a value wherever it appears, so values that are also ordinary text are skipped.
 """
 
 import re
@@ -10,8 +10,8 @@ from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-from wispgate.config.schema import Settings
-from wispgate.config.tool_schema import McpServerConfig
+from wispgate.config.schema.settings import Settings
+from wispgate.config.schema.tools import McpServerConfig
 
 _CREDENTIAL_NAME = re.compile(
     r"(key|token|secret|passw(or)?d|passphrase|credential|auth|authorization|cookie|signature)s?(?![a-z])"
@@ -36,16 +36,16 @@ _URL_LOGIN = re.compile(r"://([^/?#:\s]*)(?::([^/?#\s]*))?@")
 _NAMED_ARGUMENT = re.compile(r"([\w-]+)(?:=|:(?!//) *)(.+)")
 _FLAG = re.compile(r"--?(?!no-)\w[\w-]*")
 _BEARER = re.compile(r"\bBearer +([\w.~+/=-]+)")
-_SHORTEST_KEY_IN_A_PATH = 24
+_MIN_PATH_KEY_LENGTH = 24
 
 
 def find_secrets(settings: Settings, variables: Mapping[str, str]) -> frozenset[str]:
     values = {name: value.strip() for name, value in variables.items()}
-    found = [*_in_settings(settings, values), *_in_variables(values)]
+    found = [*_find_in_settings(settings, values), *_find_in_variables(values)]
     return frozenset(value for value in found if not _ORDINARY.fullmatch(value))
 
 
-def _in_settings(settings: Settings, variables: Mapping[str, str]) -> Iterator[str]:
+def _find_in_settings(settings: Settings, variables: Mapping[str, str]) -> Iterator[str]:
     yield from (settings.master_key, settings.secret_key, settings.metrics.token)
     yield from settings.other_secret_keys
     yield from (model.api_key for model in settings.deployments)
@@ -64,50 +64,50 @@ def _in_settings(settings: Settings, variables: Mapping[str, str]) -> Iterator[s
         requests.append((search.base_url, {}))
     opaque = [value for value in variables.values() if _is_opaque(value)]
     for server in settings.mcp_servers.values():
-        yield from _in_server(server, opaque)
+        yield from _find_in_server(server, opaque)
     for url, headers in [(settings.store, {}), *requests]:
-        yield from _in_url(url)
+        yield from _find_in_url(url)
         for name, text in headers.items():
-            yield from _in_header(name, text)
-        for name, text in [*headers.items(), *_query(url)]:
+            yield from _find_in_header(name, text)
+        for name, text in [*headers.items(), *_query_pairs(url)]:
             if not _DESCRIPTIVE_NAME.search(name):
                 yield from (value for value in opaque if value in text)
 
 
-def _in_server(server: McpServerConfig, opaque: list[str]) -> Iterator[str]:
+def _find_in_server(server: McpServerConfig, opaque: list[str]) -> Iterator[str]:
     yield server.client_secret
     # Hosted servers often hand out an address whose path holds the key.
     segments = urlsplit(server.url).path.split("/")
-    yield from (each for each in segments if len(each) >= _SHORTEST_KEY_IN_A_PATH and _is_opaque(each))
+    yield from (part for part in segments if len(part) >= _MIN_PATH_KEY_LENGTH and _is_opaque(part))
     for name, text in [*server.env.items(), *_named_arguments(server.args)]:
-        yield from _in_variables({name: text})
+        yield from _find_in_variables({name: text})
         yield from _BEARER.findall(text)
         if not (_DESCRIPTIVE_NAME.search(name) or _PATH_OR_URL.match(text)):
             yield from (value for value in opaque if value in text)
 
 
 def _named_arguments(args: list[str]) -> Iterator[tuple[str, str]]:
-    """Each argument's value, with the name that `name=`, `name:` or a flag before it gives it."""
-    for before, argument in pairwise(["", *(argument.strip() for argument in args)]):
-        flag = before if _FLAG.fullmatch(before) and not argument.startswith("-") else ""
+    """Yield each argument's name and value. The name comes from `name=`, `name:` or the flag before it."""
+    for previous, argument in pairwise(["", *(argument.strip() for argument in args)]):
+        flag = previous if _FLAG.fullmatch(previous) and not argument.startswith("-") else ""
         named = _NAMED_ARGUMENT.fullmatch(argument)
-        yield (named[1], named[2]) if named and not _names_a_credential(flag) else (flag, argument)
+        yield (named[1], named[2]) if named and not _is_credential_name(flag) else (flag, argument)
 
 
-def _in_variables(variables: Mapping[str, str]) -> Iterator[str]:
+def _find_in_variables(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
         if _PATH_OR_URL.match(value):
-            yield from _in_url(value)
+            yield from _find_in_url(value)
         elif name.startswith("OTEL_") and name.endswith("_HEADERS"):
-            yield from (text for _, text in _query("?" + value.replace(",", "&")) if _is_opaque(text))
-        elif _names_a_credential(name):
+            yield from (text for _, text in _query_pairs("?" + value.replace(",", "&")) if _is_opaque(text))
+        elif _is_credential_name(name):
             yield _AUTH_SCHEME.sub("", value)
 
 
-def _in_header(name: str, value: str) -> Iterator[str]:
+def _find_in_header(name: str, value: str) -> Iterator[str]:
     if name.lower() == "cookie":
         yield from (cookie.partition("=")[2].strip() for cookie in value.split(";"))
-    elif _names_a_credential(name) or value.lower().startswith("bearer "):
+    elif _is_credential_name(name) or value.lower().startswith("bearer "):
         yield _AUTH_SCHEME.sub("", value)
     if value.lower().startswith("basic "):
         with suppress(ValueError):
@@ -115,23 +115,24 @@ def _in_header(name: str, value: str) -> Iterator[str]:
             yield password or (user if _is_opaque(user) else "")
 
 
-def _in_url(url: str) -> Iterator[str]:
+def _find_in_url(url: str) -> Iterator[str]:
     if login := _URL_LOGIN.search(url):
         # Some APIs take their key as a user name with no password.
         password = login[2] or (login[1] if _is_opaque(login[1]) else "")
         yield from (password, unquote(password))
-    for name, value in _query(url):
-        if _names_a_credential(name):
+    for name, value in _query_pairs(url):
+        if _is_credential_name(name):
             yield from (value, unquote(value), unquote_plus(value))
 
 
-def _query(url: str) -> list[tuple[str, str]]:
+def _query_pairs(url: str) -> list[tuple[str, str]]:
     return re.findall(r"([^&=]+)=([^&]*)", url.partition("?")[2])
 
 
-def _names_a_credential(name: str) -> bool:
+def _is_credential_name(name: str) -> bool:
     return bool(_CREDENTIAL_NAME.search(name)) and not _DESCRIPTIVE_NAME.search(name)
 
 
 def _is_opaque(value: str) -> bool:
+    """True if the value looks randomly generated."""
     return bool(_OPAQUE.fullmatch(value)) and not _PATH_OR_URL.match(value)

@@ -1,65 +1,43 @@
-"""From a path to a `Config`: parse, expand, translate, convert, resolve."""
+"""Loads a config file: parses it, expands variables, translates other formats, then validates it."""
 
 import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from wispgate.config import forge, litellm
-from wispgate.config.addresses import (
-    check_header_value,
-    parse_each,
-    parse_host,
-    parse_network,
-    parse_origin,
-    parse_public_url,
-    parse_store_url,
-)
-from wispgate.config.agents import resolve_agents
-from wispgate.config.audit import resolve_audit
-from wispgate.config.console import resolve_console
-from wispgate.config.convert import convert, refuse_unknown_keys
-from wispgate.config.environment import expand, first_set, read_dotenv
-from wispgate.config.issuers import resolve_issuers
+from wispgate.config.importers import forge, litellm
 from wispgate.config.known_secrets import find_secrets
-from wispgate.config.mcp_servers import resolve_servers
-from wispgate.config.node import Node, Unresolved, suggestion
-from wispgate.config.paths import beside
-from wispgate.config.policy_files import Policies, unmatched_globs
-from wispgate.config.routing import resolve_models
-from wispgate.config.schema import Config, Egress, Settings
-from wispgate.config.tool_sets import resolve_tool_sets
-from wispgate.config.tools import resolve_tool
-from wispgate.config.webhook import check_webhook
-from wispgate.config.yaml_file import read_yaml
+from wispgate.config.policy_files import Policies, unmatched_glob_warnings
+from wispgate.config.schema.settings import Config, Settings
+from wispgate.config.validate.settings import ROOT_KEYS, resolve_settings
+from wispgate.config.yaml.convert import refuse_unknown_keys
+from wispgate.config.yaml.environment import expand_variables, first_set, read_dotenv
+from wispgate.config.yaml.node import Node, Unresolved, resolve_path, suggest
+from wispgate.config.yaml.parse import read_yaml
 from wispgate.core.errors import SetupError
 
 _ALL_KEYS = Settings.__struct_fields__
-_ROOT_KEYS = ("master_key", "secret_key")
-_LISTS = ("cors_origins", "trusted_proxies")
+_COMMA_SEPARATED_KEYS = ("cors_origins", "trusted_proxies")
 _STORAGE_KEYS = (
-    *_ROOT_KEYS, "other_secret_keys", "data_dir", "store", "policies", "approvals", "runs", "audit", "limits",
+    *ROOT_KEYS, "other_secret_keys", "data_dir", "store", "policies", "approvals", "runs", "audit", "limits",
 )  # fmt: skip
-_KEYS_WITH_A_VARIABLE = (*_ROOT_KEYS, "store", "public_url", *_LISTS)
-_SHORTEST_STRONG_KEY = 16
+_KEYS_WITH_A_VARIABLE = (*ROOT_KEYS, "store", "public_url", *_COMMA_SEPARATED_KEYS)
 
 
 def load_config(path: Path, *, environ: Mapping[str, str] = os.environ) -> Config:
-    """Reads and checks a file, and changes nothing. A mistake raises SetupError."""
+    """Read and validate a file, with no side effects. Raises SetupError if it is invalid."""
     return _load(path, environ, _ALL_KEYS)
 
 
 def load_storage(path: Path, *, environ: Mapping[str, str] = os.environ) -> Config:
-    """Reads only what it takes to reach the store, so it needs no provider key or tool credential."""
+    """Read only the settings needed to open the store, so no provider or tool credential is required."""
     return _load(path, environ, _STORAGE_KEYS)
 
 
 def may_have_agents(path: Path) -> bool:
-    """Whether the config has agents, or includes files that might."""
+    """True if the config has agents, or includes files that might."""
     root = read_yaml(path)
-    return forge.recognises(root) or root["agents"].given or root["include"].given
+    return forge.is_forge_file(root) or root["agents"].is_set or root["include"].is_set
 
 
 def _load(path: Path, environ: Mapping[str, str], keys: Collection[str]) -> Config:
@@ -70,35 +48,36 @@ def _load(path: Path, environ: Mapping[str, str], keys: Collection[str]) -> Conf
         )
     root = read_yaml(path)
     added = read_dotenv(path.parent / ".env", environ)
-    if from_litellm := litellm.recognises(root):
-        root = litellm.with_includes(root)
+    from_litellm = litellm.is_litellm_file(root)
+    if from_litellm:
+        root = litellm.merge_includes(root)
         added |= litellm.declared_variables(root, {**environ, **added})
     variables = {**environ, **added}
 
-    root = _without_blanks(expand(root, variables))
+    root = _drop_placeholders(expand_variables(root, variables))
     if from_litellm:
         root = litellm.translate(root, variables, warnings, with_models="models" in keys)
-    elif forge.recognises(root):
+    elif forge.is_forge_file(root):
         root = forge.translate(root, warnings, with_agent="agents" in keys)
     refuse_unknown_keys(root, _ALL_KEYS)
-    root = _filled_from_variables(root, variables)
-    root = root.holding({key: root[key] for key in keys})
-    root = litellm.with_servers(root, variables, warnings, in_litellm=from_litellm)
-    settings = _resolve(root, variables, warnings)
+    root = _fill_from_variables(root, variables)
+    root = root.with_value({key: root[key] for key in keys})
+    root = litellm.translate_servers(root, variables, warnings, in_litellm=from_litellm)
+    settings = resolve_settings(root, variables, warnings)
 
     path = path.absolute()
-    directory = beside(path, settings.policies) if settings.policies else None
+    directory = resolve_path(path, settings.policies) if settings.policies else None
     policies = Policies(directory, root["policies"], variables)
-    for policy in policies.own.values():
-        warnings += unmatched_globs(policy, settings.tools, settings.mcp_servers)
+    for policy in policies.custom.values():
+        warnings += unmatched_glob_warnings(policy, settings.tools, settings.mcp_servers)
     for name, issuer in settings.issuers.items():
         if issuer.grant.policy not in policies:
-            fix = suggestion(issuer.grant.policy, policies)
-            raise root["issuers"][name]["grant"]["policy"].mistake(f"unknown policy; {fix}")
+            fix = suggest(issuer.grant.policy, policies)
+            raise root["issuers"][name]["grant"]["policy"].error(f"unknown policy; {fix}")
     return Config(
         path=path,
         settings=settings,
-        data_dir=beside(path, settings.data_dir),
+        data_dir=resolve_path(path, settings.data_dir),
         policies=policies,
         secrets=find_secrets(settings, variables),
         warnings=tuple(dict.fromkeys(warnings)),
@@ -106,85 +85,27 @@ def _load(path: Path, environ: Mapping[str, str], keys: Collection[str]) -> Conf
     )
 
 
-def _without_blanks(root: Node) -> Node:
-    """Drops `x-` keys, which only hold anchors, and root keys that are left for us to generate."""
+def _drop_placeholders(root: Node) -> Node:
+    """Drop `x-` keys, which only hold YAML anchors, and blank root keys, which are generated later."""
 
     def is_blank(node: Node) -> bool:
-        return bool(node.variable) if isinstance(node.value, Unresolved) else not node.text().strip()
+        return bool(node.variable) if isinstance(node.value, Unresolved) else not node.stripped()
 
-    return root.holding({
+    return root.with_value({
         key: node
         for key, node in root.entries().items()
-        if not key.startswith("x-") and not (key in _ROOT_KEYS and is_blank(node))
+        if not key.startswith("x-") and not (key in ROOT_KEYS and is_blank(node))
     })  # fmt: skip
 
 
-def _filled_from_variables(root: Node, variables: Mapping[str, str]) -> Node:
+def _fill_from_variables(root: Node, variables: Mapping[str, str]) -> Node:
+    """Fill unset keys from their `WISPGATE_*` variables, and split comma-separated lists."""
     for key in _KEYS_WITH_A_VARIABLE:
         name = f"WISPGATE_{key.upper()}"
-        if not root[key].given and (value := first_set(variables, name)):
+        if not root[key].is_set and (value := first_set(variables, name)):
             root = root.with_entries(**{key: Node(value, root.file, key=key, variable=name)})
-    for key in _LISTS:
+    for key in _COMMA_SEPARATED_KEYS:
         if isinstance((node := root[key]).value, str):  # a variable can't hold a list
-            listed = [node.holding(word) for word in re.findall(r"[^,\s]+", node.value)]
-            root = root.with_entries(**{key: node.holding(listed)})
+            listed = [node.with_value(word) for word in re.findall(r"[^,\s]+", node.value)]
+            root = root.with_entries(**{key: node.with_value(listed)})
     return root
-
-
-def _resolve(root: Node, variables: Mapping[str, str], warnings: list[str]) -> Settings:
-    settings = convert(root, Settings)
-    if not settings.data_dir:
-        raise root["data_dir"].mistake("this is empty; name a directory, or remove it to use .wispgate")
-    with root["store"].blamed():
-        store = settings.store and parse_store_url(settings.store)
-    with root["public_url"].blamed():
-        public_url = settings.public_url and parse_public_url(settings.public_url)
-    _check_root_keys(settings, root, warnings)
-    if settings.webhook:
-        check_webhook(settings.webhook, root["webhook"])
-    settings = replace(
-        settings,
-        store=store,
-        public_url=public_url,
-        audit=resolve_audit(settings.audit, root["audit"]),
-        console=resolve_console(settings.console, root, public_url),
-        cors_origins=parse_each(root["cors_origins"], parse_origin),
-        trusted_proxies=parse_each(root["trusted_proxies"], parse_network),
-        models=resolve_models(settings, root, variables, warnings),
-        tools={
-            name: resolve_tool(name, tool, root["tools"][name], warnings)
-            for name, tool in settings.tools.items()
-        },
-        mcp_servers=resolve_servers(settings, root, warnings),
-        tool_sets=resolve_tool_sets(settings, root["tool_sets"]),
-        egress=Egress(parse_each(root["egress"]["allow"], parse_host)),
-        issuers=resolve_issuers(settings.issuers, root["issuers"], warnings),
-    )
-    _check_connections(settings, root)
-    return replace(settings, agents=resolve_agents(settings, root, warnings))
-
-
-def _check_connections(settings: Settings, root: Node) -> None:
-    if settings.connections and not settings.public_url:
-        raise root["public_url"].mistake(
-            "with `auth: oauth`, users are sent back here after signing in; set it to the gateway's address, "
-            "such as http://localhost:4000"
-        )
-    if len({model.base_url for model in settings.deployments if model.auth}) > 1:
-        raise root["models"].mistake("those with `auth: oauth` share each user's key; give them one base_url")
-
-
-def _check_root_keys(settings: Settings, root: Node, warnings: list[str]) -> None:
-    check_header_value(root["master_key"])
-    if settings.store and not settings.secret_key:
-        raise root["secret_key"].mistake(
-            "replicas that share a Redis store must share this key; set it, or WISPGATE_SECRET_KEY, "
-            "to the output of `openssl rand -hex 32`"
-        )
-    for other in root["other_secret_keys"].items():
-        if not other.text().strip():
-            raise other.mistake("this is empty; give an earlier secret_key, or remove it")
-    for key in _ROOT_KEYS:
-        if 0 < len(getattr(settings, key)) < _SHORTEST_STRONG_KEY:
-            fix = f"use {_SHORTEST_STRONG_KEY} random characters or more"
-            warnings.append(root[key].remark(f"this key is short enough to guess; {fix}"))
