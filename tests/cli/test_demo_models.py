@@ -12,7 +12,7 @@ import pytest
 from tests.support.demo import Demo, Ollama, impersonal
 from tests.support.messages_provider import MessagesProvider
 from tests.support.provider import USAGE, Provider, turn
-from wispgate.cli.demo.models import USUAL_MODELS, choose
+from wispgate.demo.models import DEFAULT_MODELS, choose_model
 
 
 @pytest.fixture(autouse=True)
@@ -38,24 +38,24 @@ def test_with_no_variable_it_is_scripted_and_connects_to_nothing(monkeypatch):
     monkeypatch.delenv("OLLAMA_HOST")
     monkeypatch.setenv("OPENAI_API_KEY", " ")
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address: pytest.fail(f"It looked up {address}."))
-    assert choose(None) is None
+    assert choose_model(None) is None
 
 
-@pytest.mark.parametrize("provider", USUAL_MODELS)
+@pytest.mark.parametrize("provider", DEFAULT_MODELS)
 def test_a_key_chooses_its_provider_before_ollama(monkeypatch, ollama, provider):
     monkeypatch.setenv(f"{provider.upper()}_API_KEY", "secret")
-    chosen = choose(None)
-    assert chosen.name == f"{provider}/{USUAL_MODELS[provider]}"
+    chosen = choose_model(None)
+    assert chosen.name == f"{provider}/{DEFAULT_MODELS[provider]}"
     assert "price" not in chosen.config, "it has no list price"
     assert "secret" not in repr(chosen)
-    assert choose("scripted") is None
+    assert choose_model("scripted") is None
     assert ollama.requests == []
 
 
 @pytest.mark.parametrize("form", ["127.0.0.1:{}", ":{}", "0.0.0.0:{}", "http://127.0.0.1:{}/v1/"])
 def test_ollama_gives_its_first_model_that_calls_tools(monkeypatch, ollama, form):
     monkeypatch.setenv("OLLAMA_HOST", form.format(urlsplit(ollama.url).port))
-    chosen = choose(None)
+    chosen = choose_model(None)
     assert (chosen.name, chosen.source) == ("ollama/caller", ollama.url)
 
 
@@ -64,10 +64,10 @@ def test_ollama_gives_its_first_model_that_calls_tools(monkeypatch, ollama, form
 )
 def test_an_unusable_ollama_is_an_error_only_if_it_was_asked_for(ollama, capsys, models, problem):
     ollama.models = models
-    assert choose(None) is None
+    assert choose_model(None) is None
     assert problem in capsys.readouterr().err
     with pytest.raises(click.ClickException, match=problem):
-        choose("ollama")
+        choose_model("ollama")
 
 
 def test_a_mistaken_model_is_named(shell):

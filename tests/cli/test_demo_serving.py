@@ -44,7 +44,7 @@ def visitor(demo):
 
 
 def test_its_policy_passes_its_own_cases(shell):
-    config = files("wispgate.cli.demo") / "project/wispgate.yaml"
+    config = files("wispgate.demo") / "project/wispgate.yaml"
     result = shell.run("policy", "test", "--config", str(config))
     assert (result.stdout, result.stderr) == ("tasks: 5 of 5 cases pass\n", "")
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from wispgate.cli.litellm_keys import read_rows, request_for
+from wispgate.cli.commands.keys.litellm import key_request_for, read_rows
 
 SECRETS = ["sk-Qm9vdHN0cmFwcGVkS2V5MQ", "sk-Qm9vdHN0cmFwcGVkS2V5Mg"]
 FIRST, SECOND = (hashlib.sha256(secret.encode()).hexdigest() for secret in SECRETS)
@@ -54,7 +54,7 @@ def test_old_secrets_work_and_a_restriction_is_never_dropped_silently(shell, gat
 )
 def test_an_export_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "keys").write_bytes(saved.encode())
-    assert request_for(read_rows(tmp_path / "keys")[0], ()) == WANTED
+    assert key_request_for(read_rows(tmp_path / "keys")[0], ()) == WANTED
 
 
 @pytest.mark.parametrize(
@@ -76,4 +76,4 @@ def test_an_export_reads_the_same_however_it_was_saved(tmp_path, saved):
 def test_a_bad_export_is_named(tmp_path, saved, words):
     (tmp_path / "keys").write_text(saved)
     with pytest.raises(ValueError, match=words):
-        request_for(read_rows(tmp_path / "keys")[0], ())
+        key_request_for(read_rows(tmp_path / "keys")[0], ())

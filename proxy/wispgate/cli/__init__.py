@@ -1,4 +1,4 @@
-"""The `wispgate` command. Commands import the gateway only when they run, so that `--help` is quick."""
+"""The `wispgate` command line. Start at `commands/`, whose commands reach the gateway through `client/`."""
 
 import atexit
 import gc
@@ -8,36 +8,38 @@ from typing import Any
 
 import click
 
-from wispgate.cli.approvals import approvals
-from wispgate.cli.audit import audit
-from wispgate.cli.chat import chat, run
-from wispgate.cli.check import check
-from wispgate.cli.demo import demo
-from wispgate.cli.erase import erase
-from wispgate.cli.init import init
-from wispgate.cli.keys import keys
-from wispgate.cli.mcp import mcp
-from wispgate.cli.policy import policy
-from wispgate.cli.runs import runs
-from wispgate.cli.serve import serve
-from wispgate.cli.usage import usage
+from wispgate.cli.commands.approvals import approvals
+from wispgate.cli.commands.audit import audit
+from wispgate.cli.commands.chat import chat, run
+from wispgate.cli.commands.check import check
+from wispgate.cli.commands.demo import demo
+from wispgate.cli.commands.erase import erase
+from wispgate.cli.commands.init import init
+from wispgate.cli.commands.keys import keys
+from wispgate.cli.commands.mcp import mcp
+from wispgate.cli.commands.policy import policy
+from wispgate.cli.commands.runs import runs
+from wispgate.cli.commands.serve import serve
+from wispgate.cli.commands.usage import usage
 from wispgate.core.errors import SetupError
 
-_INTERRUPTED = 130
+_EXIT_INTERRUPTED = 130
 
 
-class _Commands(click.Group):
+class _RootGroup(click.Group):
+    """Reports a setup error in one line, and exits quietly on Ctrl-C."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except SetupError as error:
             raise click.ClickException(str(error)) from None
         except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(_EXIT_INTERRUPTED)
 
 
 @click.group(
-    cls=_Commands,
+    cls=_RootGroup,
     commands=[init, check, serve, chat, run, keys, policy, mcp, approvals, runs, audit, usage, erase, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

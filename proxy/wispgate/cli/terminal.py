@@ -1,9 +1,9 @@
-"""Output. Much of it is strangers' text, which has to stay text and is never cut to fit."""
+"""Prints commands' output. Much of it is untrusted text, so it is escaped, and never cut to fit."""
 
 import json
 import re
 import signal
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,23 +12,30 @@ import click
 from wispgate.core.printable import printable
 
 # All that a terminal acts on, besides tabs and line ends, and all that overrides the direction of text.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 
 
-def shown(value: Any) -> str:
-    """Any JSON value, on one line."""
+class CommandError(click.ClickException):
+    """Ends a command with a one-line message, which may quote untrusted text."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+def escape(value: Any) -> str:
+    """Render any JSON value on one line, with control characters spelled out."""
     if value is None:
         return "-"
     return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
-def prose(text: str) -> str:
-    """Unlike `shown`, this keeps lines, and the joiners and spaces that scripts and emoji need."""
-    return _CONTROLS.sub(lambda found: printable(found[0]), text)
+def escape_multiline(text: str) -> str:
+    """Spell out control characters, but keep lines and the joiners and spaces that scripts and emoji need."""
+    return _CONTROL_CHARACTERS.sub(lambda match: printable(match[0]), text)
 
 
-def dollars(amount: float) -> str:
-    """To the cent at least, and to the millionth where there is one."""
+def format_usd(amount: float) -> str:
+    """Format an amount with two decimals, or with as many as six if it needs them."""
     text = f"${amount:,.6f}"
     return text[:-4] + text[-4:].rstrip("0")
 
@@ -37,9 +44,26 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value))
 
 
+def print_result(value: Any, as_json: bool, print_text: Callable[[Any], None]) -> None:
+    """Print `value` as JSON, or else for a person, with `print_text`."""
+    (print_json if as_json else print_text)(value)
+
+
+def print_listing(
+    items: list[Any], as_json: bool, columns: Sequence[str], *, row_for: Callable[[Any], Any], if_empty: str
+) -> None:
+    """Print `items` as JSON, or else as a table of these columns of each one's row."""
+    if as_json:
+        print_json(items)
+    elif items:
+        print_table(columns, ([row[column] for column in columns] for row in map(row_for, items)))
+    else:
+        note(if_empty)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """The last column is left ragged, so it may be of any length."""
-    lines = [list(headings), *([shown(cell) for cell in row] for row in rows)]
+    """Print aligned columns. The last is not padded, so it may be of any length."""
+    lines = [[heading.upper() for heading in headings], *([escape(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         text = "  ".join([*map(str.ljust, line[:-1], widths), line[-1]])
@@ -47,31 +71,32 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def print_fields(fields: Mapping[str, Any], *, err: bool = False) -> None:
-    given = {name: value for name, value in fields.items() if value is not None}
-    width = max(map(len, given))
-    for name, value in given.items():
-        click.echo(f"{click.style(name.ljust(width), bold=True)}  {shown(value)}", err=err)
+    """Print each field that isn't None on a line of its own."""
+    present = {name: value for name, value in fields.items() if value is not None}
+    width = max(map(len, present))
+    for name, value in present.items():
+        click.echo(f"{click.style(name.ljust(width), bold=True)}  {escape(value)}", err=err)
 
 
 def note(text: str) -> None:
-    """For the person, and not for a pipe."""
+    """Print a remark on standard error, which keeps it out of a pipe."""
     click.echo(printable(text), err=True)
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Around a prompt. asyncio would put Ctrl-C off until the prompt was answered."""
+    """Let Ctrl-C interrupt a blocking prompt. asyncio would defer it until the prompt was answered."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    _tick_every(0.2)
+    _set_wakeup_timer(0.2)
     try:
         yield
     finally:
-        _tick_every(0)
+        _set_wakeup_timer(0)
         signal.signal(signal.SIGINT, previous)
 
 
-def _tick_every(seconds: float) -> None:
-    """Python overlooks a signal that lands just before it blocks to read, until another comes."""
+def _set_wakeup_timer(seconds: float) -> None:
+    """Signal this process regularly: Python misses a signal that lands just before a blocking read."""
     if hasattr(signal, "setitimer"):
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
