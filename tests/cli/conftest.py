@@ -1,10 +1,10 @@
-import os
-import subprocess
-from contextlib import ExitStack
+import shutil
+from uuid import uuid4
 
 import pytest
 
-from tests.support.gateway import COMMAND, Gateway
+from tests.cli.shell import shell  # noqa: F401
+from tests.support.gateway import Gateway
 
 NOTES = """
 def save(args, context):
@@ -29,54 +29,51 @@ CONFIG = {
 }
 
 
-class Shell:
-    """The installed command, run in one folder without the developer's own settings."""
+class SharedGateway(Gateway):
+    """Serves tests in turn. Each finds no keys or waiting runs, and `audit` gives only its own records."""
 
-    def __init__(self, directory):
-        self.directory = directory
-        self.environment = {name: value for name, value in os.environ.items() if "WISPGATE_" not in name}
-        self.started = ExitStack()
+    last_earlier_record = 0
 
-    def start(self, *arguments, env=None, **options):
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen(
-            [COMMAND, *arguments],
-            cwd=self.directory,
-            env=self.environment | (env or {}),
-            text=True,
-            **streams | options,
-        )
-        self.started.enter_context(process)
-        self.started.callback(process.terminate)
-        return process
+    def audit(self, **query):
+        return [record for record in super().audit(**query) if record["id"] > self.last_earlier_record]
 
-    def run(self, *arguments, status=0, **env):
-        process = self.start(*arguments, env=env)
-        stdout, stderr = process.communicate(timeout=100)
-        assert process.returncode == status, stderr
-        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+    def reset(self):
+        for approval in self.pending():
+            self.post(f"/v1/runs/{approval['run_id']}/cancel").raise_for_status()
+            self.run_once(approval["run_id"], "cancelled")
+        while keys := self.get("/key/list", return_full_object=True).json()["keys"]:
+            self.post("/key/delete", keys=[key["token_id"] for key in keys]).raise_for_status()
+        self.last_earlier_record = max((record["id"] for record in super().audit()), default=0)
 
-    def error(self, *arguments, **env):
-        """The message of a command that has to fail in one line."""
-        result = self.run(*arguments, status=1, **env)
-        [line] = result.stderr.splitlines()
-        assert result.stdout == ""
-        return line.removeprefix("Error: ")
+
+@pytest.fixture(scope="session")
+def _shared_gateway(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gateway")
+    (folder / "notes.py").write_text(NOTES)
+    (folder / "policies").mkdir()
+    (folder / "policies/strict.yaml").write_text("tiers: {write: deny}")
+    paths = {"data_dir": str(folder / "data"), "policies": str(folder / "policies")}
+    with SharedGateway(folder, CONFIG | paths) as gateway:
+        yield gateway
 
 
 @pytest.fixture
-def shell(tmp_path):
-    shell = Shell(tmp_path)
-    with shell.started:
-        yield shell
-
-
-@pytest.fixture
-def gateway(tmp_path):
-    """Running, from the shell's folder. Its model saves whatever the user says, which needs a decision."""
+def fresh_gateway(tmp_path):
+    """Makes `gateway` the test's own, for one that stops it or reads the store's whole history."""
     (tmp_path / "notes.py").write_text(NOTES)
     with Gateway(tmp_path, CONFIG) as gateway:
         yield gateway
+
+
+@pytest.fixture
+def gateway(request, tmp_path):
+    """Running, with its config in the shell's folder. Its model saves what the user says, once approved."""
+    if "fresh_gateway" in request.fixturenames:
+        return request.getfixturevalue("fresh_gateway")
+    gateway = request.getfixturevalue("_shared_gateway")
+    gateway.reset()
+    shutil.copy(gateway.directory / "wispgate.yaml", tmp_path)
+    return gateway
 
 
 @pytest.fixture
@@ -86,7 +83,10 @@ def waiting(gateway):
     def ask(text, user="ada"):
         key = gateway.key(user_id=user, tools=["*"])
         messages = [{"role": "user", "content": text}]
-        reply = gateway.post("/v1/chat/completions", key, model="demo", messages=messages).raise_for_status()
+        # Without a key of its own, this would be taken for a retry of an earlier test's request.
+        headers = {"authorization": f"Bearer {key}", "idempotency-key": str(uuid4())}
+        body = {"model": "demo", "messages": messages}
+        reply = gateway.http.post("/v1/chat/completions", json=body, headers=headers).raise_for_status()
         run_id = reply.headers["x-wispgate-run-id"]
         gateway.run_once(run_id, "waiting")
         [approval] = gateway.pending(run_id=run_id)

@@ -6,6 +6,7 @@ TRICKY = "[bold]x[/]\x1b[2J\n\u202e\x9b"
 SPELLED_OUT = r"[bold]x[/]\u001b[2J\n\u202e\u009b"
 
 
+@pytest.mark.usefixtures("fresh_gateway")
 def test_alone_it_lists_what_is_pending(shell, gateway, waiting):
     decided, pending = waiting("one"), waiting("two")
     gateway.post(f"/v1/approvals/{decided['id']}", approve=False)
@@ -28,6 +29,7 @@ def test_a_running_gateway_carries_out_an_approval(shell, gateway, waiting, over
     assert gateway.run_once(approval["run_id"], "completed")["output_text"] == "hello"
 
 
+@pytest.mark.usefixtures("fresh_gateway")
 def test_an_approval_given_while_the_gateway_is_down_runs_when_it_is_back(shell, gateway, waiting):
     approval = waiting("hello")
     gateway.stop()

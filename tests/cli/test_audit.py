@@ -13,6 +13,7 @@ def records(shell, *options):
     return list(map(json.loads, shell.run("audit", "--json", *options).stdout.splitlines()))
 
 
+@pytest.mark.usefixtures("fresh_gateway")
 def test_filters_select_records(shell, gateway, waiting):
     waiting("one", user="ada")
     run_id = waiting("two", user="bob")["run_id"]
@@ -31,7 +32,8 @@ def test_filters_select_records(shell, gateway, waiting):
 def test_a_record_is_one_line_whatever_it_holds(shell, gateway, waiting):
     approval = waiting("x" * 1000 + "\x1b[2J\nthe end", user="eve function=other\u202e")
     [record] = gateway.audit(type="function_requested")
-    [line] = shell.run("audit", "--type", "function_requested").stdout.splitlines()
+    after = str(gateway.last_earlier_record)
+    [line] = shell.run("audit", "--type", "function_requested", "--after", after).stdout.splitlines()
     assert line.split()[:3] == [str(record["id"]), record["timestamp"], "function_requested"]
     assert r'user="eve function=other\u202e" function=save ' in line
     assert "x[... 830 more ...]x" in line
@@ -41,7 +43,8 @@ def test_a_record_is_one_line_whatever_it_holds(shell, gateway, waiting):
 
 @pytest.mark.parametrize("over_network", [False, True])
 def test_follow_prints_new_records_until_interrupted(shell, gateway, over_network):
-    follower = shell.start("audit", "--follow", "--json", *(["--url", gateway.url] if over_network else []))
+    where = ["--url", gateway.url] if over_network else []
+    follower = shell.start("audit", "--follow", "--json", "--after", str(gateway.last_earlier_record), *where)
     for alias in ("first", "second"):
         gateway.key(key_alias=alias)
         assert json.loads(follower.stdout.readline())["alias"] == alias
@@ -63,6 +66,7 @@ def test_an_unknown_type_is_answered_with_the_known_ones(shell, gateway):
     assert "function_executed" in shell.error("audit", "--type", "executed")
 
 
+@pytest.mark.usefixtures("fresh_gateway")
 def test_an_export_verifies_offline_and_tampering_fails_with_its_place(shell, gateway, waiting, tmp_path):
     waiting("zoë")
     (tmp_path / "kept").write_text(shell.run("audit", "checkpoint").stdout, "utf-8-sig", newline="\r\n")
@@ -99,6 +103,7 @@ def test_a_long_export_comes_in_parts_that_verify_as_one(shell, tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("fresh_gateway")
 def test_verify_says_what_it_could_not_check(shell, gateway):
     gateway.key()
     gateway.stop()

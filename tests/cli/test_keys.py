@@ -3,6 +3,8 @@ import os
 import pty
 from datetime import datetime, timedelta
 
+import pytest
+
 
 def test_the_secret_is_alone_on_stdout_and_works_at_once(shell, gateway):
     result = shell.run("keys", "create", "--user-id", "ada", "--tool", "save")
@@ -13,11 +15,7 @@ def test_the_secret_is_alone_on_stdout_and_works_at_once(shell, gateway):
     assert "Hint" not in result.stderr
 
 
-def test_every_option_reaches_the_key(shell, gateway, tmp_path):
-    (tmp_path / "policies").mkdir()
-    (tmp_path / "policies/strict.yaml").write_text("tiers: {write: deny}")
-    gateway.config["policies"] = "policies"
-    gateway.write_config()
+def test_every_option_reaches_the_key(shell, gateway):
     options = "--models a,b --model c* --tools x --duration 2h --user-id ada --alias laptop --policy strict"
     secret = json.loads(shell.run("keys", "create", "--json", *options.split()).stdout)["key"]
 
@@ -76,6 +74,7 @@ def test_keys_are_listed_and_shown_without_their_secrets(shell, gateway):
     assert second not in info
 
 
+@pytest.mark.usefixtures("fresh_gateway")
 def test_long_listings_are_complete(shell, gateway):
     ids = {gateway.post("/key/generate").json()["token_id"] for _ in range(1001)}
     assert {key["token_id"] for key in json.loads(shell.run("keys", "list", "--json").stdout)} == ids

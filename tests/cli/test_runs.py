@@ -80,8 +80,8 @@ def test_replay_under_the_same_policy_counts_no_rejected_call(own_gateway, provi
     assert replayed.returncode == 0, replayed.stdout + replayed.stderr
 
 
-def test_replay_names_a_damaged_export(own_gateway, provider, tmp_path):
-    gateway = own_gateway()
+def test_replay_names_a_damaged_export(_shared_gateways, provider, api, tmp_path):
+    gateway = _shared_gateways("sqlite")
     open_key = patient(gateway)
     provider.will(calls("list_tasks"), turn("Two."))
     export = gateway.get(f"/admin/runs/{chat(gateway, open_key, 'List.').run_id}/export").json()

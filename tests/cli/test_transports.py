@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.gateway import MASTER_KEY, SECRET_KEY
+from tests.support.gateway import MASTER_KEY, SECRET_KEY, Gateway
 from tests.support.servers import ToolApi
 
 
@@ -34,11 +34,11 @@ def test_over_the_network_the_key_is_the_options_then_the_variables_then_the_con
     assert "seen" in shell.run("keys", "list", "--key", MASTER_KEY, **wrong).stdout
 
 
-def test_a_generated_master_key_is_used_over_the_network(shell, gateway):
-    gateway.stop()
+def test_a_generated_master_key_is_used_over_the_network(shell, tmp_path):
+    gateway = Gateway(tmp_path, {})
     del gateway.config["master_key"]
-    gateway.start()
-    assert shell.run("keys", "list", "--json", "--url", gateway.url).stdout == "[]\n"
+    with gateway:
+        assert shell.run("keys", "list", "--json", "--url", gateway.url).stdout == "[]\n"
 
 
 def test_no_master_key_is_generated_for_a_gateway_elsewhere(shell, gateway, tmp_path):
