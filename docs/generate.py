@@ -1,16 +1,18 @@
 """Rewrites the manual's tables of settings from the schema. `make docs` runs this.
 
 A page asks for a table with `<!-- generated: ModelConfig -->` and, below it, `<!-- end -->`. A section that
-no page asks for is listed within its parent's table, so every setting has a row.
+no page asks for is listed within its parent's table, so every setting has a row. A docstring links to a
+page by its file name alone, whichever folder the page is in.
 """
 
 import ast
 import inspect
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -26,6 +28,7 @@ Section = type[Struct]
 DOCS = Path(__file__).parent
 GENERATED = re.compile(r"(<!-- generated: (.+) -->\n)(?s:.*?)(<!-- end -->)")
 HEAD = "| Key | Default | Meaning |\n|---|---|---|"
+PAGE_LINK = re.compile(r"(?<=\]\()[\w-]+\.md")
 DOCSTRING = re.compile(r"(?P<meaning>.*?)(?: ?Default: (?P<default>.*?)\.)?(?: ?Once loaded: .*)?")
 UNITS = {
     Duration: {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1, "ms": 0.001},
@@ -46,16 +49,22 @@ class Notes:
 
 
 def rewritten_pages() -> dict[Path, str]:
-    pages = {page: text for page in DOCS.glob("*.md") if GENERATED.search(text := page.read_text())}
+    pages = {page: text for page in DOCS.rglob("*.md") if GENERATED.search(text := page.read_text())}
     asked = {name for text in pages.values() for mark in GENERATED.finditer(text) for name in mark[2].split()}
     known = {section.__name__: section for section in sections_of(Settings)}
     apart = {known[name] for name in asked - {"PROVIDERS"}}
 
-    def fill(mark: re.Match[str]) -> str:
+    def fill(page: Path, mark: re.Match[str]) -> str:
         table = providers() if mark[2] == "PROVIDERS" else tables([known[n] for n in mark[2].split()], apart)
-        return f"{mark[1]}\n{table}\n\n{mark[3]}"
+        return f"{mark[1]}\n{with_relative_links(table, page)}\n\n{mark[3]}"
 
-    return {page: GENERATED.sub(fill, text) for page, text in pages.items()}
+    return {page: GENERATED.sub(partial(fill, page), text) for page, text in pages.items()}
+
+
+def with_relative_links(text: str, page: Path) -> str:
+    """Turn links by file name into paths from `page`. An unknown name is left for the link test to report."""
+    paths = {target.name: os.path.relpath(target, page.parent) for target in DOCS.rglob("*.md")}
+    return PAGE_LINK.sub(lambda name: paths.get(name[0], name[0]), text)
 
 
 def providers() -> str:
@@ -87,7 +96,7 @@ def row(*cells: str) -> str:
 
 
 def describe(key: str, field: structs.FieldInfo, docstring: str) -> tuple[str, str]:
-    """A field's default and its meaning."""
+    """Return a field's default and its meaning."""
     meaning, stands_for = DOCSTRING.fullmatch(" ".join(docstring.split())).groups()
     if not meaning:
         raise SchemaError(f"`{key}` has no description; put a docstring below the field")
@@ -101,7 +110,7 @@ def describe(key: str, field: structs.FieldInfo, docstring: str) -> tuple[str, s
 
 
 def written(default: Any) -> str:
-    """As the config would have it."""
+    """Format a default as it would be written in a config."""
     if default is NODEFAULT:
         return "required"
     if isinstance(default, Struct):
@@ -132,7 +141,7 @@ def sections_of(root: Section) -> list[Section]:
 
 @cache
 def notes_of(section: Section) -> dict[str, Notes]:
-    """Python drops a field's docstring, so this reads the source. A redefined field keeps its base's."""
+    """Read fields' docstrings from the source, since Python drops them. Subclasses inherit their base's."""
     notes = {} if section.__base__ is Struct else dict(notes_of(section.__base__))
     source = inspect.getsource(section)
     lines = [line.strip() for line in source.splitlines()]

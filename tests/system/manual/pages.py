@@ -1,4 +1,4 @@
-"""The manual's pages and fenced blocks, and which test answers for each block."""
+"""Finds the manual's pages and fenced blocks, and records which test runs each block."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from textwrap import dedent
 import pytest
 
 ROOT = Path(__file__).parents[3]
-DOCS = sorted((ROOT / "docs").glob("*.md"))
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *DOCS]
 FENCED = re.compile(r"^ *(?P<fence>`{3,}|~{3,})(?P<language>.*)\n(?P<text>(?s:.*?))^ *(?P=fence)$", re.M)
 
@@ -24,7 +24,7 @@ class Block:
         return f"{self.page}:{self.line}"
 
     def filled(self, placeholders):
-        """With real values where a reader would put their own."""
+        """Return the block with real values in place of its placeholders."""
         text = self.text
         for placeholder, value in placeholders.items():
             assert placeholder in text, f"{self} no longer has {placeholder}"
@@ -32,7 +32,7 @@ class Block:
         return replace(self, text=text)
 
     def without(self, start):
-        """Less the one line that can't run here."""
+        """Return the block without the one line that begins with `start`."""
         [line] = [line for line in self.text.splitlines(keepends=True) if line.startswith(start)]
         return self.filled({line: ""})
 

@@ -5,6 +5,7 @@ import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from tests.support.gateway import COMMAND
 from tests.support.servers import eventually
@@ -20,6 +21,7 @@ def commands(block):
 class Terminal:
     def __init__(self, directory, **variables):
         self.directory = directory
+        self.log = None
         path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
         self.variables = {"PATH": path, "HOME": str(directory), "PYTHONUTF8": "1"} | variables
 
@@ -33,17 +35,17 @@ class Terminal:
         return subprocess.run(**self._bash(script), input=typed, capture_output=True, text=True)
 
     @contextmanager
-    def serving(self, block):
-        """Runs commands of which the last serves, on a free port, and gives its address."""
+    def serving(self, block, options="--port 0"):
+        """Run commands, the last of which is a server that is given `options`, and yield its address."""
         *before, last = commands(block)
-        log = self.directory / "serving.log"
-        with log.open("w") as output:
-            script = "\n".join([*before, f"exec env {last.partition(' #')[0]} --port 0"])
+        with NamedTemporaryFile("w", dir=self.directory, suffix=".log", delete=False) as output:
+            log = self.log = Path(output.name)
+            script = "\n".join([*before, f"exec env {last.partition(' #')[0]} {options}"])
             process = subprocess.Popen(**self._bash(script), stdout=output, stderr=output)
 
         def address():
             assert process.poll() is None, log.read_text()
-            return re.search(r'(?:"url":"|running on )(http://127\.0\.0\.1:\d+)\D', log.read_text())
+            return re.search(r'(?:"url":"|running on |Open )(http://127\.0\.0\.1:\d+)\D', log.read_text())
 
         with process:
             try:

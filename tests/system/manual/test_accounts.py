@@ -10,14 +10,17 @@ from tests.system.manual.pages import BLOCKS, CLAIMS, PAGES, ROOT, blocks_in, fi
 
 ELSEWHERE = {
     ("README.md", "make demo"): "system/packaging/test_install.py::test_make_demo_sets_itself_up",
-    ("apis.md", "model_providers"): "system/interop/libraries/test_codex.py::test_it_finishes_two_turns",
+    (
+        "client-apis.md",
+        "model_providers",
+    ): "system/interop/libraries/test_codex.py::test_it_finishes_two_turns",
     (
         "connections.md",
         "onConnect",
     ): "system/browser/client/test_module.py::test_the_module_a_sample",  # types only
-    ("demo.md", "wispgate demo --serve"): "cli/test_demo_serving.py::test_stopping_it_leaves_nothing",
+    ("cli.md", "wispgate demo --serve"): "cli/test_demo_serving.py::test_stopping_it_leaves_nothing",
     ("deployment.md", "ACL SETUSER"): "store/test_redis.py::test_an_account_without_dangerous_commands",
-    ("faults.md", "make test-soak"): "system/soak/test_soak.py::test_two_replicas_under_faults",
+    ("benchmarks.md", "make soak"): "system/soak/test_soak.py::test_two_replicas_under_faults",
     ("identity.md", "PyJWKClient"): "tools/test_signed.py::test_the_guides_check_accepts",
 }
 """Each with the start of its test's name."""
@@ -27,7 +30,7 @@ NOT_RUN = {
     ("deployment.md", "deploy/make-secrets"): "needs a Docker engine",
     ("deployment.md", "COMPOSE_PROFILES"): "needs a Docker engine and a domain",
     ("deployment.md", "--force-recreate"): "needs a Docker engine",
-    ("faults.md", "unshare"): "needs user namespaces, and takes minutes",
+    ("CONTRIBUTING.md", "unshare"): "needs user namespaces, and takes minutes",
     ("observability.md", "scrape_configs"): "needs Prometheus",
 }
 

@@ -14,7 +14,7 @@ def test_a_record_has_the_fields_shown(starter, example):
     }
 
 
-@runs("cli.md", example="wispgate audit --user")
+@runs("audit.md", example="wispgate audit --user")
 def test_listing_and_following(starter, terminal, example):
     chat(starter, starter.key(user_id="ada", tools=["*"]), "Delete task 3", model="demo")
     listed, followed = terminal.run(example.filled({"--follow": "--follow --limit 2"}))

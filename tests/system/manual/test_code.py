@@ -49,7 +49,7 @@ def result_of(provider):
     return result_of
 
 
-@runs("apis.md", example="from openai import")
+@runs("client-apis.md", example="from openai import")
 def test_each_sdk_reaches_the_others_model(starter, example):
     names = {"key": starter.key()}
     exec(example.filled({"https://gateway.example.com": starter.url}).text, names)
@@ -147,7 +147,7 @@ def shape(value):
     return [shape(each) for each in value] if isinstance(value, list) else type(value)
 
 
-@runs("long-runs.md", config="webhook:", message='"run.waiting"')
+@runs("runs.md", config="webhook:", message='"run.waiting"')
 def test_the_webhook_sends_the_message_shown(serve, provider, api, config, message):
     config = config.filled({"https://app.example.com": api.url, "${WEBHOOK_SECRET}": SECRET})
     provider.will(calls("add_task", {"title": "Pay"}))

@@ -5,7 +5,7 @@ from tests.support.clients import chat
 from tests.system.manual.pages import runs
 
 
-@runs("cli.md", example="wispgate keys rotate")
+@runs("keys.md", example="wispgate keys rotate")
 def test_a_keys_whole_life(starter, terminal, example):
     (starter.directory / "keys.csv").write_text(f"token,team_id\n{'ab' * 32},core\n")
     _, listed, info, _, _, _, rotated, _, imported = terminal.run(example)
@@ -20,6 +20,13 @@ def test_a_keys_whole_life(starter, terminal, example):
     assert imported.startswith("1 imported")
 
 
+@runs("api.md", example="openapi.json")
+def test_a_key_reads_the_openapi_document(starter, terminal, example):
+    terminal.variables["KEY"] = starter.key()
+    [document] = terminal.run(example)
+    assert "/v1/tokens" in json.loads(document)["paths"]
+
+
 @runs("built-in-tools.md", example="--tool utilities")
 def test_sets_grant_their_tools(starter, terminal, example):
     [key] = terminal.run(example)
@@ -28,7 +35,7 @@ def test_sets_grant_their_tools(starter, terminal, example):
     assert "web_fetch" not in granted
 
 
-@runs("apis.md", example="--hosted-tools")
+@runs("client-apis.md", example="--hosted-tools")
 def test_a_key_is_granted_hosted_tools(starter, terminal, example):
     [key] = terminal.run(example)
     assert starter.info(key.strip())["hosted_tools"] == ["web_search*"]
@@ -49,6 +56,13 @@ def test_a_public_key_mints_for_its_own_site(starter, terminal, example):
     [key] = terminal.run(example)
     headers = {"x-api-key": key.strip(), "origin": "https://example.com"}
     assert starter.http.post("/v1/tokens", json={}, headers=headers).json()["token"].startswith("wgt-")
+
+
+@runs("budgets.md", example="--user-max-budget")
+def test_a_minting_key_has_a_budget_for_each_user(starter, terminal, example):
+    [key] = terminal.run(example)
+    info = starter.info(key.strip())
+    assert (info["max_budget"], info["per_user"]["max_budget"]) == (50, 1)
 
 
 @runs("budgets.md", example="wispgate usage")

@@ -47,7 +47,7 @@ def test_the_commands(broker, server, example):
     assert accepted(broker) == ["files__read_file"]
 
 
-@runs("apis.md", example='"server_label"')
+@runs("client-apis.md", example='"server_label"')
 def test_a_response_names_a_servers_tools(broker, provider, example):
     provider.will(calls("notes__search"))
     key = broker.key(tools=["*"], user_id="ada", policy="open")

@@ -14,7 +14,8 @@ from wispgate.config.section import Section
 
 
 def page(name):
-    return (ROOT / "docs" / name).read_text()
+    [path] = (ROOT / "docs").rglob(name)
+    return path.read_text()
 
 
 def test_the_generated_tables_are_current():
@@ -24,6 +25,7 @@ def test_the_generated_tables_are_current():
 
 def test_every_setting_has_a_row():
     pages = "".join(generate.rewritten_pages().values())
+    pages = re.sub(r"\]\((\.\./\w+/)", "](", pages)  # Docstrings link to pages without their folders.
     for section in generate.sections_of(Settings):
         for field in structs.fields(section):
             docstring = generate.notes_of(section)[field.name].docstring
@@ -98,6 +100,7 @@ def test_litellms_prefixes_and_refused_settings_are_listed():
 
 
 def test_each_providers_apis_are_the_real_ones():
-    rows = dict(re.findall(r"^\| `([\w.]+)` \| ((?:chat|messages)[\w, ]*) \|", page("providers.md"), re.M))
+    table = re.findall(r"^\| ((?:chat|messages)[\w, ]*) \| (.*) \|", page("providers.md"), re.M)
+    rows = {name: apis for apis, names in table for name in re.findall(r"`(.+?)`", names)}
     named = PROVIDERS.keys() - {"openai-compatible", "mock"}
     assert rows == {name: ", ".join(PROVIDERS[name].apis) for name in named}

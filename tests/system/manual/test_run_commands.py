@@ -46,7 +46,7 @@ def test_approvals(starter, terminal, key, example):
     assert "Wrong customer." in outcome(starter, bad)
 
 
-@runs("runs.md", example="wispgate approvals approve")
+@runs("approvals.md", example="wispgate approvals approve")
 def test_deciding_out_of_band(starter, terminal, key, example):
     good, bad = (pending(starter, key, f"Delete task {number}") for number in (1, 2))
     terminal.variables["KEY"] = key
@@ -55,7 +55,7 @@ def test_deciding_out_of_band(starter, terminal, key, example):
     assert "Wrong task." in outcome(starter, bad)
 
 
-@runs("cli.md", example="wispgate runs signal")
+@runs("runs.md", example="wispgate runs signal")
 def test_runs(starter, terminal, key, example):
     run_id = in_background(starter, key, model="payee")
     starter.run_once(run_id, "waiting")
@@ -66,7 +66,7 @@ def test_runs(starter, terminal, key, example):
     starter.run_once(run_id, "cancelled")
 
 
-@runs("long-runs.md", example="wispgate runs replay")
+@runs("runs.md", example="policies/stricter.yaml")
 def test_export_and_replay(starter, terminal, key, example):
     run_id = chat(starter, key, "List", model="demo").run_id
     starter.run_once(run_id, "completed")
@@ -74,7 +74,7 @@ def test_export_and_replay(starter, terminal, key, example):
     assert "list_tasks" in replayed
 
 
-@runs("long-runs.md", example="wispgate erase")
+@runs("audit.md", example="wispgate erase")
 def test_erasing_a_user(starter, terminal, example):
     key = starter.key(user_id="ada", tools=["*"])
     run_id = chat(starter, key, "List", model="demo").run_id
