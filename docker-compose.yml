@@ -2,7 +2,7 @@
 # docker compose up -d                   a gateway on http://127.0.0.1:4000, and its Redis
 # docker compose --profile tls up -d     also a second replica, and HTTPS in front of both
 #
-# docs/deployment.md has the rest.
+# docs/guides/deployment.md has the rest.
 
 name: wispgate
 

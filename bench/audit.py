@@ -18,8 +18,8 @@ import psutil
 from bench import machine
 from wispgate import audit
 from wispgate.audit import export
+from wispgate.audit.archives import USAGE_CURSOR, Retention
 from wispgate.audit.chain import Chain
-from wispgate.audit.retention import USAGE_CURSOR, Retention
 from wispgate.audit.sealer import Sealer
 from wispgate.audit.search import search
 from wispgate.audit.verification import verify_files, verify_store
@@ -51,7 +51,7 @@ async def write(store: Store, directory: Path, count: int, tool_share: float = 0
 
 async def seal(store: Store, directory: Path, count: int) -> int:
     await Sealer(store).catch_up(CHAIN)
-    return (await export.heading_of(store, CHAIN)).through
+    return (await export.build_heading(store, CHAIN)).through
 
 
 async def list_all(store: Store, directory: Path, count: int) -> int:
@@ -68,7 +68,7 @@ async def verify(store: Store, directory: Path, count: int) -> int:
 async def export_all(store: Store, directory: Path, count: int) -> int:
     written = -1  # the heading
     with (directory / "export.jsonl").open("wb") as file:
-        async for page in export.lines(store, await export.heading_of(store, CHAIN)):
+        async for page in export.read_pages(store, await export.build_heading(store, CHAIN)):
             file.writelines(page)
             written += len(page)
     return written
@@ -81,7 +81,7 @@ async def verify_export(store: Store, directory: Path, count: int) -> int:
 async def archive(store: Store, directory: Path, count: int) -> int:
     await store.commit(Put(USAGE_CURSOR, b"%d" % count))
     await Retention(store, CHAIN, directory / "audit", seconds=0, max_size=1).apply()
-    return (await export.heading_of(store, CHAIN)).after
+    return (await export.build_heading(store, CHAIN)).after
 
 
 async def verify_archives(store: Store, directory: Path, count: int) -> int:

@@ -8,11 +8,11 @@ import uvicorn
 from litestar import Litestar, asgi
 from litestar.types import Receive, Scope, Send
 
-from wispgate.net.clients import Clients
-from wispgate.net.exchange import Exchange
+from wispgate.net.clients import HttpClients
+from wispgate.net.pool import Exchange
 
 _SILENCE = 120
-_clients = Clients()
+_clients = HttpClients()
 
 
 @asgi("/v1/chat/completions", copy_scope=False)
@@ -28,7 +28,7 @@ async def relay(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 async def _answer(body: bytes, send: Send) -> None:
-    exchange, provider = Exchange(_SILENCE), _clients.providers.destination(sys.argv[2], _SILENCE)
+    exchange, provider = Exchange(_SILENCE), _clients.providers.post_endpoint(sys.argv[2], _SILENCE)
     try:
         head = await exchange.send(provider, {"content-type": "application/json"}, body)
         headers = [each for each in head.raw_headers if each[0].lower().startswith(b"content-")]

@@ -23,9 +23,9 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from bench import BenchError, machine
 from bench.server import free_port, http_probe, serve
 from wispgate import audit
-from wispgate.access.keys import Key, Keys, hash_of, name_of, new_secret
-from wispgate.core.allowance import Allowance
+from wispgate.access.auth.keys import Key, Keys, hash_secret, key_name_for, new_secret
 from wispgate.core.caller import MASTER, Caller, Grant
+from wispgate.core.usage_limits import UsageLimits
 from wispgate.store import Append, open_store
 
 MASTER_KEY = f"sk-{secrets.token_hex(16)}"
@@ -75,9 +75,14 @@ async def _fill(directory: Path, records: int, keys: int) -> None:
     store, callers = await open_store("", directory), []
     for n in range(keys):
         secret, now = new_secret(), time.time()
-        names = {"id": f"key_{n:024}", "alias": f"team-{n}", "user_id": f"user-{n}", "name": name_of(secret)}
-        terms = {"grant": Grant(models=("*",)), "allowance": Allowance(max_budget=10)}
-        key = Key(**names, **terms, hash=hash_of(secret), created_at=now, budget_since=now)
+        names = {
+            "id": f"key_{n:024}",
+            "alias": f"team-{n}",
+            "user_id": f"user-{n}",
+            "name": key_name_for(secret),
+        }
+        terms = {"grant": Grant(models=("*",)), "limits": UsageLimits(max_budget=10)}
+        key = Key(**names, **terms, hash=hash_secret(secret), created_at=now, budget_since=now)
         await Keys(store).create(key, by=MASTER, spent=n * 10**6)
         callers.append(Caller("key", key.id, key.grant, key.user_id))
     for first in range(keys, records, 1000):

@@ -1,4 +1,4 @@
-# The containers' config. Saving this file reloads it; docs/configuration.md has every setting.
+# The containers' config. Saving this file reloads it; docs/reference/configuration.md has every setting.
 # The root keys and the store come from docker-compose.yml, and provider keys from the .env beside that.
 
 data_dir: ${WISPGATE_DATA_DIR:-.wispgate}

@@ -14,7 +14,7 @@ from tests.support.fixtures import new_user
 from tests.support.gateway import Gateway
 from tests.support.provider import calls, turn
 from tests.support.servers import eventually
-from wispgate.config.agent_schema import STARTER_SKILLS
+from wispgate.config.schema.agents import STARTER_SKILLS
 
 CLEAN = (
     "---\nname: résumé\ndescription: Écrire un CV\n---\n\nÉtape un.\n\n---\n\nname: not a key\n---\nFin.\n"

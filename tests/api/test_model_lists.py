@@ -12,9 +12,8 @@ from tests.support.gateway import MASTER_KEY
 from tests.support.servers import Server
 from wispgate.config import load_config
 from wispgate.core.caller import Caller, Grant
-from wispgate.core.secrets import Secrets
-from wispgate.net.clients import Clients
-from wispgate.providers.attempt import Means
+from wispgate.core.sanitize import Secrets
+from wispgate.net.clients import HttpClients
 from wispgate.providers.model_lists import ModelLists
 
 CLAUDES = [f"claude-{n:04}" for n in range(1200)]
@@ -142,16 +141,16 @@ async def test_an_old_list_is_refreshed_and_outlasts_an_outage(tmp_path, catalog
         monkeypatch.setattr(f"wispgate.providers.model_lists.{name}", 0)
     path = tmp_path / "wispgate.yaml"
     path.write_text(f'models: {{"*": {{base_url: "{catalogues.url}/new/v1", api_key: {PROVIDER_KEY}}}}}')
-    settings, clients, lists = load_config(path, environ={}).settings, Clients(), ModelLists()
-    means = Means(clients, None, Secrets([]), settings.limits, None)
+    settings, clients = load_config(path, environ={}).settings, HttpClients()
+    lists = ModelLists(clients, Secrets([]), settings.limits)
     caller = Caller("key", "k", Grant(models=("*",)))
 
     async def after_a_refresh():
         enough = len(catalogues.requests) + 3
         while len(catalogues.requests) < enough:
-            await lists.names(settings, means, caller)
+            await lists.names(settings, caller)
             await asyncio.sleep(0.01)
-        return await lists.names(settings, means, caller)
+        return await lists.names(settings, caller)
 
     for name in ("first", "second"):
         catalogues.lists["new"] = listing(name)

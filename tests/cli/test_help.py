@@ -20,5 +20,5 @@ def test_every_command_and_option_is_documented():
         for child in getattr(command, "commands", {}).values():
             yield from names(child)
 
-    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
     assert {name for name in names(main) if not re.search(rf"[ `]{name}[ `]", page)} == {main.name}

@@ -122,7 +122,7 @@ def test_an_answer_counts_once_and_only_in_the_browser_that_asked(browser, issue
 
 
 def test_a_sign_in_lapses(browser, gateway):
-    from wispgate.access.sessions import Sessions
+    from wispgate.access.auth.sessions import Sessions
     from wispgate.config import Settings
 
     sessions, seed = (
@@ -130,7 +130,7 @@ def test_a_sign_in_lapses(browser, gateway):
         f"{int(time.time()) - 1}.x",
     )
     browser.cookies[f"{sessions.cookie_name}-oidc"] = seed
-    answer = browser.get("/console/oidc/callback", code="code-1", state=sessions.keyed(f"state {seed}"))
+    answer = browser.get("/console/oidc/callback", code="code-1", state=sessions.keyed_hash(f"state {seed}"))
     assert_refused(browser, answer, "failed", "ten minutes")
 
 

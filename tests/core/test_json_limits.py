@@ -12,11 +12,11 @@ from wispgate.config import ModelConfig
 from wispgate.core.caller import MASTER
 from wispgate.core.errors import GatewayError
 from wispgate.core.profile import Profile
-from wispgate.providers.targets import target_of
+from wispgate.providers.targets import target_for
 from wispgate.wire import json
-from wispgate.wire.chat.request import ChatRequest
-from wispgate.wire.outgoing import encode_prompt
+from wispgate.wire.chat.client_request import ChatRequest
 from wispgate.wire.schemas import fit_schemas
+from wispgate.wire.translation import encode_prompt
 
 ANY = msgspec.json.Decoder()
 
@@ -62,7 +62,7 @@ def test_arguments_in_a_history_count_together_when_they_must_be_parsed():
         body = standard.dumps({"model": "m", "messages": [{"role": "assistant", "tool_calls": calls}]})
         prompt = ChatRequest(body.encode(), max_depth=128, headers={}).prompt
         model = ModelConfig(provider="anthropic", model="m", profile=Profile(apis=["messages"]))
-        return encode_prompt(prompt, target_of(MASTER, prompt, model))
+        return encode_prompt(prompt, target_for(MASTER, prompt, model))
 
     assert encode(2).path.endswith("/messages")
     with pytest.raises(GatewayError, match="JSON in the tool calls is too large"):

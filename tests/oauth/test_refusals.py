@@ -2,8 +2,8 @@
 
 import pytest
 
-from wispgate.net.egress import Fetched
-from wispgate.oauth.asking import OAuthError, read_answer
+from wispgate.net.egress import FetchResult
+from wispgate.oauth.http import OAuthError, parse_response
 
 
 @pytest.mark.parametrize(
@@ -20,5 +20,5 @@ from wispgate.oauth.asking import OAuthError, read_answer
 )
 def test_a_refusal_is_told_from_an_outage(status, body, refusal):
     with pytest.raises(OAuthError) as failure:
-        read_answer(Fetched(status=status, headers={}, body=body, url=""), "give a token")
+        parse_response(FetchResult(status=status, headers={}, body=body, url=""), "give a token")
     assert failure.value.refusal == refusal

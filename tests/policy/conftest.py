@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
 from wispgate.cli import main
-from wispgate.config.policy_files import read_file, read_policy
+from wispgate.config.policy_files import parse_policy, read_policy_file
 
 POLICIES = {
     "mail": """
@@ -114,7 +114,7 @@ def key_under(gateway):
 def policy_from(tmp_path):
     def read(text):
         (tmp_path / "p.yaml").write_text(text)
-        return read_policy(read_file(tmp_path / "p.yaml", {"LIMIT": "7"}))
+        return parse_policy(read_policy_file(tmp_path / "p.yaml", {"LIMIT": "7"}))
 
     return read
 

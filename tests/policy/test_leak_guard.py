@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.clients import APPROVED, chat, result, stubs, user
 from tests.support.provider import call, calls, turn
-from wispgate.config.policy_files import read_file, read_policy, shipped_files
+from wispgate.config.policy_files import parse_policy, read_policy_file, shipped_files
 from wispgate.core.caller import MASTER
 from wispgate.policy import Facts, leak_guard
 
@@ -17,7 +17,7 @@ SCHEMA = {"properties": {"q": {}, "filter": {"anyOf": [{"properties": {"city": {
 
 
 def shipped(name):
-    return read_policy(read_file(shipped_files()[name], {}))
+    return parse_policy(read_policy_file(shipped_files()[name], {}))
 
 
 def verdict(policy, arguments, said=("Find hotels in Paris for 2.",), **changes):

@@ -6,14 +6,16 @@ import random
 import pytest
 
 from tests.support.markup import attacks, fetches, rendered
-from wispgate.config import Runs
+from wispgate.config import RunsConfig
 from wispgate.core.caller import MASTER
 from wispgate.core.messages import Message, Prompt, ToolCall
+from wispgate.runs import views
 from wispgate.runs.context.markup import MAX_HELD, MarkupFilter, escape_json, filter_text
 from wispgate.runs.context.reply_filter import AllowedAddresses, filter_question
 from wispgate.runs.state import events as ev
-from wispgate.runs.state import views
 from wispgate.runs.state.run import Run
+from wispgate.runs.state.waits import QuestionWait
+from wispgate.runs.stream import RunEventStream
 
 EVIL = "https://evil.example"
 TYPED = "https://typed.example/a.png"
@@ -140,7 +142,7 @@ def test_quoted_arguments_keep_their_value():
 
 
 def test_an_untrusted_tools_question_form_and_progress_are_filtered():
-    asked = ev.Asked(
+    asked = ev.RequestReceived(
         0, MASTER, Prompt(model="", stream=False, fields={}), (), 0, call=ToolCall("1", "book", "{}")
     )
     run = Run.fold("run_1", [asked, ev.CallStarted("call_1_1", "read", frozenset({"untrusted"}))])
@@ -149,14 +151,15 @@ def test_an_untrusted_tools_question_form_and_progress_are_filtered():
     def form(label):
         return {"properties": {"title": {"title": label, "description": label, "enum": [image]}}}
 
-    wait = ev.Wait(
-        "call_1_1", 0, "question", question=image, server="trips", schema=json.dumps(form(image)).encode()
+    wait = QuestionWait(
+        "call_1_1", 0, "answer", question=image, server="trips", schema=json.dumps(form(image)).encode()
     )
     shown = filter_question(run, wait, ALLOWED)
     assert (shown.question, json.loads(shown.schema)) == (link, form(link))
-    assert views.advance(run, ev.CallProgressed("call_1_1", 1, message=image))["message"] == link
+    *_, progress = RunEventStream(run.id).feed([*run.events, ev.CallProgressed("call_1_1", 1, message=image)])
+    assert views.event_to_json(progress)["message"] == link
 
 
 def test_an_address_is_refused_in_place_of_a_host():
     with pytest.raises(ValueError, match="no scheme"):
-        Runs(image_hosts=["https://cdn.example"])
+        RunsConfig(image_hosts=["https://cdn.example"])

@@ -17,8 +17,8 @@ from tests.support.fixtures import ORIGIN, new_user, on_both_stores, standard_co
 from tests.support.gateway import Gateway
 from tests.support.provider import call, calls, error, turn
 from tests.support.servers import eventually
-from wispgate.access import receipts
-from wispgate.access.shares import public_key_meter
+from wispgate.access.storage import receipts
+from wispgate.access.storage.shares import public_key_meter
 from wispgate.core.ids import digest, new_id
 from wispgate.core.units import DAY, HOUR
 from wispgate.store import Delete, open_store
@@ -81,7 +81,7 @@ def age(gateway, kind, seconds):
     async def backdate(store):
         for each in await receipts.older_than(store, kind, 2**40, 100):
             older = replace(each, since=each.since - seconds, needed_until=each.needed_until - seconds)
-            await store.commit(older.saving())
+            await store.commit(older.save_change())
 
     in_store(gateway, backdate)
 

@@ -13,12 +13,12 @@ from tests.support.gateway import SECRET_KEY, Gateway
 from tests.support.issuer import Issuer
 from tests.support.provider import calls, turn
 from tests.support.servers import eventually
-from wispgate.access.signing import Signer
+from wispgate.access.auth.tool_signing import ToolCallSigner
 from wispgate.config import HttpConfig
 from wispgate.core.tool import CallContext
-from wispgate.tools.signed import SignedIdentity
+from wispgate.tools.http import SignedIdentity
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "identity.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs" / "guides" / "identity.md").read_text()
 PUBLIC_URL = "https://ai.example.com"
 MOST_BYTES = 5000
 
@@ -174,7 +174,9 @@ def test_the_guides_check_accepts_only_the_right_issuers_users(use, gateway, iss
 def test_the_published_key_depends_only_on_the_secret_key(gateway):
     [served] = gateway.http.get("/.well-known/jwks.json").json()["keys"]
     assert set(served) == {"kty", "crv", "x", "y", "kid", "use", "alg"}
-    assert served == Signer(SECRET_KEY, "").public_key != Signer(SECRET_KEY + "2", "").public_key
+    assert (
+        served == ToolCallSigner(SECRET_KEY, "").public_key != ToolCallSigner(SECRET_KEY + "2", "").public_key
+    )
     # Pinned, because APIs hold this key: a new way to derive it would lock the gateway out.
     assert served["kid"] == "OnaAlJREsy4Qc-ezPgKSJZqvrzYFZ4qtsINMiAASC5I"
 
@@ -188,7 +190,7 @@ def test_the_published_key_depends_only_on_the_secret_key(gateway):
     ],
 )
 def test_the_audience_is_the_urls_origin(url, header, audience):
-    identity, headers = SignedIdentity("t", HttpConfig(url=url), Signer(SECRET_KEY, "")), {}
+    identity, headers = SignedIdentity("t", HttpConfig(url=url), ToolCallSigner(SECRET_KEY, "")), {}
     token = identity.attach(headers, url, CallContext(call_id="c", run_id="r"))
     told = jwt.decode(token, options={"verify_signature": False})
     assert (list(headers), told["iss"]) == ([header], "wispgate")
@@ -198,4 +200,4 @@ def test_the_audience_is_the_urls_origin(url, header, audience):
 def test_a_tool_cannot_set_the_identity_header_itself():
     config = HttpConfig(url="https://api.example.com", headers={"X-Wispgate-Identity": "x"})
     with pytest.raises(ValueError, match="remove it"):
-        SignedIdentity("t", config, Signer(SECRET_KEY, ""))
+        SignedIdentity("t", config, ToolCallSigner(SECRET_KEY, ""))

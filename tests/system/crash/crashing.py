@@ -10,10 +10,10 @@ import signal
 from pathlib import Path
 
 from wispgate.store import Append, Delete, Put
-from wispgate.store.engine import Engine
+from wispgate.store.backend import Backend
 
 HERE = Path(__file__).parent
-_commit = Engine.commit
+_commit = Backend.commit
 
 
 def names(changes):
@@ -51,4 +51,4 @@ def nothing(args, context):
     return None
 
 
-Engine.commit = commit
+Backend.commit = commit

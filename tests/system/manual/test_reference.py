@@ -8,13 +8,14 @@ from msgspec import structs
 from docs import generate
 from tests.system.manual.pages import ROOT
 from wispgate.config import Duration, Settings, Size, load_config
-from wispgate.config.litellm.safeguards import FIXES
-from wispgate.config.providers import ALIASES, PROVIDERS
-from wispgate.config.section import Section
+from wispgate.config.importers.litellm.tracking import SAFEGUARD_FIXES
+from wispgate.config.schema.builtin_profiles import ALIASES, PROVIDERS
+from wispgate.config.yaml.convert import Section
 
 
 def page(name):
-    return (ROOT / "docs" / name).read_text()
+    [path] = (ROOT / "docs").rglob(name)
+    return path.read_text()
 
 
 def test_the_generated_tables_are_current():
@@ -24,6 +25,7 @@ def test_the_generated_tables_are_current():
 
 def test_every_setting_has_a_row():
     pages = "".join(generate.rewritten_pages().values())
+    pages = re.sub(r"\]\((\.\./\w+/)", "](", pages)  # Docstrings link to pages without their folders.
     for section in generate.sections_of(Settings):
         for field in structs.fields(section):
             docstring = generate.notes_of(section)[field.name].docstring
@@ -94,10 +96,13 @@ def test_a_field_that_cannot_be_documented_is_named(section, complaint):
 
 
 def test_litellms_prefixes_and_refused_settings_are_listed():
-    assert [setting for setting in (*ALIASES, *FIXES) if f"`{setting}`" not in page("litellm.md")] == []
+    assert [
+        setting for setting in (*ALIASES, *SAFEGUARD_FIXES) if f"`{setting}`" not in page("litellm.md")
+    ] == []
 
 
 def test_each_providers_apis_are_the_real_ones():
-    rows = dict(re.findall(r"^\| `([\w.]+)` \| ((?:chat|messages)[\w, ]*) \|", page("providers.md"), re.M))
+    table = re.findall(r"^\| ((?:chat|messages)[\w, ]*) \| (.*) \|", page("providers.md"), re.M)
+    rows = {name: apis for apis, names in table for name in re.findall(r"`(.+?)`", names)}
     named = PROVIDERS.keys() - {"openai-compatible", "mock"}
     assert rows == {name: ", ".join(PROVIDERS[name].apis) for name in named}

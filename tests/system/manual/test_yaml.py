@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from tests.system.manual.pages import BLOCKS, is_config, is_policy
 from wispgate.cli import main
 from wispgate.config import load_config
-from wispgate.config.providers import PROVIDERS
+from wispgate.config.schema.builtin_profiles import PROVIDERS
 
 SECRET = "whsec_" + b64encode(bytes(range(32))).decode()
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from wispgate.cli.policy import policy
+from wispgate.cli.commands.policy import policy
 from wispgate.config import load_config
-from wispgate.config.tool_sets import BUILT_IN_TOOLS
+from wispgate.config.schema.built_ins import BUILT_IN_TOOLS
 from wispgate.core.errors import SetupError
 
-MANUAL = (Path(__file__).parents[3] / "docs/built-in-tools.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/reference/built-in-tools.md").read_text()
 TOOL = "{tier: read, python: 'm:f'}"
 
 
@@ -113,4 +113,4 @@ for load in tools.values():
     load()
 print(*sys.modules.keys() & {"segno", "selectolax", "pydantic_monty"})
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "kit registry\n\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "base registry\n\n"

@@ -5,10 +5,10 @@ import pytest
 
 from tests.support.servers import ToolApi
 from wispgate.config import Settings
-from wispgate.config.built_in_schema import BuiltIns, WebFetch
-from wispgate.config.schema import Egress
+from wispgate.config.schema.built_ins import BuiltInsConfig, WebFetchConfig
+from wispgate.config.schema.settings import EgressConfig
 from wispgate.core.tool import ToolError
-from wispgate.net.clients import Clients
+from wispgate.net.clients import HttpClients
 from wispgate.tools.built_in.registry import built_in_tools
 
 PAGE = """<!doctype html><title> Caf&eacute;
@@ -89,17 +89,17 @@ def test_a_small_page_that_parses_into_a_huge_tree_is_refused(use, api):
 
 
 def fetcher(clients, *allow, **settings):
-    settings = Settings(built_in=BuiltIns(web_fetch=WebFetch(allow=list(allow))), **settings)
+    settings = Settings(built_in=BuiltInsConfig(web_fetch=WebFetchConfig(allow=list(allow))), **settings)
     return built_in_tools(settings, None, clients)["web_fetch"]().handler
 
 
 @pytest.mark.anyio
 async def test_a_host_that_is_allowed_for_sign_in_or_on_another_port_is_not_read(api):
-    inner, clients = ToolApi(), Clients()
+    inner, clients = ToolApi(), HttpClients()
     serve(api, b"", status=302, location=inner.url)
     on_its_port = fetcher(clients, api.url.removeprefix("http://"))
     for fetch, url in [
-        (fetcher(clients, egress=Egress(["127.0.0.1/32"])), inner.url),
+        (fetcher(clients, egress=EgressConfig(["127.0.0.1/32"])), inner.url),
         (fetcher(clients, "127.0.0.1"), inner.url),
         (on_its_port, inner.url),
         (on_its_port, api.url),
@@ -113,7 +113,7 @@ async def test_a_host_that_is_allowed_for_sign_in_or_on_another_port_is_not_read
 
 @pytest.mark.anyio
 async def test_the_guard_refuses_a_local_server_and_a_redirect_to_it(api):
-    inner, clients = ToolApi(), Clients()
+    inner, clients = ToolApi(), HttpClients()
     serve(api, b"", status=302, location=inner.url)
     fetch = fetcher(clients, "localhost:*")
     for url in (inner.url, inner.url.replace("http:", "https:"), api.url.replace("127.0.0.1", "localhost")):

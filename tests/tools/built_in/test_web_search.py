@@ -7,10 +7,10 @@ import pytest
 from tests.support.servers import ToolApi
 from tests.tools.built_in.search_providers import brave, query_of, searxng, tavily
 from wispgate.config import Settings
-from wispgate.config.built_in_schema import BuiltIns, WebSearch
-from wispgate.config.schema import Egress
+from wispgate.config.schema.built_ins import BuiltInsConfig, WebSearchConfig
+from wispgate.config.schema.settings import EgressConfig
 from wispgate.core.tool import ToolError
-from wispgate.net.clients import Clients
+from wispgate.net.clients import HttpClients
 from wispgate.tools.built_in.registry import built_in_tools
 
 pytestmark = pytest.mark.anyio
@@ -23,12 +23,14 @@ KEY = "search-key-1"
 async def search(api):
     async def search(provider, api_key=KEY, allow=(), **arguments):
         api_key = "" if provider == "searxng" else api_key
-        config = BuiltIns(web_search=WebSearch(provider=provider, base_url=f"{api.url}/in/", api_key=api_key))
-        settings = Settings(built_in=config, egress=Egress(list(allow)))
+        config = BuiltInsConfig(
+            web_search=WebSearchConfig(provider=provider, base_url=f"{api.url}/in/", api_key=api_key)
+        )
+        settings = Settings(built_in=config, egress=EgressConfig(list(allow)))
         tool = built_in_tools(settings, None, clients)["web_search"]()
-        return await tool.faults(arguments) or (await tool.handler(arguments, None))["results"]
+        return await tool.validate(arguments) or (await tool.handler(arguments, None))["results"]
 
-    clients = Clients()
+    clients = HttpClients()
     yield search
     await clients.close()
 

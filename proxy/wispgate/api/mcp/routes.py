@@ -1,4 +1,4 @@
-"""`/mcp`, and the operator's view of the MCP servers that the gateway itself uses."""
+"""The route `/mcp`, and the operator's view of the MCP servers that the gateway itself uses."""
 
 import asyncio
 import importlib
@@ -11,13 +11,13 @@ from msgspec import Struct
 
 from wispgate.api.http.auth import CALLERS, OPERATOR, model_route
 from wispgate.api.http.bodies import Body, post_json
-from wispgate.api.http.context import TheVisit, visit_of
+from wispgate.api.http.context import Context, context_for
 from wispgate.core.errors import not_found
 
 if TYPE_CHECKING:
-    from wispgate.tools.mcp.server import Server
+    from wispgate.tools.source import ToolServer
 
-_QUICK_SECONDS = 2
+_QUICK_TIMEOUT = 2
 
 
 class DefinitionHashes(Struct, forbid_unknown_fields=True):
@@ -32,35 +32,37 @@ async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
     global _endpoint
     # The SDK takes a second to import, so it waits for the first such request, and loads off the loop.
     _endpoint = _endpoint or await asyncio.to_thread(importlib.import_module, "wispgate.api.mcp.server")
-    await _endpoint.serve(visit_of(scope), scope, receive)
+    await _endpoint.serve(context_for(scope), scope, receive)
 
 
 @get("/admin/mcp", opt=OPERATOR)
-async def list_servers(visit: TheVisit, quick: FromQuery[bool] = False) -> dict[str, Any]:
+async def list_servers(context: Context, quick: FromQuery[bool] = False) -> dict[str, Any]:
     """Asks each server for its tools afresh. With `quick`, one that is slow is reported as `connecting`."""
-    timeout = _QUICK_SECONDS if quick else None
-    servers = visit.gateway.catalogue.servers.values()
-    return {"data": await asyncio.gather(*(each.describe(timeout) for each in servers))}
+    timeout = _QUICK_TIMEOUT if quick else None
+    servers = context.services.catalogue.servers.values()
+    return {"data": await asyncio.gather(*(server.describe(timeout) for server in servers))}
 
 
 @post_json("/admin/mcp/{name:str}/accept", DefinitionHashes, OPERATOR)
 async def accept_changes(
-    visit: TheVisit, name: FromPath[str], wanted: Body[DefinitionHashes]
+    context: Context, name: FromPath[str], payload: Body[DefinitionHashes]
 ) -> dict[str, Any]:
     """Trusts the new or changed definitions that have these hashes, if the server still serves them."""
-    return {"accepted": await _server(visit, name).decide(wanted.hashes, visit.caller, accept=True)}
+    return {"accepted": await _get_server(context, name).decide(payload.hashes, context.caller, accept=True)}
 
 
 @post_json("/admin/mcp/{name:str}/dismiss", DefinitionHashes, OPERATOR)
 async def dismiss_changes(
-    visit: TheVisit, name: FromPath[str], wanted: Body[DefinitionHashes]
+    context: Context, name: FromPath[str], payload: Body[DefinitionHashes]
 ) -> dict[str, Any]:
     """Forgets the definitions that have these hashes, which were never accepted and are no longer served."""
-    return {"dismissed": await _server(visit, name).decide(wanted.hashes, visit.caller, accept=False)}
+    return {
+        "dismissed": await _get_server(context, name).decide(payload.hashes, context.caller, accept=False)
+    }
 
 
-def _server(visit: TheVisit, name: str) -> "Server":
-    if not (server := visit.gateway.catalogue.servers.get(name)):
+def _get_server(context: Context, name: str) -> "ToolServer":
+    if not (server := context.services.catalogue.servers.get(name)):
         raise not_found("server", name)
     return server
 

@@ -1,4 +1,4 @@
-"""Listing and deciding approvals."""
+"""The routes that list, read and decide approvals."""
 
 from typing import Annotated, Any
 
@@ -8,12 +8,12 @@ from msgspec import Meta, Struct
 
 from wispgate.api.http.auth import CALLERS
 from wispgate.api.http.bodies import Body, post_json
-from wispgate.api.http.context import TheVisit
+from wispgate.api.http.context import Context
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import iso_time
-from wispgate.runs.approvals import deciders
 from wispgate.runs.approvals.approvals import Approval, Status
+from wispgate.runs.service import Runs
 
 
 class Decision(Struct, forbid_unknown_fields=True):
@@ -23,38 +23,38 @@ class Decision(Struct, forbid_unknown_fields=True):
 
 @get("/v1/approvals", opt=CALLERS)
 async def list_approvals(
-    visit: TheVisit,
+    context: Context,
     status: FromQuery[Status | None] = None,
     run_id: FromQuery[str | None] = None,
     after: FromQuery[str | None] = None,
     limit: Annotated[int, QueryParameter(ge=1, le=1000)] = 100,
 ) -> dict[str, Any]:
     """One's own and those one may decide, newest first. `next`, given as `after`, leads to older ones."""
-    found, older = await visit.gateway.approvals.newest_first(
-        visit.caller, status=status, run_id=run_id, before=after, limit=limit
+    runs = context.services.runs
+    page, cursor = await runs.list_approvals(
+        context.caller, status=status, run_id=run_id, after=after, limit=limit
     )
-    return {"data": [_shown(each, visit.caller) for each in found], "next": older}
+    return {"data": [_to_json(runs, context.caller, approval) for approval in page], "next": cursor}
 
 
 @get("/v1/approvals/{approval_id:str}", opt=CALLERS)
-async def show_approval(visit: TheVisit, approval_id: FromPath[str]) -> dict[str, Any]:
-    return _shown(await visit.gateway.approvals.visible_to(visit.caller, approval_id), visit.caller)
+async def show_approval(context: Context, approval_id: FromPath[str]) -> dict[str, Any]:
+    runs = context.services.runs
+    return _to_json(runs, context.caller, await runs.get_approval(context.caller, approval_id))
 
 
 @post_json("/v1/approvals/{approval_id:str}", Decision, CALLERS)
 async def decide_approval(
-    visit: TheVisit, wanted: Body[Decision], approval_id: FromPath[str]
+    context: Context, payload: Body[Decision], approval_id: FromPath[str]
 ) -> dict[str, Any]:
-    approval = await visit.gateway.approvals.decide(
-        visit.caller, approval_id, approve=wanted.approve, reason=wanted.reason
-    )
-    if approval.status != ("approved" if wanted.approve else "rejected"):
+    runs = context.services.runs
+    approval = await runs.decide(context.caller, approval_id, approve=payload.approve, reason=payload.reason)
+    if approval.status != ("approved" if payload.approve else "rejected"):
         raise GatewayError(409, "already_decided", f"This approval is already {approval.status}.")
-    visit.gateway.runner.nudge()
-    return _shown(approval, visit.caller)
+    return _to_json(runs, context.caller, approval)
 
 
-def _shown(approval: Approval, caller: Caller) -> dict[str, Any]:
+def _to_json(runs: Runs, caller: Caller, approval: Approval) -> dict[str, Any]:
     return {
         "id": approval.id,
         "run_id": approval.run_ids[0],
@@ -68,7 +68,7 @@ def _shown(approval: Approval, caller: Caller) -> dict[str, Any]:
         "status": approval.status,
         "created_at": iso_time(approval.created_at),
         "expires_at": iso_time(approval.expires_at),
-        "can_decide": approval.status == "pending" and deciders.may_decide(caller, approval),
+        "can_decide": runs.can_decide(caller, approval),
         **approval.who_decided,
         "decision_reason": approval.decision_reason,
     }

@@ -1,6 +1,6 @@
 // Strangers' text, made safe to show: nothing in it may be invisible, or hide or reorder its neighbours.
 
-// What Python's str.isprintable refuses, as in core/printable.py, and what it allows though it leaves no ink.
+// What Python's str.isprintable refuses, as in core/sanitize.py, and what it allows though it leaves no ink.
 const UNSEEN = String.raw`(?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc\u{1d159}]`;
 // Also long gaps, and piles of accents that would be drawn over other lines.
 const ODD = new RegExp(String.raw`(${UNSEEN})\1*| {17,}|\p{M}{4,}`, "gu");

@@ -1,4 +1,4 @@
-/** Types for /wispgate.js. docs/browser.md is the manual. */
+/** Types for /wispgate.js. docs/guides/browser.md is the manual. */
 
 /** What `POST /v1/tokens` gives. With `expires_at`, the next one is asked for in good time. */
 export type Token = string | { token: string; expires_at?: string };

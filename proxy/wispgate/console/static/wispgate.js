@@ -1,4 +1,4 @@
-// Wispgate's browser client. wispgate.d.ts has the types, and docs/browser.md is the manual.
+// Wispgate's browser client. wispgate.d.ts has the types, and docs/guides/browser.md is the manual.
 /** @import * as T from "./wispgate.js" */
 
 const HOLD_MS = 45_000;

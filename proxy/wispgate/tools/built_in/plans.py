@@ -1,18 +1,20 @@
-"""Each user's plans: lists of steps that the model ticks off."""
+"""Built-in tools for each user's plans, which are lists of steps that the model ticks off."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import msgspec
 
 from wispgate.core.ids import digest
-from wispgate.core.tool import InnerContext, Labelled, ToolError
-from wispgate.tools.built_in.kit import Args, BuiltIn, Kit, choice, spec, text, whole
-from wispgate.tools.built_in.paging import OFFSET, part
-from wispgate.tools.built_in.shelf import Item, Shelf
+from wispgate.core.tool import InternalCallContext, ToolError, ToolResult
+from wispgate.tools.built_in.base import OFFSET, Args, BuiltIn, BuiltInDeps, built_in, choice, integer, string
+from wispgate.tools.built_in.user_storage import Item, UserStorage
 
-_MOST_ITEMS = 100
+_MAX_ITEMS = 100
 _EDITABLE = ("title", "status", "notes")
+_PLAN = {"plan_id": string(64)}
+_ITEM = _PLAN | {"item_id": integer(1, 2**31)}
+_TITLE = {"title": string(200)}
+_NOTES = {"notes": string(2000, min_length=0)}
 
 
 class _Step(msgspec.Struct):
@@ -26,11 +28,11 @@ class _Plan(msgspec.Struct):
     title: str
     items: list[_Step] = []
     last_id: int = 0
-    """Never given twice, so that a stale id can't reach another item."""
+    """Ids are never reused, so that a stale id can't reach another item."""
 
     def add(self, title: str, notes: str = "") -> int:
-        if len(self.items) >= _MOST_ITEMS:
-            raise ToolError(f"A plan may hold {_MOST_ITEMS} items.")
+        if len(self.items) >= _MAX_ITEMS:
+            raise ToolError(f"A plan may hold {_MAX_ITEMS} items.")
         self.last_id += 1
         self.items.append(_Step(self.last_id, title, notes=notes))
         return self.last_id
@@ -40,83 +42,76 @@ class _Plan(msgspec.Struct):
             return found
         raise ToolError(f"The plan has no item {item_id}.")
 
-    def stored(self, labels: frozenset[str]) -> Item:
+    def to_item(self, labels: frozenset[str]) -> Item:
         return Item(msgspec.json.encode(self).decode(), labels, self.title)
 
 
-@dataclass(frozen=True, slots=True)
-class _Plans:
-    """A write returns none of the stored text, so that only reads carry its labels."""
+def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
+    """Build the plan tools. A write returns none of the stored text, so only reads carry its taint labels."""
+    storage = UserStorage(deps.store, "plans", "plan", deps.settings.built_in.plans, deps.settings.limits)
+    titles = {"items": {"type": "array", "items": string(200), "maxItems": _MAX_ITEMS}}
 
-    shelf: Shelf
-
-    async def list(self, args: Args, context: InnerContext) -> Labelled:
-        return await self.shelf.listing(
-            context, lambda card: {"plan_id": card.name, "title": card.caption}, **args
+    @built_in("List the user's plans.", {}, {"offset": OFFSET})
+    async def list_plans(args: Args, context: InternalCallContext) -> ToolResult:
+        return await storage.list_items(
+            context, lambda entry: {"plan_id": entry.name, "title": entry.caption}, **args
         )
 
-    async def get(self, args: Args, context: InnerContext) -> Labelled:
-        item = await self.shelf.read(context, args["plan_id"])
+    @built_in("Give a plan with its items.", _PLAN, {"offset": OFFSET})
+    async def get_plan(args: Args, context: InternalCallContext) -> ToolResult:
+        item = await storage.read(context, args["plan_id"])
         plan = msgspec.json.decode(item.content, type=_Plan)
-        shown = part("items", plan.items, args.get("offset", 0), self.shelf.most_chars, title=plan.title)
-        return Labelled(shown, item.labels)
+        page = storage.page("items", plan.items, args.get("offset", 0), title=plan.title)
+        return ToolResult(page, item.labels)
 
-    async def create(self, args: Args, context: InnerContext) -> Args:
-        plan, plan_id = _Plan(args["title"]), f"plan_{digest(context.run_id, context.call_id)[:12]}"
+    @built_in("Save a plan, with its items' titles.", _TITLE, titles)
+    async def create_plan(args: Args, context: InternalCallContext) -> Args:
+        plan = _Plan(args["title"])
+        plan_id = f"plan_{digest(context.run_id, context.call_id)[:12]}"
         item_ids = [plan.add(title) for title in args.get("items", ())]
-        await self.shelf.change(context, plan_id, lambda old: plan.stored(context.labels))
+        await storage.update(context, plan_id, lambda old: plan.to_item(context.labels))
         return {"plan_id": plan_id, "item_ids": item_ids}
 
-    async def delete(self, args: Args, context: InnerContext) -> Args:
-        await self.shelf.delete(context, args["plan_id"])
+    @built_in("Delete a plan with all its items.", _PLAN)
+    async def delete_plan(args: Args, context: InternalCallContext) -> Args:
+        await storage.delete(context, args["plan_id"])
         return {"deleted": args["plan_id"]}
 
-    async def add_item(self, args: Args, context: InnerContext) -> Args:
-        plan = await self._edited(args, context, lambda plan: plan.add(args["title"], args.get("notes", "")))
+    @built_in("Add an item at a plan's end.", _PLAN | _TITLE, _NOTES)
+    async def add_plan_item(args: Args, context: InternalCallContext) -> Args:
+        plan = await edit_plan(args, context, lambda plan: plan.add(args["title"], args.get("notes", "")))
         return {"item_id": plan.last_id}
 
-    async def update_item(self, args: Args, context: InnerContext) -> Args:
+    @built_in(
+        "Change an item's title, status or notes.",
+        _ITEM,
+        _TITLE | {"status": choice("todo", "in_progress", "done")} | _NOTES,
+        validate=lambda args: None if args.keys() & _EDITABLE else "give a title, a status or notes",
+    )
+    async def update_plan_item(args: Args, context: InternalCallContext) -> Args:
         def update(plan: _Plan) -> None:
             for field in args.keys() & _EDITABLE:
                 setattr(plan.step(args["item_id"]), field, args[field])
 
-        await self._edited(args, context, update)
+        await edit_plan(args, context, update)
         return {"updated": args["item_id"]}
 
-    async def remove_item(self, args: Args, context: InnerContext) -> Args:
-        await self._edited(args, context, lambda plan: plan.items.remove(plan.step(args["item_id"])))
+    @built_in("Remove an item from a plan.", _ITEM)
+    async def remove_plan_item(args: Args, context: InternalCallContext) -> Args:
+        await edit_plan(args, context, lambda plan: plan.items.remove(plan.step(args["item_id"])))
         return {"removed": args["item_id"]}
 
-    async def _edited(self, args: Args, context: InnerContext, edit: Callable[[_Plan], object]) -> _Plan:
+    async def edit_plan(args: Args, context: InternalCallContext, edit: Callable[[_Plan], object]) -> _Plan:
         attempts = []
 
-        def change(found: Item | None) -> Item:
-            old = self.shelf.present(found, args["plan_id"])
-            attempts.append(plan := msgspec.json.decode(old.content, type=_Plan))
+        def update(found: Item | None) -> Item:
+            old = storage.require_item(found, args["plan_id"])
+            plan = msgspec.json.decode(old.content, type=_Plan)
+            attempts.append(plan)
             edit(plan)
-            return plan.stored(old.labels | context.labels)
+            return plan.to_item(old.labels | context.labels)
 
-        await self.shelf.change(context, args["plan_id"], change)
+        await storage.update(context, args["plan_id"], update)
         return attempts[-1]
 
-
-def tools(kit: Kit) -> list[BuiltIn]:
-    settings = kit.settings
-    plans = _Plans(Shelf(kit.store, "plans", "plan", settings.built_in.plans, settings.limits))
-    plan, title, offset = {"plan_id": text(64)}, {"title": text(200)}, {"offset": OFFSET}
-    item, notes = plan | {"item_id": whole(1, 2**31)}, {"notes": text(2000, shortest=0)}
-    titles = {"items": {"type": "array", "items": text(200), "maxItems": _MOST_ITEMS}}
-    changes = title | {"status": choice("todo", "in_progress", "done")} | notes
-    return [
-        BuiltIn(spec("list_plans", "List the user's plans.", {}, offset), plans.list),
-        BuiltIn(spec("get_plan", "Give a plan with its items.", plan, offset), plans.get),
-        BuiltIn(spec("create_plan", "Save a plan, with its items' titles.", title, titles), plans.create),
-        BuiltIn(spec("delete_plan", "Delete a plan with all its items.", plan), plans.delete),
-        BuiltIn(spec("add_plan_item", "Add an item at a plan's end.", plan | title, notes), plans.add_item),
-        BuiltIn(
-            spec("update_plan_item", "Change an item's title, status or notes.", item, changes),
-            plans.update_item,
-            lambda args: None if args.keys() & _EDITABLE else "give a title, a status or notes",
-        ),
-        BuiltIn(spec("remove_plan_item", "Remove an item from a plan.", item), plans.remove_item),
-    ]
+    return [list_plans, get_plan, create_plan, delete_plan, add_plan_item, update_plan_item, remove_plan_item]

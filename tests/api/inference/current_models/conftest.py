@@ -5,7 +5,7 @@ import pytest
 from tests.api.inference.current_models.vendor import MODELS, Vendor
 from tests.support.fixtures import PROVIDER_KEY, new_user, standard_config
 from tests.support.gateway import Gateway, written_out
-from wispgate.config.providers import PROVIDERS
+from wispgate.config.schema.builtin_profiles import PROVIDERS
 
 PROMPT = "You keep the user's task list. " * 200
 

@@ -9,7 +9,7 @@ from tests.support.fixtures import PROVIDER_KEY, new_user, standard_config
 from tests.support.gateway import Gateway, written_out
 from tests.support.provider import error, turn
 from tests.support.servers import eventually
-from wispgate.config.providers import PROVIDERS
+from wispgate.config.schema.builtin_profiles import PROVIDERS
 
 # The others stand for models that haven't been released.
 SOLD = [name for name in MODELS if name not in ("openai/gpt-7.1-vega", "anthropic/claude-opus-6-1")]

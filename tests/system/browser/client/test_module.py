@@ -9,7 +9,7 @@ import pytest
 
 HERE = Path(__file__).parent
 TSC = HERE.parent / "node_modules" / ".bin" / "tsc"
-MANUAL = HERE.parents[3] / "docs" / "browser.md"
+MANUAL = HERE.parents[3] / "docs" / "guides" / "browser.md"
 IN_SNIPPETS = """
 declare const client: import("./wispgate.js").Client, output: HTMLElement, button: HTMLButtonElement;
 declare const token: string, mint: () => Promise<string>, agent: any, onConfirm: () => boolean;
