@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.clients import chat
-from tests.support.fixtures import new_user
-from tests.support.gateway import MASTER_KEY
+from tests.support.fixtures import new_user, standard_config
+from tests.support.gateway import MASTER_KEY, Gateway
 from tests.support.provider import calls, turn
 from tests.support.servers import eventually
 
@@ -114,3 +114,40 @@ def test_the_model_is_told_the_role_of_whoever_rejected(gateway, provider, key_u
     gateway.post(f"/v1/approvals/{approval['id']}", deciders[by], approve=False).raise_for_status()
     gateway.run_once(run_id, "completed")
     assert json.loads(provider.results()[0]) == {"error": f"{role} rejected this call, so it did not run."}
+
+
+# Stores the approval again just after the gate has read it to end the call, as erasing its decider does.
+RACE = """
+from wispgate.runs.gate.approval_step import ApprovalStep
+
+share, raced = ApprovalStep.share_result_changes, []
+
+async def share_then_race(self, run, call, result):
+    changes = await share(self, run, call, result)
+    if not raced:
+        raced.append(call.id)
+        approval = await self.approvals.get(call.approval_id)
+        await self.approvals.store.commit(self.approvals.save_change(approval))
+    return changes
+
+ApprovalStep.share_result_changes = share_then_race
+
+async def nothing(arguments, context):
+    pass
+"""
+
+
+def test_a_result_is_kept_when_the_approval_changes_as_the_call_ends(tmp_path, provider, api):
+    config = standard_config(tmp_path, provider, api)
+    (tmp_path / "race.py").write_text(RACE)
+    config["tools"]["nothing"] = {"tier": "read", "python": "race:nothing"}
+    with Gateway(tmp_path, config) as gateway:
+        key = gateway.key(tools=["*"], user_id=new_user())
+        provider.will(DELETE, DELETE, turn("Gone."), turn("Gone."))
+        runs = [chat(gateway, key, f"Request {number}.").run_id for number in range(2)]
+        [approval] = gateway.pending(key)
+        gateway.post(f"/v1/approvals/{approval['id']}", approve=True)
+        ended = [gateway.run_once(run_id, "completed") for run_id in runs]
+        assert [run["tool_calls"][0]["status"] for run in ended] == ["executed", "executed"]
+        assert len(gateway.audit(type="function_executed")) == 1
+    assert api.saw("DELETE") == ["/tasks/22"]

@@ -4,7 +4,7 @@ A loop picks each step from the run's state alone, which is a fold of the journa
 one are therefore the same thing. The scheduler, on any process, starts a loop whenever a run's timer is due:
 
 - A running run's timer is at the end of its lease. If its process dies, the lease runs out, and another
-  process resumes the run from its last commit. The lease fences the old process out, should it be alive.
+  process resumes the run from its last commit. If the old one is alive, its commits fail from then on.
 - When every call that could go next has to wait, `_suspend` commits `RunSuspended`. That gives up the lease
   and sets the timer to the earliest wait's end, and the loop returns. A waiting run is on no process, so no
   crash can touch it. A decision or a signal makes its timer due.
@@ -289,7 +289,7 @@ class Loop:
             self._history = await messages.load(self._journal.store, self._run.request.history)
         return self._history
 
-    # The ways that a run ends, each in one commit
+    # The ways that a run ends
 
     async def _complete(self) -> None:
         run = self._run

@@ -7,8 +7,9 @@ An approval is a record in the store, beside the run's journal. Each change to i
   stores the decision and makes the run's timer due, so it is acted on even if no process has the run.
 - It is used up (`consumed_by`) in the same commit as `CallStarted`, so it lets exactly one call start.
 
-If the same user makes an identical call while it is pending, as a client's retry does, that duplicate joins
-it. Whichever call starts first runs, and the others are given its result.
+If the same user calls the same tool with the same arguments while it is pending, that duplicate joins it.
+Whichever call starts first runs, and the others are given its result. A client that retries a whole request,
+even after the decision, gets the same run back (see `intake/idempotency.py`).
 """
 
 import time
@@ -71,7 +72,10 @@ class ApprovalStep:
         await recorder.commit(ev.ApprovalRequested(recorder.call.id, approval.id), *changes, durable=True)
 
     async def load(self, call: Call) -> Approval | None:
-        """Return the call's approval, pending or approved, if it has one. Refuse the call on any other."""
+        """Return the call's approval, pending or approved, if it has one. Refuse the call on any other.
+
+        Reading an approval that is past its deadline marks it expired.
+        """
         if call.approval_id is None:
             return None
         approval = await self.approvals.get(call.approval_id)
@@ -89,7 +93,9 @@ class ApprovalStep:
 
     async def share_result_changes(self, run: Run, call: Call, result: CallResult) -> list[Change]:
         """Return the changes that pass a call's result to the duplicates on its approval, and wake them."""
-        approval = await self.approvals.get(call.approval_id) if call.approval_id and call.tier else None
+        approval = (
+            await self.approvals.get(call.approval_id) if call.approval_id and call.has_started else None
+        )
         if not (approval and approval.consumed_by == call.id and len(approval.calls) > 1):
             return []
         nested = (other for other in run.calls.values() if any(call is outer for outer in other.lineage()))

@@ -13,6 +13,8 @@ from wispgate.runs.state.calls import WITHHELD, Call
 from wispgate.runs.state.run import Run
 from wispgate.store import Change, Store
 
+_Note = tuple[audit.RecordType, dict[str, Any]]
+
 # A rejection has its record already, from the moment it was decided.
 _RECORD_TYPES: dict[ev.Outcome, audit.RecordType] = {
     "executed": "function_executed",
@@ -43,7 +45,7 @@ class CallRecorder:
             "approval_id": call.approval_id,
             "parent_call_id": call.parent and call.parent.id,
         }
-        self._notes: list[tuple[audit.RecordType, dict[str, Any]]] = []
+        self._notes: list[_Note] = []
         self._events: list[ev.Event] = []
 
     def add_fields(self, **fields: Any) -> None:
@@ -69,7 +71,10 @@ class CallRecorder:
             caller, self.run.id, call_id=self.call.id, tool=tool, tier=self._fields["tier"]
         )
 
-    async def commit(self, event: ev.Event, *also: Change, durable: bool = False) -> None:
+    async def commit(
+        self, event: ev.Event, *also: Change, durable: bool = False, notes: Sequence[_Note] = ()
+    ) -> None:
+        """Commit the event with all that was collected. If that fails, `notes` are not kept."""
         call = self.call
         shared = {
             "run_id": self.run.id,
@@ -78,7 +83,7 @@ class CallRecorder:
             **self._fields,
         }
         caller = self.run.request.caller
-        records = [audit.record(kind, caller, **shared | fields) for kind, fields in self._notes]
+        records = [audit.record(kind, caller, **shared | fields) for kind, fields in (*self._notes, *notes)]
         await self.journal.commit(*self._events, event, also=[*also, *records], durable=durable)
         self._notes = []
         self._events = []
@@ -86,16 +91,17 @@ class CallRecorder:
     async def end(self, result: CallResult, max_chars: int, also: Sequence[Change] = ()) -> None:
         """Commit the call's end, with its result trimmed to `max_chars` if it is for a model."""
         call = self.call
+        notes: list[_Note] = []
         if kind := _RECORD_TYPES.get(result.outcome):
             if result.outcome == "executed":
                 shown = WITHHELD if result.is_withheld else result.text
-                self.note(kind, **audit.result_fields(shown, call.arguments))
+                notes.append((kind, audit.result_fields(shown, call.arguments)))
             else:
-                self.note(kind, error=audit.preview(result.text, call.arguments))
+                notes.append((kind, {"error": audit.preview(result.text, call.arguments)}))
         # Code can sift through a result that is too long for a model.
         text = result.for_model(len(result.text) if call.is_made_by_code else max_chars)
         event = ev.CallEnded(call.id, result.outcome, text, result.labels, result.images, result.is_withheld)
-        await self.commit(event, *also, durable=call.tier not in (None, "read"))
+        await self.commit(event, *also, durable=call.tier not in (None, "read"), notes=notes)
         is_known = bool(self._fields["tier"] or call.approval_id)
         telemetry.count_tool_call(call.tool_call.name, result.outcome, is_known=is_known)
 

@@ -1,10 +1,14 @@
 """The gate: the only way that a tool runs. Each call is validated, authorized and recorded before it starts.
 
 The gate keeps nothing in memory between steps. Each step reads the call's state, commits to the journal, and
-starts again from the top. So a process that resumes a run after a crash needs no recovery code: it takes the
-same steps from whatever was committed. A write that needs confirmation has four atomic commits:
+starts again from the top; a `Call` changes only when a commit succeeds. So a process that resumes a run after
+a crash needs no recovery code: it takes the same steps from whatever was committed.
 
-1. `ApprovalRequested`, with the new approval. The loop then suspends the run, which tells the user.
+A policy's verdict is `allow`, `deny`, `confirm` (the call's own user decides) or `approve` (an operator or
+approver does). A write that needs a decision passes four commits. Each is atomic and synced to disk:
+
+1. `ApprovalRequested`, with the new approval. The loop then suspends the run, and the reply asks the user.
+   A reply is a projection of the journal, so a client that missed it gets it by retrying.
 2. The person's decision, on the approval alone.
 3. `CallStarted`, which uses up the approval. Only after this does the handler run.
 4. `CallEnded`, with the result.
@@ -17,13 +21,14 @@ same steps from whatever was committed. A write that needs confirmation has four
     after 4       ended                the model is given the stored result.
 
 From 3 to 4, the journal can't tell whether the handler had not begun, was running or had returned. It is
-never run again, so a write happens at most once. A read in that state is simply run again.
+never run again, so a write happens at most once. A read in that state is simply run again. A process that
+was only paused there can commit nothing more, but may still finish the write after it was called `unknown`.
 """
 
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -96,7 +101,7 @@ class Gate:
             except RefusedError as refusal:
                 await self._end(recorder, refusal.result)
             except (ConflictError, OverLimitError):
-                continue  # Another call changed the approval first, or took the last place under a cap.
+                continue  # Before this call could start, another changed the approval or used up a cap.
         return None
 
     async def _step(self, recorder: CallRecorder) -> Pause | None:
@@ -121,6 +126,7 @@ class Gate:
         if approval and approval.status == "pending":
             return Pause(wait_for_decision(call, approval), approval)
         if approval and approval.consumed_by not in (None, call.id):
+            # A duplicate ran. This call runs nothing, so there is nothing more to authorize.
             wait = await self._approval_step.adopt_shared_result(recorder, approval)
             return Pause(wait, approval) if wait else None
 
@@ -189,8 +195,11 @@ class Gate:
         return result if text == result.text else dataclasses.replace(result, text=text, images=())
 
     async def _end(self, recorder: CallRecorder, result: CallResult) -> None:
-        shared = await self._approval_step.share_result_changes(recorder.run, recorder.call, result)
-        await recorder.end(result, self._limits.tool_result_chars, shared)
+        """Commit the call's end. If a shared approval has just changed, try again with the same result."""
+        while recorder.call.state != "ended":
+            shared = await self._approval_step.share_result_changes(recorder.run, recorder.call, result)
+            with suppress(ConflictError):
+                await recorder.end(result, self._limits.tool_result_chars, shared)
 
     async def screen_client_calls(self, journal: Journal, calls: Sequence[Call]) -> tuple[ToolCall, ...]:
         """Return the calls of the client's own tools that it may be handed, and end the others."""
@@ -204,15 +213,16 @@ class Gate:
         for call in run.open_calls:
             if call.is_started_write:
                 await self.process(journal, call)  # Its process died, so this ends it as `unknown`.
-            elif call.tier:
+            elif call.has_started:
                 changes += await self._approval_step.share_result_changes(run, call, unfinished)
             else:
                 changes += await self._approval_step.withdraw(run, call)
         result = error_result(unfinished.text)
         ends = [
-            ev.CallEnded(call.id, "errored" if call.tier else "rejected", result) for call in run.open_calls
+            ev.CallEnded(call.id, "errored" if call.has_started else "rejected", result)
+            for call in run.open_calls
         ]
         changes += [
-            errored_audit_change(run, call, CANCELLED.message) for call in run.open_calls if call.tier
+            errored_audit_change(run, call, CANCELLED.message) for call in run.open_calls if call.has_started
         ]
         return ends, changes

@@ -172,6 +172,11 @@ class Call:
             self.status = _OPEN_STATUSES.get(state, "waiting")
 
     @property
+    def has_started(self) -> bool:
+        """True if its handler has ever been started, whatever its state is now."""
+        return self.tier is not None
+
+    @property
     def arguments(self) -> str:
         return self.amended_arguments or self.tool_call.arguments
 
