@@ -25,6 +25,8 @@ from bench import (
 from bench.plan import FULL, QUICK
 from bench.rounds import Bench
 from bench.subjects import GATEWAYS, PEERS, SUBJECTS
+from bench.subjects.baseline import baseline_at
+from bench.subjects.wispgate import WispgateOnSqlite
 
 _STEPS: dict[tuple[str, ...], Callable[[Bench], None]] = {
     chat.PARTS: chat.measure,
@@ -49,11 +51,17 @@ _CHOICES = {"chat": chat.PARTS, "growth": growth.PARTS} | {part: (part,) for par
     multiple=True,
     help="Run just this proxy; repeatable. sqlite and redis are Wispgate on those stores.",
 )
+@click.option("--against", metavar="COMMIT", help="Also run Wispgate as it was then, and compare on SQLite.")
 @click.option("--rounds", type=click.IntRange(1), help=f"How many, in place of {FULL.rounds}.")
 @click.option("--quick", is_flag=True, help="Show that it works, not how fast, without installing any peer.")
 @click.option("--json", "file", type=click.File("w", lazy=False), help="Save every round's figures.")
 def main(
-    only: tuple[str, ...], ids: tuple[str, ...], rounds: int | None, quick: bool, file: TextIO | None
+    only: tuple[str, ...],
+    ids: tuple[str, ...],
+    against: str | None,
+    rounds: int | None,
+    quick: bool,
+    file: TextIO | None,
 ) -> None:
     """Measure Wispgate beside other proxies, and against its targets, with mocks on loopback."""
     # So that being terminated stops our processes too, as Ctrl-C does.
@@ -65,6 +73,13 @@ def main(
         kinds = [it for it in kinds if it in GATEWAYS]
     if not kinds:
         raise click.UsageError("Only the chat parts measure other proxies. Add --subject sqlite or redis.")
+    if against:
+        if WispgateOnSqlite not in kinds:
+            raise click.UsageError("--against compares on SQLite. Add --subject sqlite.")
+        try:
+            kinds.append(baseline_at(against))
+        except BenchError as error:
+            raise click.BadParameter(str(error), param_hint="--against") from None
     bench = Bench(replace(plan, rounds=rounds or plan.rounds), kinds, parts)
     try:
         _run(bench)

@@ -8,7 +8,7 @@ from bench import BenchError, loads, questions
 from bench.client import Endpoint
 from bench.plan import Plan
 from bench.rounds import Bench, blaming, finish, mock_provider
-from bench.subjects import GATEWAYS, Subject
+from bench.subjects import Subject
 
 PARTS = ("start", "memory", "small", "chunk", "latency", "large")
 
@@ -99,6 +99,6 @@ def _dropped_if_it_fails(bench: Bench, kind: type[Subject]) -> Iterator[None]:
         with blaming(kind):
             yield
     except BenchError as error:
-        if kind in GATEWAYS:
+        if kind in bench.gateways:
             raise
         bench.drop(kind, error)

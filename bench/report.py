@@ -1,12 +1,15 @@
 """Medians and verdicts, as Markdown or as plain data."""
 
 from dataclasses import asdict, replace
+from statistics import median
 from typing import Any
 
 from bench import machine
 from bench.measures import ALONE, BESIDE_OTHERS, TARGETS, TITLES, Target
 from bench.plan import FULL
 from bench.rounds import Bench
+from bench.subjects.baseline import Baseline
+from bench.subjects.wispgate import WispgateOnSqlite
 
 
 def judge(bench: Bench, name: str, target: Target) -> tuple[float | None, str]:
@@ -55,10 +58,21 @@ def as_markdown(bench: Bench) -> str:
         _table(["", *everyone], _rows(bench, BESIDE_OTHERS, everyone)),
         _table(["", *ours], _rows(bench, ALONE, ours)),
         _table(["Target", "At most", *ours], verdicts),
+        *(_comparison(bench, kind.name) for kind in bench.subjects if issubclass(kind, Baseline)),
         *(f"{name} is missing: {reason}" for name, reason in bench.missing.items()),
         *bench.notes,
     ]
     return "\n\n".join(filter(None, paragraphs))
+
+
+def _comparison(bench: Bench, baseline: str) -> str:
+    """Tabulate each figure against the baseline's. Ratios are taken round by round, which cancels drift."""
+    rows = []
+    for measure, figures in bench.figures.items():
+        pairs = zip(figures.get(WispgateOnSqlite.name, ()), figures.get(baseline, ()), strict=False)
+        if ratios := [ours / theirs for ours, theirs in pairs if theirs > 0]:
+            rows.append([TITLES[measure], *(_figure(pick(ratios), True) for pick in (median, min, max))])
+    return _table([f"Against {baseline}", "Median", "Lowest", "Highest"], rows)
 
 
 def _is_full_size(bench: Bench) -> bool:

@@ -17,7 +17,7 @@ from bench import BenchError, machine
 from bench.client import Endpoint
 from bench.plan import Plan
 from bench.server import free_port, http_probe, serve
-from bench.subjects import GATEWAYS, Subject
+from bench.subjects import Subject
 from bench.subjects.wispgate import WispgateOnSqlite
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Bench:
 
     @property
     def gateways(self) -> list[type[WispgateOnSqlite]]:
-        return [kind for kind in GATEWAYS if kind in self.subjects]
+        return [kind for kind in self.subjects if issubclass(kind, WispgateOnSqlite)]
 
     def rounds(self, title: str, turns: Sequence[T]) -> Iterator[list[T]]:
         """Each round takes the turns in another order, so that a noisy moment falls on all alike."""

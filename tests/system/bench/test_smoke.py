@@ -79,3 +79,14 @@ def test_those_runs_cover_every_part_and_every_target():
     figures = {measure for run in RUNS for measure in run.values[2]}
     assert parts - {"chat"} == set(PARTS) - set(chat.PARTS)
     assert figures == measures.TITLES.keys() >= {target.measure for target in measures.TARGETS}
+
+
+def test_a_run_compares_with_another_commit(pytestconfig):
+    command = [sys.executable, "-m", "bench", "--quick", "--only=small", "--subject=sqlite", "--against"]
+    run = subprocess.run([*command, "HEAD"], cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    comparison = run.stdout.partition("| Against Wispgate at ")[2]
+    assert measures.TITLES["small_us"] in comparison
+
+    run = subprocess.run([*command, "no-such"], cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert (run.returncode, "git has no commit 'no-such'" in run.stderr) == (2, True)
