@@ -11,6 +11,13 @@ INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
 # The headers that uv writes would record the command line and where packages came from.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header
 
+# One at a time, since some would starve others of CPU.
+SUITES := bench crash soak manual packaging interop browser deploy
+WORKERS_crash := -n 4
+WORKERS_soak := -n 2 --dist loadgroup
+WORKERS_browser := -n 2
+WORKERS_deploy := -n 0
+
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -27,10 +34,10 @@ demo: $(VENV)/.runtime ## Watch the gateway run tools, then try an agent in a we
 	@$(BIN)/wispgate demo
 
 test: $(VENV)/.dev ## Run every package's tests; ARGS goes to pytest, as in ARGS=tests/runs
-	$(PY) -m pytest -n 4 -m "not system" $(ARGS)
+	$(PY) -m pytest -n 4 --dist loadfile -m "not system" $(ARGS)
 
-test-system: $(VENV)/.dev $(PEERS) $(AXE) ## Run the suites in tests/system; CONTRIBUTING.md lists the programs that they need
-	$(PY) -m pytest -n 3 -m system $(ARGS)
+test-system: $(VENV)/.dev $(PEERS) $(AXE) ## Run the suites in tests/system, or those in SUITES; CONTRIBUTING.md lists what they need
+	$(foreach suite,$(SUITES),$(PY) -m pytest $(or $(WORKERS_$(suite)),-n 3) -m system tests/system/$(suite) $(ARGS) &&) true
 
 docs: $(VENV)/.runtime ## Rewrite the tables of settings in docs/ from the schema
 	$(PY) docs/generate.py

@@ -5,6 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.servers import make_certificate
+
+SYSTEM = Path(__file__).with_name("system")
+
 pytest_plugins = ["tests.support.redis_server", "tests.support.fixtures"]
 
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
@@ -20,8 +24,22 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_public_authorities(pytestconfig, tmp_path_factory):
+    """Loading them costs every HTTP client 40 ms. Only system suites that install packages need them."""
+    with pytest.MonkeyPatch.context() as environment:
+        if pytestconfig.option.markexpr == "not system":
+            environment.setenv("SSL_CERT_FILE", str(make_certificate(tmp_path_factory.mktemp("authority"))))
+        yield
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Skip importing the system suites when none of their tests can be chosen."""
+    return (collection_path == SYSTEM and config.option.markexpr == "not system") or None
+
+
 def pytest_itemcollected(item):
-    if item.path.is_relative_to(Path(__file__).with_name("system")):
+    if item.path.is_relative_to(SYSTEM):
         item.add_marker("system")
 
 

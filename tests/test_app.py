@@ -18,7 +18,6 @@ pytestmark = [pytest.mark.anyio, on_both_stores]
 USING_THE_STORE = {
     "audit archiving",
     "audit sealing",
-    "hold upkeep",
     "on_audit delivery",
     "retention",
     "run sweep",
@@ -29,7 +28,7 @@ USING_THE_STORE = {
 
 
 @pytest.fixture
-async def app(request, tmp_path, store_kind, provider, api):
+async def started(request, tmp_path, store_kind, provider, api):
     settings = standard_config(tmp_path, provider, api) | {
         "master_key": MASTER_KEY,
         "secret_key": SECRET_KEY,
@@ -44,7 +43,7 @@ async def app(request, tmp_path, store_kind, provider, api):
     (tmp_path / "wispgate.yaml").write_text(json.dumps(settings))
     others = asyncio.all_tasks()
     async with open_app(load_config(tmp_path / "wispgate.yaml", environ={})) as app:
-        yield app, others
+        yield app, asyncio.all_tasks() - others
 
 
 def supervised_name(task):
@@ -57,9 +56,8 @@ def supervised_name(task):
     return None
 
 
-async def test_each_logs_an_unexpected_exception_and_goes_on(app, monkeypatch):
-    app, others = app
-    first = asyncio.all_tasks() - others - {asyncio.current_task()}
+async def test_each_logs_an_unexpected_exception_and_goes_on(started, monkeypatch):
+    app, tasks = started
     names = {}
     uses = Counter()
 
@@ -82,11 +80,12 @@ async def test_each_logs_an_unexpected_exception_and_goes_on(app, monkeypatch):
             return {line["event"].removesuffix(suffix) for line in lines if line["event"].endswith(suffix)}
 
         async with asyncio.timeout(30):
-            while not logged(" resumed") >= USING_THE_STORE:
+            while not (logged(" resumed") >= USING_THE_STORE and uses["hold upkeep"] > 1):
                 await asyncio.sleep(0.05)
-                names |= {task: supervised_name(task) for task in first}
+                names |= {task: supervised_name(task) for task in tasks}
 
     assert logged(" failed") >= USING_THE_STORE
+    assert logged(" not swept") == {"holds"}  # It logs for itself, since it can't afford to pause.
     # Whatever has lasted this long is periodic, so it must be supervised too.
-    assert [task for task in first if not task.done() and not names[task]] == []
+    assert [task for task in tasks if not task.done() and not names[task]] == []
     assert [name for task, name in names.items() if name and task.done()] == []

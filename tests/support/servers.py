@@ -28,6 +28,14 @@ def within_one_minute(seconds=4):
         time.sleep(left)
 
 
+def make_certificate(directory):
+    """Write a self-signed certificate for 127.0.0.1 to it.pem, and its key to key.pem."""
+    command = "openssl req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=it"
+    command += " -keyout key.pem -out it.pem -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
+    return directory / "it.pem"
+
+
 @dataclass
 class Received:
     method: str
@@ -137,9 +145,7 @@ class Server:
 
     def use_tls(self, directory):
         """With a certificate of its own making, which is in `pem`."""
-        command = "openssl req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=it"
-        command += " -keyout key.pem -out it.pem -addext subjectAltName=IP:127.0.0.1"
-        subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
+        make_certificate(directory)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(directory / "it.pem", directory / "key.pem")
         self._listener.socket = context.wrap_socket(self._listener.socket, server_side=True)

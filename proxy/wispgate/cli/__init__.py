@@ -46,6 +46,8 @@ class _RootGroup(click.Group):
 @click.version_option(package_name="wispgate")
 def main() -> None:
     """An OpenAI-compatible gateway that runs tools on the server."""
+    # Start-up makes many objects and little garbage, so frequent collections would only slow it down.
+    gc.set_threshold(20_000)
     # Collecting every object just before exiting would take a quarter of a short command's time.
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
