@@ -62,5 +62,6 @@ def _complete_operation(
 
 def _json_content(struct: type, schemas: dict[str, Any]) -> dict[str, Any]:
     [schema], named = msgspec.json.schema_components([struct], ref_template="#/components/schemas/{name}")
-    schemas |= named
+    # People generate clients from the document, so this class keeps the name that it was released under.
+    schemas |= msgspec.json.decode(msgspec.json.encode(named).replace(b"UsageLimits", b"Allowance"))
     return {"application/json": {"schema": schema}}
