@@ -1,3 +1,4 @@
+import enum
 import json
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ import wispgate
 from tests.support.fixtures import new_user
 from tests.support.provider import calls, turn
 from wispgate.core.errors import SetupError
+from wispgate.mounting.function_tools import build_function_tool
 
 BOOKING = {"day": "2027-01-01", "guests": [{"name": "Ada"}]}
 
@@ -69,6 +71,39 @@ def test_a_tool_has_its_own_timeout(make):
 
 def test_a_marked_function_is_called_as_before():
     assert wispgate.tool(tier="read")(divmod)(7, 2) == (3, 1)
+
+
+class Size(enum.Enum):
+    SMALL = "small"
+    LARGE = "large"
+
+
+class Order(pydantic.BaseModel):
+    size: Size
+
+
+@pytest.mark.anyio
+async def test_an_enum_is_both_a_parameter_and_a_field_of_a_pydantic_model():
+    @wispgate.tool(tier="read")
+    def resize(order: Order, size: Size):
+        return order.size, size
+
+    tool = build_function_tool(resize, 30)
+    arguments = {"order": {"size": "small"}, "size": "large"}
+    assert await tool.validate(arguments) is None
+    assert await tool.handler(arguments, None) == (Size.SMALL, Size.LARGE)
+    assert "size" in await tool.validate(arguments | {"size": "huge"})
+    assert "order" in await tool.validate(arguments | {"order": {"size": "huge"}})
+
+
+def test_two_different_enums_of_one_name_are_refused():
+    other_size = enum.Enum("Size", {"HUGE": "huge"})
+
+    @wispgate.tool(tier="read")
+    def resize(order: Order, size: other_size): ...
+
+    with pytest.raises(ValueError, match="two schemas are named Size"):
+        build_function_tool(resize, 30)
 
 
 def hinted(hint):

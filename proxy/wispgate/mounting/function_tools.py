@@ -148,8 +148,15 @@ class Parameters:
 
     def _define(self, definitions: dict[str, Any]) -> None:
         for name, schema in definitions.items():
-            if self._definitions.setdefault(name, schema) != schema:
+            if not _is_same_schema(self._definitions.setdefault(name, schema), schema):
                 raise ValueError(f"two schemas are named {name}; rename one of the classes")
+
+
+def _is_same_schema(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Compare enums by their values alone, since msgspec and Pydantic describe one enum differently."""
+    if "enum" in first and "enum" in second:
+        return set(map(repr, first["enum"])) == set(map(repr, second["enum"]))
+    return first == second
 
 
 def _resolve_hint(annotation: Any, namespace: dict[str, Any]) -> Any:
