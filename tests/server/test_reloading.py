@@ -49,6 +49,42 @@ def test_a_reload_does_not_fall_back_to_a_shipped_policy(own_gateway):
     assert "your policy default is gone" in hang_up(gateway)["error"]
 
 
+@alone_and_with_workers
+def test_a_reload_says_to_restart_for_python_code_that_has_changed(own_gateway, options):
+    gateway = own_gateway(*options)
+
+    def reload_with(**tools):
+        for name, reference in tools.items():
+            gateway.config["tools"][name] = {"tier": "read", "python": reference}
+        before = len(gateway.log_lines())
+        gateway.write_config()
+        eventually(
+            lambda: any(line["event"].startswith("config re") for line in gateway.log_lines()[before:])
+        )
+        lines = gateway.log_lines()[before:]
+        return lines[-1], {line["message"] for line in lines if line["level"] == "warning"}
+
+    chores, checks = gateway.directory / "chores.py", gateway.directory / "checks.py"
+    chores.write_text("def sweep(args, context): return 1\n")
+    checks.write_text("def check(args, context): pass\n")
+    gateway.config["hooks"] = {"before_tool": ["checks:check"]}
+    outcome, usual_warnings = reload_with(sweep="chores:sweep")
+    assert outcome["event"] == "config reloaded"
+    assert not any("restart" in warning for warning in usual_warnings)
+
+    checks.write_text("def check(args, context): raise ValueError\n")
+    outcome, warnings = reload_with(sweep_again="chores:sweep")
+    [warning] = warnings - usual_warnings
+    assert outcome["event"] == "config reloaded"
+    assert "checks.py has changed" in warning
+    assert "restart" in warning
+
+    chores.write_text("def sweep(args, context): return 1\ndef mop(args, context): return 2\n")
+    outcome, _ = reload_with(mop="chores:mop")
+    assert "no attribute 'mop'" in outcome["error"]
+    assert warning.replace("checks.py", "chores.py") in outcome["error"]
+
+
 def test_a_changed_dotenv_and_policy_reach_the_tools(own_gateway, provider, api):
     gateway = own_gateway()
     key = gateway.key(tools=["*"], policy="closed")

@@ -5,15 +5,20 @@ import gc
 import importlib
 import os
 import socket
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+import sys
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from itertools import chain
+from pathlib import Path
 
 import structlog
+from msgspec.structs import astuple
 
 from wispgate import audit
 from wispgate.agents.hooks import Hooks
 from wispgate.app import App, open_app
-from wispgate.config import Config
+from wispgate.config import Config, Settings
+from wispgate.core.errors import SetupError
 from wispgate.core.sanitize import Secrets
 from wispgate.server.http_server import HttpServer
 from wispgate.server.imports import import_without
@@ -41,6 +46,39 @@ class ExportedVariables:
         os.environ.update(variables)
 
 
+class ImportedModules:
+    """Notices edits to the modules that a config names, since Python imports a module only once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._sources: dict[str, bytes] = {}
+        """What each file held when it was first seen imported."""
+        self.warn_of_edits(settings)
+
+    def warn_of_edits(self, settings: Settings) -> list[str]:
+        """Log and return a warning for each edited module, and remember those that are newly imported."""
+        warnings = []
+        for name in sorted({reference.partition(":")[0] for reference in _python_references(settings)}):
+            if not (file := getattr(sys.modules.get(name), "__file__", None)):
+                continue
+            with suppress(OSError):
+                source = Path(file).read_bytes()
+                if self._sources.setdefault(file, source) != source:
+                    warning = f"{file} has changed since it was imported; restart to use the new code"
+                    log.warning("config", message=warning)
+                    warnings.append(warning)
+        return warnings
+
+
+def _python_references(settings: Settings) -> Iterator[str]:
+    yield from (tool.python for tool in settings.tools.values() if tool.python)
+    yield from chain(*astuple(settings.hooks))
+    for agent in settings.agents.values():
+        yield from chain(*astuple(agent.hooks))
+        yield from (handler.python for handler in agent.handlers.values())
+        if agent.memory_class:
+            yield agent.memory_class
+
+
 class GatewayServer:
     """The app and the HTTP server in front of it."""
 
@@ -49,6 +87,7 @@ class GatewayServer:
         self._app = app
         self._server = server
         self._exports = exports
+        self._modules = ImportedModules(config.settings)
 
     async def reload(self, config: Config) -> None:
         # Before the variables are exported, since a running tool may quote one at once.
@@ -58,6 +97,10 @@ class GatewayServer:
             await asyncio.to_thread(self._import_tools, config)
             self._app.reload(config)
             self.config = config
+        except SetupError as error:
+            raise SetupError(". ".join([str(error), *self._modules.warn_of_edits(config.settings)])) from None
+        else:
+            self._modules.warn_of_edits(config.settings)
         finally:
             self._exports.set(self.config.variables)
 
