@@ -2,7 +2,6 @@
 
 from wispgate.core.hook import HookContext, Refused
 from wispgate.core.tool import CallContext, ToolError
-from wispgate.mounting import create_app
-from wispgate.mounting.decorator import tool
+from wispgate.mounting import create_app, tool
 
 __all__ = ["CallContext", "HookContext", "Refused", "ToolError", "create_app", "tool"]

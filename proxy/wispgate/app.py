@@ -16,9 +16,9 @@ from wispgate.access.billing.ledger import Ledger
 from wispgate.agents.agent import AgentTools, load_agents
 from wispgate.agents.hooks import Hooks, deliver_audit_records
 from wispgate.api.http.admission import Admission
+from wispgate.api.http.context import Services
 from wispgate.api.http.fairness import RequestMemory
 from wispgate.api.http.middleware import RequestMiddleware
-from wispgate.api.http.services import Services
 from wispgate.api.routes import build_routes
 from wispgate.config import Config, Settings
 from wispgate.core import workers
@@ -67,21 +67,18 @@ class App:
         self.secrets.add(config.secrets)
         self.services = self._build_services(config)
         self.audit_log.configure(config)
-        self.start_mcp_servers()
-        self.start_session_cleanup()
+        self.start_config_tasks()
 
     def start_draining(self) -> None:
         """Fail readiness checks, and resume no more runs. What is under way goes on."""
         self.asgi.start_draining()
         self.runs.stop_resuming()
 
-    def start_session_cleanup(self) -> None:
-        """Delete, in the background, the console sessions that the config no longer allows."""
-        self.cleanups.start("session cleanup", self.services.sessions.delete_revoked())
-
-    def start_mcp_servers(self) -> None:
+    def start_config_tasks(self) -> None:
+        """Start the config's MCP servers, and delete the console sessions that it no longer allows."""
         if self._mcp_servers:
             self._mcp_servers.warm_up()
+        self.cleanups.start("session cleanup", self.services.sessions.delete_revoked())
 
     async def close_connections(self) -> None:
         if self._mcp_servers:
@@ -90,7 +87,7 @@ class App:
             await connections.grants.finish_refreshing()
 
     def _build_connections(self, settings: Settings) -> "Connections | None":
-        """Set up OAuth connections and the MCP broker, which are imported only if the config uses them."""
+        """Set up OAuth connections and MCP servers, which are imported only if the config uses them."""
         if not (self._mcp_servers or settings.mcp_servers or settings.connections):
             return None
         from wispgate.oauth.connections import Connections
@@ -202,8 +199,7 @@ async def open_app(
             await app.hold_keeper.start()
             app.runs.start(app.clients, only_own=only_own)
             app.audit_log.start()
-            app.start_mcp_servers()
-            app.start_session_cleanup()
+            app.start_config_tasks()
             tasks = BackgroundTasks()
             stack.push_async_callback(tasks.close)
             tasks.start("usage totals", usage.keep_up(store))

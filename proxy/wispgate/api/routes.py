@@ -1,19 +1,22 @@
-"""Builds the Litestar app that has every route behind one guard."""
+"""Builds the Litestar app that has every route behind one guard.
+
+The routes about the gateway itself are here too: its health, metrics, public key and OpenAPI document.
+"""
 
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from litestar import Litestar, get
+from litestar import Litestar, Response, get
+from litestar.datastructures import CacheControlHeader
 from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
 from litestar.plugins import PluginProtocol
 from litestar.types import ControllerRouterHandler, Scope
 
-from wispgate.api import jwks, monitoring
 from wispgate.api.admin import audit, erasure, keys, usage
-from wispgate.api.http.auth import CALLERS, guard
-from wispgate.api.http.context import RequestContext, context_for
+from wispgate.api.http.auth import ANYONE, CALLERS, SCRAPERS, guard
+from wispgate.api.http.context import Context, RequestContext, context_for
 from wispgate.api.http.errors import respond_to_error
 from wispgate.api.inference import listings
 from wispgate.api.inference import routes as inference
@@ -23,6 +26,8 @@ from wispgate.api.openapi import build_document
 from wispgate.api.runs import approvals, events
 from wispgate.api.runs import routes as runs
 from wispgate.api.user import connections, memory, oauth_pages, tokens
+from wispgate.core.errors import GatewayError
+from wispgate.telemetry.scrape import render_metrics
 
 
 class _Litestar(Litestar):
@@ -56,9 +61,11 @@ def build_routes(
             *oauth_pages.ROUTES,
             *mcp.ROUTES,
             *memory.ROUTES,
-            *jwks.ROUTES,
+            signing_keys,
             describe_routes,
-            *monitoring.ROUTES,
+            show_metrics,
+            liveness,
+            readiness,
             *pages,
         ],
         guards=[guard],
@@ -67,6 +74,33 @@ def build_routes(
         logging_config=None,
         openapi_config=openapi,
     )
+
+
+@get(["/health/liveness", "/health/liveliness"], opt=ANYONE)
+async def liveness() -> dict[str, str]:
+    return {"status": "alive"}
+
+
+@get("/health/readiness", opt=ANYONE)
+async def readiness(context: Context) -> dict[str, str]:
+    """Answer 503 while the store is down, and once the process is shutting down."""
+    if context.is_draining:
+        raise GatewayError(503, "draining", "This process is shutting down.")
+    has_room = await context.services.store.has_room()
+    return {"status": "ready", "store": "ok" if has_room else "nearly full"}
+
+
+@get("/metrics", opt=SCRAPERS, media_type="text/plain")
+async def show_metrics() -> Response[bytes]:
+    """Return the metrics in Prometheus's text format. This takes the master key or `metrics.token`."""
+    return Response(await render_metrics(), media_type="text/plain; version=0.0.4")
+
+
+@get("/.well-known/jwks.json", opt=ANYONE, cache_control=CacheControlHeader(public=True, max_age=60))
+async def signing_keys(context: Context) -> dict[str, list[dict[str, Any]]]:
+    """Return the public key with which an API verifies signed calls, if a tool has `auth: signed`."""
+    signer = context.services.catalogue.signer
+    return {"keys": [signer.public_key] if signer else []}
 
 
 @get("/openapi.json", opt=CALLERS)

@@ -16,11 +16,9 @@ from wispgate.runs.approvals.approvals import Approval
 
 @files.file_route("/approval")
 def approval_page(context: Context) -> Response[bytes]:
-    return (
-        files.redirect("../approval")
-        if files.has_trailing_slash(context.scope)
-        else files.serve_file(context, "approval.html")
-    )
+    if files.has_trailing_slash(context.scope):
+        return files.redirect("../approval")
+    return files.serve_file(context, "approval.html")
 
 
 @get("/approval/call", opt=ANYONE)
@@ -51,11 +49,8 @@ def _approval_to_json(approval: Approval) -> dict[str, Any]:
         return summary
     # A duration and not a time, since a phone's clock may be wrong.
     seconds_left = round(approval.expires_at - time.time(), 3)
-    return summary | {
-        "arguments": approval.arguments,
-        "reason": approval.reason,
-        "seconds_left": seconds_left,
-    }
+    pending = {"arguments": approval.arguments, "reason": approval.reason, "seconds_left": seconds_left}
+    return summary | pending
 
 
 ROUTES = (approval_page, show_call, decide_call)

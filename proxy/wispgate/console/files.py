@@ -47,11 +47,9 @@ def file_route(path: str) -> route:
 @file_route("/console")
 def console_page(context: Context) -> Response[bytes]:
     require_console(context.services.settings)
-    return (
-        serve_file(context, "index.html")
-        if has_trailing_slash(context.scope, if_unknown=True)
-        else redirect("console/")
-    )
+    if has_trailing_slash(context.scope, if_unknown=True):
+        return serve_file(context, "index.html")
+    return redirect("console/")
 
 
 @file_route("/console/static/{name:path}")

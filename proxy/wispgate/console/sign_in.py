@@ -20,8 +20,7 @@ from wispgate.access.auth.keys import hash_secret
 from wispgate.access.auth.sessions import Sessions, SessionSecret, operator_email
 from wispgate.api.http.auth import ANYONE
 from wispgate.api.http.bodies import Body, post_json
-from wispgate.api.http.context import Context, RequestContext
-from wispgate.api.http.services import Services
+from wispgate.api.http.context import Context, RequestContext, Services
 from wispgate.console.files import require_console
 from wispgate.core.errors import GatewayError
 from wispgate.core.sanitize import escape_unprintable
@@ -136,9 +135,8 @@ async def finish_oidc(
         attempt = _resume_attempt(sessions, context.cookie(_oidc_cookie_name(sessions)), returned_state)
         _set_cookie(context, _oidc_cookie_name(sessions), "", 0, "lax")
         if error or not code:
-            raise _sign_in_error(
-                f"The issuer sent no code ({escape_unprintable(error[:40]) or 'and no error'})."
-            )
+            cause = escape_unprintable(error[:40]) or "and no error"
+            raise _sign_in_error(f"The issuer sent no code ({cause}).")
         await _begin_session(context, await _identify_operator(context, issuer, attempt, code))
     except GatewayError as failure:
         return _redirect_after_failure(context, failure)

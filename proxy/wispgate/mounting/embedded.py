@@ -75,14 +75,13 @@ class EmbeddedApp:
         lifetime = self._current_lifetime()
         token = _log_secrets.set(lifetime.secrets)
         try:
-            try:
-                app = await lifetime.wait_until_started()
-            except (SetupError, GatewayError) as error:
-                log.error("not started", cause=str(error))
-                is_anthropic = speaks_anthropic(scope["path"], dict(scope["headers"]))
-                await _respond(send, _NOT_STARTED.status, encode_problem(_NOT_STARTED, is_anthropic))
-            else:
-                await _serve(app.asgi, scope, receive, send)
+            app = await lifetime.wait_until_started()
+        except (SetupError, GatewayError) as error:
+            log.error("not started", cause=str(error))
+            is_anthropic = speaks_anthropic(scope["path"], dict(scope["headers"]))
+            await _respond(send, _NOT_STARTED.status, encode_problem(_NOT_STARTED, is_anthropic))
+        else:
+            await _serve(app.asgi, scope, receive, send)
         finally:
             _log_secrets.reset(token)
 
@@ -139,10 +138,8 @@ def _inner_scope(scope: Any) -> dict[str, Any]:
     prefix = scope.get("root_path", "").rstrip("/")
     if f"{path}/".startswith(f"{prefix}/"):
         path = path.removeprefix(prefix)
-    return {key: scope[key] for key in _SERVER_SCOPE_KEYS if key in scope} | {
-        "path": path or "/",
-        "root_path": "",
-    }
+    kept = {key: scope[key] for key in _SERVER_SCOPE_KEYS if key in scope}
+    return kept | {"path": path or "/", "root_path": ""}
 
 
 async def _serve(app: AsgiApp, scope: dict[str, Any], receive: Any, send: Any) -> None:

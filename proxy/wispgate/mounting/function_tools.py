@@ -13,7 +13,7 @@ import msgspec
 from wispgate.core.ids import digest
 from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import CallContext, Tier
-from wispgate.mounting.decorator import ToolOptions, tool_options_for
+from wispgate.mounting import ToolOptions, tool_options_for
 from wispgate.policy import LABELS
 from wispgate.tools.definition import Tool
 from wispgate.tools.json_schema.schema import Schema
@@ -47,9 +47,8 @@ def build_function_tool(function: Callable[..., Any], default_timeout: float) ->
         return None
 
     async def handle(arguments: dict[str, Any], context: CallContext) -> Any:
-        return await call_function(
-            function, **parameters.decode(arguments), **parameters.context_arguments(context)
-        )
+        contexts = dict.fromkeys(parameters.context_names, context)
+        return await call_function(function, **parameters.decode(arguments), **contexts)
 
     return Tool(
         spec=ToolSpec(name, inspect.getdoc(function) or "", schema.definition),
@@ -80,7 +79,7 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         """Raise `ValueError` for a parameter that a model couldn't fill."""
-        self._context_names: list[str] = []
+        self.context_names: list[str] = []
         self._hints: dict[str, Any] = {}
         self._decoders: dict[str, msgspec.json.Decoder[Any]] = {}
         self._definitions: dict[str, Any] = {}
@@ -119,9 +118,6 @@ class Parameters:
                 raise ValueError(f"$.{name}: {error}") from None
         return values
 
-    def context_arguments(self, context: CallContext) -> dict[str, CallContext]:
-        return dict.fromkeys(self._context_names, context)
-
     def _add(self, parameter: inspect.Parameter, namespace: dict[str, Any]) -> None:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError("a tool takes named arguments, so do without *args, **kwargs and /")
@@ -129,7 +125,7 @@ class Parameters:
             raise TypeError("give it a type hint")
         hint = _resolve_hint(parameter.annotation, namespace)
         if hint in (CallContext, CallContext | None):
-            self._context_names.append(parameter.name)
+            self.context_names.append(parameter.name)
             return
         hint = _with_description(hint)
         _, parts = msgspec.json.schema_components([hint], schema_hook=self._pydantic_schema)

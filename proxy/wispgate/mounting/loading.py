@@ -66,17 +66,12 @@ def _is_taken(name: str, settings: Settings) -> bool:
 def _updated_warnings(config: Config, given: Iterable[str]) -> tuple[str, ...]:
     """Check the policies again, since they were first checked against the file's tools alone."""
     settings = config.settings
+    servers = settings.mcp_servers
     policies = cast(Policies, config.policies).custom.values()
 
     def unmatched_among(*tools: str) -> list[str]:
-        return [
-            text
-            for policy in policies
-            for text in unmatched_glob_warnings(policy, tools, settings.mcp_servers)
-        ]
+        return [text for policy in policies for text in unmatched_glob_warnings(policy, tools, servers)]
 
     stale = unmatched_among(*settings.tools)
-    return (
-        *(text for text in config.warnings if text not in stale),
-        *unmatched_among(*settings.tools, *given),
-    )
+    kept = [text for text in config.warnings if text not in stale]
+    return (*kept, *unmatched_among(*settings.tools, *given))

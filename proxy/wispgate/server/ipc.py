@@ -9,9 +9,10 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+from msgspec import Struct
 
 from wispgate.config import Config
 from wispgate.core.errors import SetupError
@@ -20,25 +21,21 @@ METRICS_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _LENGTH_BYTES = 4
 
 
-@dataclass(frozen=True)
-class UseConfig:
+class UseConfig(Struct, frozen=True):
     """Start with this config or, later, change to it. The worker answers with a `ConfigResult`."""
 
     config: Config
 
 
-@dataclass(frozen=True)
-class ConfigResult:
+class ConfigResult(Struct, frozen=True):
     error: str | None = None
 
 
-@dataclass(frozen=True)
-class RecordReload:
+class RecordReload(Struct, frozen=True):
     error: str | None
 
 
-@dataclass(frozen=True)
-class Drain:
+class Drain(Struct, frozen=True):
     force: bool
 
 

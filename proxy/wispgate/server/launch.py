@@ -11,7 +11,7 @@ from wispgate.config import Config, with_root_keys
 from wispgate.core.errors import SetupError
 from wispgate.core.sanitize import Secrets
 from wispgate.server import logs, process
-from wispgate.server.reloading import ConfigFiles, Reloader
+from wispgate.server.reloading import ConfigFiles, Reloadable, Reloader
 
 _BACKLOG = 2048
 # Some systems report no hard limit, and then refuse all but a modest one.
@@ -35,40 +35,36 @@ def run(config_path: Path, host: str, port: int, workers: int) -> None:
     logs.configure(secrets)
     for warning in config.warnings:
         log.warning("config", message=warning)
-    reloader = Reloader(files, loaded, config)
-    serve = _serve_alone if workers == 1 else _serve_with_workers
     try:
-        process.run(serve(config, listener, reloader, secrets, workers))
+        process.run(_serve(config, listener, Reloader(files, loaded, config), secrets, workers))
     except SetupError as error:
         raise SetupError(secrets.scrub(str(error))) from None
 
 
-async def _serve_alone(
+async def _serve(
     config: Config, listener: socket.socket, reloader: Reloader, secrets: Secrets, workers: int
 ) -> None:
-    from wispgate.server.gateway import open_server  # a supervisor has no use for the app
-
     stop = process.StopSignal()
-    async with open_server(config, listener, secrets) as server:
-        process.on_stop_signals(stop.escalate)
-        async with reloader.watching(server, secrets):
+
+    async def reload_until_stopped(target: Reloadable) -> None:
+        async with reloader.watching(target, secrets):
             _announce(config, listener, workers)
             await stop.requested.wait()
-        await server.drain(stop)
 
+    if workers == 1:
+        from wispgate.server.gateway import open_server  # a supervisor has no use for the app
 
-async def _serve_with_workers(
-    config: Config, listener: socket.socket, reloader: Reloader, secrets: Secrets, workers: int
-) -> None:
-    from wispgate.server.supervisor import open_supervisor
+        async with open_server(config, listener, secrets) as server:
+            process.on_stop_signals(stop.escalate)
+            await reload_until_stopped(server)
+            await server.drain(stop)
+    else:
+        from wispgate.server.supervisor import open_supervisor  # Windows can't import it
 
-    stop = process.StopSignal()
-    process.on_stop_signals(stop.escalate)
-    async with open_supervisor(config, listener, workers, stop) as supervisor:
-        if not stop.requested.is_set():
-            async with reloader.watching(supervisor, secrets):
-                _announce(config, listener, workers)
-                await stop.requested.wait()
+        process.on_stop_signals(stop.escalate)
+        async with open_supervisor(config, listener, workers, stop) as supervisor:
+            if not stop.requested.is_set():
+                await reload_until_stopped(supervisor)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -82,9 +78,8 @@ def _listen(host: str, port: int) -> socket.socket:
 def _drop_stalled_peers(listener: socket.socket, seconds: float) -> None:
     """Give up on a peer that doesn't read, which would keep its socket open. Only Linux allows this."""
     if hasattr(socket, "TCP_USER_TIMEOUT"):
-        listener.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(round(seconds * 1000), 2**31 - 1)
-        )
+        milliseconds = min(round(seconds * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
 
 
 def _announce(config: Config, listener: socket.socket, workers: int) -> None:

@@ -7,6 +7,7 @@ to a file each time, and keep a killed worker's gauges until a supervisor remove
 
 from bisect import bisect_left
 from collections import defaultdict
+from functools import partial
 from itertools import accumulate
 
 from prometheus_client import PROCESS_COLLECTOR, Metric
@@ -28,16 +29,14 @@ class _Scalar(defaultdict[Labels, float]):
 
     def __init__(self, name: str, description: str, *labels: str) -> None:
         super().__init__(float)
-        self._name = name
-        self._description = description
-        self._labels = labels
+        self._new_family = partial(self.family_class, name, description, labels=labels)
         REGISTRY[name] = self
 
     def series(self) -> Series:
         return [(labels, [value]) for labels, value in self.items()]
 
     def to_family(self, series: Series) -> Metric:
-        family = self.family_class(self._name, self._description, labels=self._labels)
+        family = self._new_family()
         for labels, [value] in series:
             family.add_metric(labels, value)
         return family
@@ -55,9 +54,7 @@ class Histogram:
     """A distribution of durations in seconds."""
 
     def __init__(self, name: str, description: str, *labels: str) -> None:
-        self._name = name
-        self._description = description
-        self._labels = labels
+        self._new_family = partial(HistogramMetricFamily, name, description, labels=labels)
         self._cells = defaultdict[Labels, list[float]](lambda: [0.0] * (len(_BUCKETS) + 2))
         """A count for each bucket, one for what is past them all, and the sum."""
         REGISTRY[name] = self
@@ -71,7 +68,7 @@ class Histogram:
         return [(labels, cells.copy()) for labels, cells in self._cells.items()]
 
     def to_family(self, series: Series) -> Metric:
-        family = HistogramMetricFamily(self._name, self._description, labels=self._labels)
+        family = self._new_family()
         bounds = [*map(str, _BUCKETS), "+Inf"]
         for labels, (*counts, total) in series:
             family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)

@@ -60,10 +60,8 @@ class Tracer:
     def start_span(
         self, name: str, kind: Literal["CLIENT", "INTERNAL"], attributes: Mapping[str, Any]
     ) -> Span:
-        span = self._tracer.start_span(
-            name[:_MAX_TEXT_LENGTH], None, trace.SpanKind[kind], _exportable(attributes)
-        )
-        return Span(span)
+        name = name[:_MAX_TEXT_LENGTH]
+        return Span(self._tracer.start_span(name, None, trace.SpanKind[kind], _exportable(attributes)))
 
     def traceparent(self) -> str:
         carrier: dict[str, str] = {}

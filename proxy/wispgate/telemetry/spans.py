@@ -105,9 +105,8 @@ class ModelCallSpan:
         if tracing.tracer:
             attributes = _request_attributes(model, prompt, cap)
             attributes |= {"wispgate.model": entry, "wispgate.run.id": run_id}
-            self._span = tracing.tracer.start_span(
-                f"{_operation_for(prompt)} {model.model}", "CLIENT", attributes
-            )
+            name = f"{_operation_for(prompt)} {model.model}"
+            self._span = tracing.tracer.start_span(name, "CLIENT", attributes)
         metrics.model_calls_in_flight[self._labels] += 1
 
     def end(self, reader: ResponseReader, usage: Usage, cost: int | None, *, is_whole: bool) -> None:
@@ -204,24 +203,22 @@ class ToolSpan:
 
     def __init__(self, name: str, tier: Tier, context: CallContext) -> None:
         self._name = name
-        self._tier = tier
-        self._context = context
         self.outcome = "cancelled"
-
-    def __enter__(self) -> Self:
         self._started = monotonic()
         self._span = None
         if tracing.tracer:
             attributes = {
                 "gen_ai.operation.name": "execute_tool",
-                "gen_ai.tool.name": self._name,
-                "gen_ai.tool.call.id": self._context.call_id,
+                "gen_ai.tool.name": name,
+                "gen_ai.tool.call.id": context.call_id,
                 "gen_ai.tool.type": "function",
-                "wispgate.tool.tier": self._tier,
-                "wispgate.run.id": self._context.run_id,
+                "wispgate.tool.tier": tier,
+                "wispgate.run.id": context.run_id,
             }
-            self._span = tracing.tracer.start_span(f"execute_tool {self._name}", "INTERNAL", attributes)
-        metrics.tool_calls_in_flight[self._name,] += 1
+            self._span = tracing.tracer.start_span(f"execute_tool {name}", "INTERNAL", attributes)
+        metrics.tool_calls_in_flight[name,] += 1
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

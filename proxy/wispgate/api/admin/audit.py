@@ -63,8 +63,9 @@ async def list_own_records(
 ) -> dict[str, Any]:
     """List the records of this user's tool calls, oldest first."""
     caller = context.caller
-    record_type = _require_known_type(record_type)
-    where = Filter(run_id or None, record_type, function=function or None, owner=caller.owner)
+    where = Filter(
+        run_id or None, _require_known_type(record_type), function=function or None, owner=caller.owner
+    )
     if caller.user_id is None or caller.kind == "public":  # Strangers may share such a key.
         return {"data": [], "next": after}
     records, cursor = await context.services.audit_log.search(where, after=after, limit=limit)

@@ -9,14 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate.access.auth import key_listing
-from wispgate.access.auth.keys import Keys
 from wispgate.api.admin.key_schemas import Name
 from wispgate.api.http.auth import OPERATOR
 from wispgate.api.http.bodies import Body, post_json
-from wispgate.api.http.context import Context
+from wispgate.api.http.context import Context, Services
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
-from wispgate.store import Store, StoreFullError
+from wispgate.store import StoreFullError
 
 
 class Erasure(Struct, forbid_unknown_fields=True):
@@ -31,18 +30,13 @@ async def erase_user(context: Context, payload: Body[Erasure]) -> dict[str, Any]
     services = context.services
     user = payload.user
     key_id = payload.key_id
-
-    async def erase_keys() -> int:
-        count = await _erase_keys(services.store, services.keys, payload, by=context.caller)
-        services.authenticator.clear_cache()
-        return count
-
     try:
-        keys = await erase_keys()  # First, so that nothing more is added through them.
+        # First, so that nothing more is added through them.
+        keys = await _erase_keys(services, payload, by=context.caller)
     except StoreFullError:
         keys = 0
     erased = await services.runs.erase_user(user, key_id)
-    if late := await erase_keys():  # The store was full.
+    if late := await _erase_keys(services, payload, by=context.caller):  # The store was full.
         keys += late
         erased += await services.runs.erase_user(user, key_id)  # A deleted key leaves its alias in usage.
     await services.runs.erase_decisions(user, key_id)
@@ -60,16 +54,16 @@ async def erase_user(context: Context, payload: Body[Erasure]) -> dict[str, Any]
     return {**counts, "keys": keys, "audit_records": records} | ({"remains": remains} if remains else {})
 
 
-async def _erase_keys(store: Store, keys: Keys, erasure: Erasure, *, by: Caller) -> int:
+async def _erase_keys(services: Services, erasure: Erasure, *, by: Caller) -> int:
     """Delete and count the user's keys. One that mints tokens serves others, and only loses the name."""
-    named = [
-        key for key in await key_listing.for_user(store, erasure.user) if erasure.key_id in (None, key.id)
-    ]
+    found = await key_listing.for_user(services.store, erasure.user)
+    named = [key for key in found if erasure.key_id in (None, key.id)]
     own = [key for key in named if not (key.grant.can_mint or key.public)]
-    await keys.delete(own, by=by)
+    await services.keys.delete(own, by=by)
     for key in named:
         if key not in own:
-            await keys.update(key.id, "key_updated", partial(replace, user_id=None), by=by)
+            await services.keys.update(key.id, "key_updated", partial(replace, user_id=None), by=by)
+    services.authenticator.clear_cache()
     return len(own)
 
 

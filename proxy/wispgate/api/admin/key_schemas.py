@@ -66,11 +66,9 @@ class KeyFields(Struct, kw_only=True, forbid_unknown_fields=True):
         # A key may have been stored with a bare number, and sending that back changes nothing.
         if self.budget_duration != key.limits.budget_duration:
             require_unit(self.budget_duration, "budget_duration")
-        if (
-            isinstance(self.per_user, UsageLimits)
-            and self.per_user.budget_duration != key.per_user.budget_duration
-        ):
-            require_unit(self.per_user.budget_duration, "per_user.budget_duration")
+        per_user = given.get("per_user")
+        if per_user and per_user.budget_duration != key.per_user.budget_duration:
+            require_unit(per_user.budget_duration, "per_user.budget_duration")
 
         def parse_given(**parsers: Any) -> dict[str, Any]:
             return {name: parse(given[name]) for name, parse in parsers.items() if name in given}
@@ -83,7 +81,7 @@ class KeyFields(Struct, kw_only=True, forbid_unknown_fields=True):
         key_fields = parse_given(
             public=bool,
             blocked=bool,
-            user_id=_unchanged,
+            user_id=lambda user_id: user_id,
             metadata=lambda metadata: _check_metadata(metadata or {}),
             per_user=lambda per_user: per_user or UsageLimits(),
         )
@@ -91,13 +89,11 @@ class KeyFields(Struct, kw_only=True, forbid_unknown_fields=True):
         expiries = list(parse_given(duration=_expiry_after, expires=_parse_expiry).values())
         key_fields |= {"expires_at": min(filter(None, expiries), default=None)} if expiries else {}
         try:
-            given_limits = parse_given(**dict.fromkeys(UsageLimits.__struct_fields__, _unchanged))
-            limits = UsageLimits(**asdict(key.limits) | given_limits)
+            limits = UsageLimits(**{name: given.get(name, old) for name, old in asdict(key.limits).items()})
         except ValueError as error:
             raise bad_request(f"The limits are not valid: {error}.") from None
-        return _require_consistent(
-            replace(key, grant=key.grant.with_fields(given | checked), limits=limits, **key_fields)
-        )
+        grant = key.grant.with_fields(given | checked)
+        return _require_consistent(replace(key, grant=grant, limits=limits, **key_fields))
 
 
 def key_to_json(key: Key, spent: int) -> dict[str, Any]:
@@ -200,7 +196,3 @@ def _parse_expiry(moment: datetime | None) -> float | None:
             "`expires` must be in a year from 2000 to 9000. For no expiry, leave it out.", "expires"
         )
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
-
-
-def _unchanged(value: Any) -> Any:
-    return value

@@ -107,16 +107,14 @@ async def _decompress(body: bytes, header: str, limit: int) -> bytes:
     try:
         return await asyncio.to_thread(compression.decompress, body, encoding, limit)
     except ValueError as error:
-        raise bad_request(
-            f"The body is not valid {encoding}, which its Content-Encoding names: {error}."
-        ) from None
+        text = f"The body is not valid {encoding}, which its Content-Encoding names: {error}."
+        raise bad_request(text) from None
 
 
 def post_json(path: str, schema: type[Struct], access: dict[str, str]) -> post:
     """Declare a POST route whose JSON body is decoded as `schema` into the `payload` parameter."""
-    return post(
-        path, opt={**access, "body": schema}, dependencies={"payload": Provide(_read_json)}, status_code=200
-    )
+    options = {**access, "body": schema}
+    return post(path, opt=options, dependencies={"payload": Provide(_read_json)}, status_code=200)
 
 
 async def _read_json(request: Request[Any, Any, Any]) -> Any:
@@ -127,7 +125,7 @@ async def _read_json(request: Request[Any, Any, Any]) -> Any:
     body = await read_body(context, request.receive, min(MIB, limits.request_body))
     try:
         fields = json.decode(body or b"{}", _OBJECT_DECODER, max_depth=limits.json_depth)
-        # Clients generated for LiteLLM send all of its fields, limit of them empty.
+        # Clients generated for LiteLLM send all of its fields, most of them empty.
         given = {
             name: value
             for name, value in fields.items()

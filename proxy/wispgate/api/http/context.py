@@ -1,25 +1,71 @@
-"""The state of one request."""
+"""What a route's handler is given: the state of its request, and the gateway's services."""
 
 import hmac
-from collections.abc import Awaitable, Callable, Container, Mapping
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import TYPE_CHECKING, Any
 
 from litestar.di import NamedDependency
 from litestar.params import SkipValidation
 from msgspec.structs import replace
 
-from wispgate.access.auth.authenticator import Identity
-from wispgate.access.auth.sessions import SessionSecret
-from wispgate.api.http.client_ip import client_ip_for
-from wispgate.api.http.fairness import Sender
-from wispgate.api.http.services import Services
+from wispgate.access.auth.authenticator import Authenticator, AuthFailureLimiter, Identity
+from wispgate.access.auth.issuers import Issuers
+from wispgate.access.auth.keys import Keys
+from wispgate.access.auth.sessions import Sessions, SessionSecret
+from wispgate.access.billing.ledger import Ledger
+from wispgate.agents.agent import Agent
+from wispgate.agents.hooks import Hooks
+from wispgate.api.http.fairness import RequestMemory, Sender
+from wispgate.audit import AuditLog
+from wispgate.config import Settings
 from wispgate.core.caller import Caller
 from wispgate.core.errors import Problem
+from wispgate.core.sanitize import Secrets
 from wispgate.core.units import MIB
+from wispgate.policy import Policy
+from wispgate.providers.model_client import ModelClient
+from wispgate.runs.service import Runs
+from wispgate.store import Store
+from wispgate.tools.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from wispgate.api.http.admission import Admission
+    from wispgate.oauth.connections import Connections
+    from wispgate.oauth.openid import OpenId
 
 CSRF_HEADER = b"x-wispgate-csrf"
 SCOPE_KEY = "wispgate.context"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Services:
+    """The services for one config. A reload builds new ones, and a request keeps those that it began with."""
+
+    settings: Settings
+    policies: Mapping[str, Policy]
+    secrets: Secrets
+    store: Store
+    audit_log: AuditLog
+    keys: Keys
+    issuers: Issuers
+    authenticator: Authenticator
+    sessions: Sessions
+    auth_limiter: AuthFailureLimiter
+    admission: "Admission"
+    request_memory: RequestMemory
+    ledger: Ledger
+    models: ModelClient
+    catalogue: Catalogue
+    connections: "Connections | None"
+    """None if nothing in the config needs them."""
+    open_id: "OpenId | None"
+    """The issuer at which operators sign in, if there is one."""
+    agents: Mapping[str, Agent]
+    hooks: Hooks
+    runs: Runs
 
 
 @dataclass(slots=True)
@@ -60,7 +106,7 @@ class RequestContext:
 
     @property
     def client_ip(self) -> str:
-        return client_ip_for(self.scope, self.services.settings.trusted_proxies)
+        return _find_client_ip(self.scope, self.services.settings.trusted_proxies)
 
     @property
     def credential(self) -> str:
@@ -165,3 +211,42 @@ Context = NamedDependency[SkipValidation[RequestContext]]
 def context_for(scope: Any) -> RequestContext:
     context: RequestContext = scope[SCOPE_KEY]
     return context
+
+
+def _find_client_ip(scope: Any, trusted_proxies: Sequence[str]) -> str:
+    """Return the client's address, believing X-Forwarded-For only from trusted proxies.
+
+    For IPv6, return its /64 network, since one visitor usually has all of it.
+    """
+    peer: str = (scope.get("client") or ("",))[0]
+    if not trusted_proxies and ":" not in peer:
+        return peer
+    trusted = _parse_networks(*trusted_proxies)
+    forwarded = b",".join(value for name, value in scope["headers"] if name == b"x-forwarded-for")
+    hops = forwarded.decode("latin-1").split(",")
+    address = _parse_address(peer)
+    # Each proxy appends its own peer. Left of the first untrusted one, anyone could have written anything.
+    while address and hops and any(address in network for network in trusted):
+        if not (previous := _parse_address(hops.pop())):
+            break
+        address = previous
+    return str(IPv6Network((int(address), 64), strict=False) if isinstance(address, IPv6Address) else address)
+
+
+@cache
+def _parse_networks(*texts: str) -> list[IPv4Network | IPv6Network]:
+    return list(map(ip_network, texts))
+
+
+def _parse_address(text: str) -> IPv4Address | IPv6Address | None:
+    """Parse an address, without the port that some proxies add."""
+    host = text.strip()
+    if host.startswith("["):
+        host = host[1:].partition("]")[0]
+    elif host.count(":") == 1:
+        host = host.partition(":")[0]
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address

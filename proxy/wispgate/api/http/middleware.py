@@ -11,9 +11,8 @@ import structlog
 from wispgate import audit, telemetry
 from wispgate.access.auth.keys import Keys
 from wispgate.api.http.admission import OVERLOADED
-from wispgate.api.http.context import SCOPE_KEY, RequestContext
+from wispgate.api.http.context import SCOPE_KEY, RequestContext, Services
 from wispgate.api.http.errors import send_problem
-from wispgate.api.http.services import Services
 from wispgate.core import sanitize
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.stalls import StallTimer

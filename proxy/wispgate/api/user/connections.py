@@ -102,15 +102,14 @@ def _allowed_names(settings: Settings, caller: Caller) -> list[str]:
 
 
 def _require_connection(context: RequestContext, name: str) -> "Connections":
-    if not (
-        context.services.connections and name in _allowed_names(context.services.settings, context.caller)
-    ):
+    services = context.services
+    if not (services.connections and name in _allowed_names(services.settings, context.caller)):
         raise not_found("connection", name)
     if context.caller.user_id is None:
         raise GatewayError(
             403, "user_needed", "Connections belong to a user, and this credential names none."
         )
-    return context.services.connections
+    return services.connections
 
 
 def _trusted_origin(context: RequestContext) -> str | None:

@@ -53,18 +53,17 @@ async def erase_memory(context: Context, agent: FromQuery[str], memory_id: FromP
 async def list_skills(context: Context, agent: FromQuery[str]) -> dict[str, Any]:
     """List the skills that the agent wrote for this user. The operator's are never shown."""
     skills = _require_agent(context, agent).skills
-    return {
-        "data": [
-            {
-                "name": skill.name,
-                "description": skill.description,
-                "instructions": skill.instructions,
-                "labels": sorted(skill.labels),
-                "written_at": iso_time(skill.written_at),
-            }
-            for skill in (await skills.user_skills.list_for(context.caller) if skills else [])
-        ]
-    }
+    data = [
+        {
+            "name": skill.name,
+            "description": skill.description,
+            "instructions": skill.instructions,
+            "labels": sorted(skill.labels),
+            "written_at": iso_time(skill.written_at),
+        }
+        for skill in (await skills.user_skills.list_for(context.caller) if skills else [])
+    ]
+    return {"data": data}
 
 
 @delete("/v1/memory/skills/{name:str}", opt=CALLERS)

@@ -11,8 +11,7 @@ from litestar import Response, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from wispgate.api.http.auth import ANYONE
-from wispgate.api.http.context import Context, RequestContext
-from wispgate.api.http.services import Services
+from wispgate.api.http.context import Context, RequestContext, Services
 from wispgate.core.errors import GatewayError
 
 if TYPE_CHECKING:
@@ -84,9 +83,8 @@ async def _finish_sign_in(
     from wispgate.oauth.connections import SignInFailedError  # cryptography is slow to import
 
     try:
-        link, our_code = await _require_connections(context.services).flows.handle_callback(
-            state, code, issuer, error
-        )
+        flows = _require_connections(context.services).flows
+        link, our_code = await flows.handle_callback(state, code, issuer, error)
     except GatewayError as failure:
         if isinstance(failure, SignInFailedError) and failure.link.return_to:
             return _redirect(f"{failure.link.return_to}?{urlencode({'error': str(failure)})}")
