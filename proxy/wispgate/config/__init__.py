@@ -14,26 +14,8 @@ from wispgate.config.yaml.addresses import parse_origin
 from wispgate.config.yaml.convert import Duration, Size
 
 __all__ = [
-    "OPENROUTER",
-    "Config",
-    "Duration",
-    "HttpConfig",
-    "IssuerConfig",
-    "LimitsConfig",
-    "McpServerConfig",
-    "MockStep",
-    "ModelConfig",
-    "Price",
-    "RoutingConfig",
-    "RunsConfig",
-    "Settings",
-    "Size",
-    "ToolConfig",
-    "WebhookConfig",
-    "ensure_root_keys",
-    "existing_root_key",
-    "load_config",
-    "load_storage",
-    "parse_origin",
+    "OPENROUTER", "Config", "Duration", "HttpConfig", "IssuerConfig", "LimitsConfig", "McpServerConfig",
+    "MockStep", "ModelConfig", "Price", "RoutingConfig", "RunsConfig", "Settings", "Size", "ToolConfig",
+    "WebhookConfig", "ensure_root_keys", "existing_root_key", "load_config", "load_storage", "parse_origin",
     "with_root_keys",
-]
+]  # fmt: skip

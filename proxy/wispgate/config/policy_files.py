@@ -64,9 +64,9 @@ def shipped_files() -> dict[str, Path]:
 
 
 def custom_files(directory: Path | None, setting: Node) -> dict[str, Path]:
+    if not directory:
+        return {}
     try:
-        if not directory:
-            return {}
         files = _list_policy_files(directory)
         _refuse_misnamed(directory, shipped_files().keys() - files.keys())
         return files

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from wispgate.core.errors import GatewayError, Problem, bad_request
 from wispgate.core.messages import Delta, Message, Prompt, ToolCall, Turn
 from wispgate.wire import json
-from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, parse_raw
+from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, is_set, parse_raw
 
 _CLIENT_APIS = {
     "chat": "wispgate.wire.chat.client_request:ChatClientApi",
@@ -53,6 +53,10 @@ class ClientFunction(Struct):
     name: str
     description: str | None = None
     parameters: Any = None
+
+    @classmethod
+    def from_definition(cls, definition: JsonObject, schema_field: str = "parameters") -> "ClientFunction":
+        return cls(definition["name"], definition.get("description"), definition.get(schema_field))
 
 
 class ClientApi(ABC):
@@ -159,6 +163,11 @@ class ClientRequest(ABC):
     def _read(self, fields: dict[str, Raw], known: dict[str, Any], headers: Mapping[bytes, bytes]) -> Prompt:
         """Build the prompt. `known` has the decoded value of each field that is in `DECODERS`."""
 
+    @staticmethod
+    def _hosted_fields(fields: Mapping[str, Raw]) -> list[str]:
+        """List the request's fields that have a provider run tools of its own."""
+        return [name for name in fields if name in _HOSTED_TOOL_FIELDS and is_set(fields, name)]
+
     def _decode_field(self, name: str, raw: Raw) -> Any:
         try:
             return self.DECODERS[name].decode(raw)
@@ -230,12 +239,3 @@ def _check_item_count(fields: Mapping[str, Raw], max_items: int) -> None:
 
 def _begins_with(raw: Raw, byte: bytes) -> bool:
     return memoryview(raw)[:1] == byte
-
-
-def hosted_fields(fields: Mapping[str, Raw]) -> list[str]:
-    """List the request's fields that have a provider run tools of its own."""
-    return [name for name in fields if name in _HOSTED_TOOL_FIELDS and is_set(fields, name)]
-
-
-def is_set(fields: Mapping[str, Raw], name: str) -> bool:
-    return name in fields and bytes(fields[name]) not in (b"null", b"[]")

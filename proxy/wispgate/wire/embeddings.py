@@ -57,6 +57,9 @@ class _Response(Struct):
     error: Any = None
 
 
+_decode_request = msgspec.json.Decoder(_SentRequest).decode
+
+
 class EmbeddingsReader(ResponseReader):
     rewrites_events = True  # It has no reasoning or aliases to remove.
 
@@ -67,9 +70,6 @@ class EmbeddingsReader(ResponseReader):
     @property
     def finish_reasons(self) -> list[str]:
         return []
-
-    def read_plain_frame(self, piece: bytes, max_size: int) -> None:
-        return None
 
     def read_event(self, data: bytes) -> None:
         return None
@@ -91,13 +91,9 @@ class EmbeddingsReader(ResponseReader):
 
     def _in_requested_encoding(self, data: bytes, items: list[Raw]) -> bytes:
         """Convert the vectors to the requested `encoding_format`, which many compatible servers ignore."""
+        requested = parse_raw(self._options.prompt.fields.get("encoding_format"))
         # The request that was sent has the model's default, if the client named no encoding.
-        encoding = parse_raw(self._options.prompt.fields.get("encoding_format"))
-        encoding = (
-            encoding
-            or msgspec.json.decode(self._options.request, type=_SentRequest).encoding_format
-            or "float"
-        )
+        encoding = requested or _decode_request(self._options.request).encoding_format or "float"
         wrong_start = b"[" if encoding == "base64" else b'"' if encoding == "float" else None
         if not any(_first_byte_of_vector(item) == wrong_start for item in items):
             return data

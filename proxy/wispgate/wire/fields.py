@@ -1,10 +1,11 @@
 """Takes a request apart field by field, so that whatever is left over can be named."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Raw
 
 from wispgate.core.errors import GatewayError, bad_request
 from wispgate.wire import json
@@ -12,6 +13,9 @@ from wispgate.wire import json
 T = TypeVar("T")
 
 JsonObject = dict[str, Any]
+Content = str | list[Any] | None
+Translator = Callable[["FieldReader", "DroppedFields"], JsonObject | None]
+"""Translates one tool or content part, or records it as dropped and returns None."""
 
 UNTRANSLATABLE = "untranslatable"
 
@@ -51,6 +55,9 @@ class FieldReader:
 
     def take_objects(self, name: str) -> list["FieldReader"]:
         return [FieldReader(item, self.path(name)) for item in self.take(name, list, [])]
+
+    def take_tools(self, translate: Translator, dropped: "DroppedFields") -> list[JsonObject]:
+        return [tool for given in self.take_objects("tools") if (tool := translate(given, dropped))]
 
     def ignore_defaults(self, **defaults: Any) -> None:
         """Discard the fields that hold these values, which ask for nothing."""
@@ -130,6 +137,10 @@ def set_field(fields: dict[str, Any], path: str, value: Any) -> None:
         fields.pop(name, None)
     else:
         fields[name] = value
+
+
+def is_set(fields: Mapping[str, Raw], name: str) -> bool:
+    return name in fields and bytes(fields[name]) not in (b"null", b"[]")
 
 
 def is_clear_only(context_management: object) -> bool:

@@ -92,10 +92,8 @@ def _is_empty_reply(entry: _Entry) -> bool:
 
 def _is_empty_message(message: Message) -> bool:
     """True for a reply that was stopped before its first word."""
-    has_content = (
-        message.content or message.calls or message.blocks or message.opaque.keys() - _ONLY_REASONING
-    )
-    return message.role == "assistant" and not has_content
+    has_content = message.content or message.calls or message.blocks
+    return message.role == "assistant" and not has_content and message.opaque.keys() <= _ONLY_REASONING
 
 
 def _has_misplaced_blocks(entries: list[_Entry]) -> bool:
@@ -199,15 +197,9 @@ def _move_system_first(messages: list[Message], profile: Profile, api: ProviderA
     count = len(list(takewhile(lambda message: message.role in _SYSTEM_ROLES, messages)))
     leading = messages[:count]
     if profile.system_messages == "one" and count > 1:
-        joined = Message(
-            "system",
-            PARAGRAPH_BREAK.join(message.text for message in leading if message.text),
-            origin="gateway",
-        )
-        leading = [
-            joined,
-            *(message for message in leading if message.blocks),
-        ]  # Those are items that declare tools.
+        text = PARAGRAPH_BREAK.join(message.text for message in leading if message.text)
+        declaring_tools = [message for message in leading if message.blocks]
+        leading = [Message("system", text, origin="gateway"), *declaring_tools]
     # Later ones stay in their place as the user's, so that a cached prefix still holds.
     later = (
         replace(message, role="user", opaque={}) if message.role in _SYSTEM_ROLES else message

@@ -12,11 +12,11 @@ from msgspec import Struct
 
 from wispgate.core.errors import GatewayError
 from wispgate.core.ids import new_id
-from wispgate.core.messages import Delta, Message, Prompt, ToolCall, Turn
+from wispgate.core.messages import Block, Delta, Message, Prompt, ToolCall, Turn
 from wispgate.core.profile import Api, Profile
 from wispgate.core.usage import Usage
 from wispgate.wire import caching, json, sse
-from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject
+from wispgate.wire.fields import Content, DroppedFields, FieldReader, JsonObject, Translator
 from wispgate.wire.json import DECODE_ERRORS, SurrogateJoiner
 from wispgate.wire.provider_errors import provider_failure, read_error, read_error_body
 
@@ -203,9 +203,9 @@ class ResponseReader(ABC):
     @abstractmethod
     def finish_reasons(self) -> list[str]: ...
 
-    @abstractmethod
     def read_plain_frame(self, piece: bytes, max_size: int) -> Delta | None:
         """Read a piece that is exactly one text event, as nearly all are. Return None for the slow path."""
+        return None
 
     @abstractmethod
     def read_event(self, data: bytes) -> Delta | None:
@@ -247,7 +247,20 @@ class TypedEventReader(ResponseReader):
         super().__init__(options)
         self._surrogates = SurrogateJoiner()
         self._held = b""
+        self._blocks: list[Block] = []
+        self._calls: list[ToolCall] = []
         self._call_ids: set[str] = set()
+        self._finish = ""
+        """The common finish reason, once the provider has given one."""
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._finish)
+
+    @property
+    def finish_reasons(self) -> list[str]:
+        finish = "tool_calls" if self._calls and self._finish == "stop" else self._finish
+        return [finish] if finish else []
 
     def read_event(self, data: bytes) -> Delta | None:
         if self.done or data.strip() in (b"", b"[DONE]"):
@@ -288,16 +301,20 @@ class TypedEventReader(ResponseReader):
         self.done = True
         return body
 
-    def _build_call(self, call_id: Any, name: Any, arguments: str, opaque: dict[str, Any]) -> ToolCall:
-        """Build a tool call under its real name, with a new id if the provider's is missing or reused."""
-        is_fresh = (
-            call_id
-            and str(call_id) not in self._call_ids
-            and json.encode(call_id) not in self._options.request
-        )
-        call_id = call_id if isinstance(call_id, str) and is_fresh else new_id("call")
+    def _add_call(self, call_id: Any, name: Any, arguments: str, opaque: dict[str, Any]) -> None:
+        """Keep a tool call under its real name, with a new id if the provider's is missing or reused."""
+        is_usable = isinstance(call_id, str) and call_id and call_id not in self._call_ids
+        if not is_usable or json.encode(call_id) in self._options.request:
+            call_id = new_id("call")
         self._call_ids.add(call_id)
-        return ToolCall(call_id, self._options.real_names.get(str(name), str(name)), arguments, opaque)
+        real_name = self._options.real_names.get(str(name), str(name))
+        self._calls.append(ToolCall(call_id, real_name, arguments, opaque))
+
+
+def translate_content(content: Content, translate: Translator, dropped: DroppedFields) -> Content:
+    if not isinstance(content, list):
+        return content
+    return [part for given in content if (part := translate(FieldReader(given, "content"), dropped))]
 
 
 def has_openai_routes(profile: Profile) -> bool:

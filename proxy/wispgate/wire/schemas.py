@@ -48,10 +48,10 @@ _MAX_CACHED_BYTES = MIB // 4
 class _Subset(Struct, frozen=True):
     """The keys of a profile that are about schemas, as a cache key."""
 
-    level: str
-    keywords: tuple[str, ...]
-    strict_keywords: tuple[str, ...]
-    argument_names: str
+    level: str = "any"
+    keywords: tuple[str, ...] = ()
+    strict_keywords: tuple[str, ...] = ()
+    argument_names: str = ""
 
 
 def fit_schemas(fields: dict[str, Any], profile: Profile) -> None:
@@ -62,12 +62,12 @@ def fit_schemas(fields: dict[str, Any], profile: Profile) -> None:
         tuple(profile.unsupported_strict_keywords),
         profile.argument_names,
     )
-    if fields.get("tools") and subset != _Subset("any", (), (), ""):
+    if fields.get("tools") and subset != _Subset():
         tools = json.encode(fields["tools"])
         fit = _fit_tools_cached if len(tools) <= _MAX_CACHED_BYTES else _fit_tools
         fields["tools"] = fit(tools, subset)
     if subset.strict_keywords:
-        rewriter = _Rewriter(_Subset("any", (), subset.strict_keywords, ""))
+        rewriter = _Rewriter(_Subset(strict_keywords=subset.strict_keywords))
         for name in fields.keys() & {"response_format", "text", "output_config"}:
             match fields[name] if isinstance(fields[name], dict) else parse_raw(fields[name]):
                 case ({"json_schema": parent} | {"format": parent}) as value if _has_schema(parent):

@@ -4,11 +4,11 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from wispgate.core.ids import digest
-from wispgate.core.messages import Message, Prompt, ToolSpec
+from wispgate.core.messages import Message, Prompt
 from wispgate.core.profile import Profile
 from wispgate.wire import history, json
 from wispgate.wire.client_api import client_api_for
@@ -64,7 +64,8 @@ def encode_prompt(prompt: Prompt, target: Target) -> EncodedRequest:
     aliases = _make_aliases((*prompt.client_tools, *(spec.name for spec in prompt.server_tools)))
     fields = _translate(prompt, api, target, dropped, has_aliases=bool(aliases))
     if prompt.server_tools:
-        _add_server_tools(fields, prompt.server_tools, api, target)
+        tools = [{"type": "function", "function": asdict(spec)} for spec in prompt.server_tools]
+        fields["tools"] = _translate_field("tools", tools, api, target) + (fields.get("tools") or [])
     if prompt.tool_choice and fields.get("tools"):
         fields["tool_choice"] = _translate_field("tool_choice", prompt.tool_choice, api, target)
     if prompt.api != api.name and not fields.get("tools"):
@@ -147,13 +148,6 @@ def _translate_field(name: str, value: Any, api: ProviderApi, target: Target) ->
     return api.from_common_fields(FieldReader({name: value}), target, DroppedFields())[name]
 
 
-def _add_server_tools(
-    fields: JsonObject, specs: Iterable[ToolSpec], api: ProviderApi, target: Target
-) -> None:
-    tools = [{"type": "function", "function": msgspec.structs.asdict(spec)} for spec in specs]
-    fields["tools"] = _translate_field("tools", tools, api, target) + (fields.get("tools") or [])
-
-
 def _translate_defaults(
     prompt: Prompt, api: ProviderApi, target: Target, dropped: DroppedFields
 ) -> JsonObject:
@@ -205,7 +199,6 @@ def _remove_unsupported(
 
     `defaults` names the fields that came from the config. Of those, a sampling field is only a hint.
     """
-
     if not (profile.unsupported or profile.unsupported_with):
         return
 

@@ -14,11 +14,9 @@ COMPATIBLE = "openai-compatible"
 
 def _rule(globs: str, **settings: Any) -> Rule:
     """Build a rule for space-separated globs. A final `+` also matches dated snapshots and variants."""
-    match = [
-        pattern
-        for glob in globs.split()
-        for pattern in ([glob[:-1], f"{glob[:-1]}[-:@]*"] if glob.endswith("+") else [glob])
-    ]
+    match = []
+    for glob in globs.split():
+        match += [glob[:-1], f"{glob[:-1]}[-:@]*"] if glob.endswith("+") else [glob]
     return {"match": match, **settings}
 
 
@@ -235,12 +233,7 @@ PROVIDERS = {
                 "anthropic/* google/gemini-* openai/gpt-[5-9]* openai/o[1-9]* x-ai/* deepseek/* moonshotai/*",
                 reasons_by_default=True,
             ),
-            _rule(
-                "anthropic/*",
-                caching="breakpoints",
-                argument_names=_CLAUDE_ARGUMENT_NAMES,
-                prefill=False,
-            ),
+            _rule("anthropic/*", caching="breakpoints", argument_names=_CLAUDE_ARGUMENT_NAMES, prefill=False),
             _rule("anthropic/claude-3* anthropic/claude-*-4+ anthropic/claude-*-4.[015]+", prefill=True),
             # These can't be told not to reason.
             _rule("anthropic/claude-*-5.[1-9]+ anthropic/claude-*-[6-9]*", efforts=_LOW_TO_MAX),
@@ -434,18 +427,16 @@ PROVIDERS = {
     "mock": Profile(),
 }  # fmt: skip
 
+_COMPATIBLE_PREFIXES = (
+    "openai_like", "custom_openai", "litellm_proxy", "lm_studio", "dashscope", "deepinfra", "fireworks_ai",
+    "nebius", "nvidia_nim", "perplexity", "sambanova",
+)  # fmt: skip
 ALIASES = {
     "veniceai": "venice",
     "together_ai": "together",
     "ollama_chat": "ollama",
     "hosted_vllm": "vllm",
     "llamafile": "llama.cpp",
-    **dict.fromkeys(
-        (
-            "openai_like", "custom_openai", "litellm_proxy", "lm_studio", "dashscope", "deepinfra",
-            "fireworks_ai", "nebius", "nvidia_nim", "perplexity", "sambanova",
-        ),
-        COMPATIBLE,
-    ),
-}  # fmt: skip
+    **dict.fromkeys(_COMPATIBLE_PREFIXES, COMPATIBLE),
+}
 """The built-in profile for each of LiteLLM's other provider prefixes."""

@@ -40,9 +40,8 @@ class Provider:
             added = convert(layer, Profile).headers
             # Merged, so that adding a header doesn't remove one that the provider requires.
             headers = profile.headers | {name.lower(): value for name, value in added.items()}
-            profile = profile.with_overrides(
-                **_explicit_settings(layer.without("models")) | {"headers": headers}
-            )
+            overrides = _explicit_settings(layer.without("models")) | {"headers": headers}
+            profile = profile.with_overrides(**overrides)
             profile = replace(profile, models=[*profile.models, *map(_to_rule, layer["models"].items())])
         return replace(profile, extends="", key_header=profile.key_header.lower())
 
@@ -115,9 +114,8 @@ def check_profile(node: Node, warnings: list[str]) -> None:
         raise node["apis"].error("this is empty; list one or more of chat, responses and messages")
     for new_name in node["renamed"].entries().values():
         if not new_name.stripped():
-            raise new_name.error(
-                "this is empty; give the provider's name, or list the field as `unsupported`"
-            )
+            fix = "give the provider's name, or list the field as `unsupported`"
+            raise new_name.error(f"this is empty; {fix}")
     node["budget_thinkers"].compile_regex(re.compile)
     node["argument_names"].compile_regex(re.compile)
     if profile.shuts_down:

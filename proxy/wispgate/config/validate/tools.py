@@ -129,9 +129,9 @@ def _resolve_server(server: McpServerConfig, node: Node, file: Path, warnings: l
     elif server.sessions == "shared" or (server.command and not server.sessions):
         _refuse_keys(node, ("max_sessions", "session_idle"), "this needs `sessions: per_user`")
     if server.command:
-        _refuse_keys(node, ("headers",), "only a server with a `url` takes this; give a command its `env`")
-        if server.auth != "none":
-            raise node["auth"].error("only a server with a `url` takes this; give a command its `env`")
+        if server.headers or server.auth != "none":
+            misplaced = node["headers" if server.headers else "auth"]
+            raise misplaced.error("only a server with a `url` takes this; give a command its `env`")
         return _resolve_command(server, node, file, warnings)
 
     _refuse_keys(node, ("args", "env", "cwd"), "only a server with a `command` takes this")

@@ -19,16 +19,16 @@ _WITH_PORT = re.compile(r"(?:\[(?P<ipv6>[^]]*)\]|(?P<host>[^:]*))(?::(?P<port>\*
 
 
 def parse_base_url(text: str) -> SplitResult:
-    url = _split_url(text, ("http", "https"), "https://api.example.com/v1")
+    url = _split_url(text, "https://api.example.com/v1")
     return url._replace(path=url.path.rstrip("/").removesuffix("/chat/completions").rstrip("/"))
 
 
 def parse_http_url(text: str) -> SplitResult:
-    return _split_url(text, ("http", "https"), "https://app.example.com/hooks")
+    return _split_url(text, "https://app.example.com/hooks")
 
 
 def parse_public_url(text: str) -> str:
-    url = _split_url(text, ("http", "https"), "https://ai.example.com")
+    url = _split_url(text, "https://ai.example.com")
     if url.query or "@" in url.netloc:
         raise ValueError("links are built on this address, so leave out the query and any password")
     return url.geturl().rstrip("/")
@@ -37,7 +37,7 @@ def parse_public_url(text: str) -> str:
 def parse_store_url(text: str) -> str:
     if text.startswith("unix:///"):
         return text
-    return _split_url(text, ("redis", "rediss"), "redis://localhost:6379/0; leave it out for SQLite").geturl()
+    return _split_url(text, "redis://localhost:6379/0; leave it out for SQLite", ("redis", "rediss")).geturl()
 
 
 def parse_origin(text: str) -> str:
@@ -45,7 +45,7 @@ def parse_origin(text: str) -> str:
     if "*" in text:
         raise ValueError("an origin can't hold a wildcard; list each one, such as https://app.example.com")
     # Any scheme will do: extensions and desktop shells have their own.
-    url = _split_url(text.strip(), None, "https://app.example.com")
+    url = _split_url(text.strip(), "https://app.example.com", schemes=())
     if url.path.strip("/") or url.query or "@" in url.netloc:
         raise ValueError("an origin is a scheme, a host and perhaps a port; remove the rest")
     if not url.netloc.isascii():
@@ -110,7 +110,7 @@ def parse_destination(text: str) -> Destination:
 def check_key_source(text: str, *, loopback: bool = True) -> None:
     """Require HTTPS for a URL that serves signing keys: whoever can alter them can sign in as anyone."""
     example = "https://auth.example.com, with no password"
-    url = _split_url(text, ("http", "https"), example)
+    url = _split_url(text, example)
     if "@" in url.netloc or not all((url.hostname or "").split(".")):
         raise ValueError(f"expected a URL such as {example}")
     if url.scheme == "http" and not (loopback and is_loopback(text)):
@@ -156,7 +156,7 @@ def check_header_value(node: Node) -> None:
         raise node.error("this goes in an HTTP header; remove its line break or non-ASCII character")
 
 
-def _split_url(text: str, schemes: tuple[str, ...] | None, example: str) -> SplitResult:
+def _split_url(text: str, example: str, schemes: tuple[str, ...] = ("http", "https")) -> SplitResult:
     try:
         url = urlsplit(text)
         valid = url.scheme and url.hostname and url.port != 0 and (not schemes or url.scheme in schemes)

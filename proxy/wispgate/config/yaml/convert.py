@@ -149,7 +149,7 @@ def _to_retention(node: Node) -> Duration:
 
 
 _SCALAR_CONVERTERS: dict[Any, Callable[[Node], Any]] = {
-    str: lambda node: node.stripped(),
+    str: Node.stripped,
     Verbatim: Node.text,
     bool: lambda node: parse_choice(node, ("true", "false")) == "true",
     int: _to_count,

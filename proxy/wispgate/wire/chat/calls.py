@@ -51,8 +51,7 @@ class _ArgumentBuffer:
 
     def close(self, *, clean: bool) -> None:
         if self._may_repeat and len(self.pieces) > 1 and not _is_json(self.text):
-            first = self.pieces[0]
-            last = self.pieces[-1]
+            first, *_, last = self.pieces
             self.pieces = [first, last[len(first) :]]
         if clean and not self.text.strip():
             self.pieces.append("{}")

@@ -9,16 +9,8 @@ from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.messages import Message, Prompt
 from wispgate.wire.chat.client_response import ChatWriter
 from wispgate.wire.chat.conversation import CAP_FIELDS, read_conversation
-from wispgate.wire.client_api import (
-    ClientApi,
-    ClientFunction,
-    ClientRequest,
-    Count,
-    field_decoders,
-    hosted_fields,
-    is_set,
-)
-from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject
+from wispgate.wire.client_api import ClientApi, ClientFunction, ClientRequest, Count, field_decoders
+from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, is_set
 
 _CLIENT_TOOL_TYPES = ("function", "custom")
 
@@ -95,7 +87,7 @@ class ChatRequest(ClientRequest):
             fields=fields,
             client_tools=tuple(function.name for function in self.functions),
             other_tools=tuple(others),
-            hosted_tools=(*hosted, *hosted_fields(fields)),
+            hosted_tools=(*hosted, *self._hosted_fields(fields)),
             forces_tool=known.get("tool_choice") not in (None, "auto", "none"),
             structured=bool(known.get("response_format")) and known["response_format"].type != "text",
             wants_usage=bool(known.get("stream_options") and known["stream_options"].include_usage),
@@ -120,6 +112,4 @@ class ChatClientApi(ClientApi):
         return fields.remaining, []
 
     def function_for(self, tool: JsonObject) -> ClientFunction | None:
-        if not (function := tool.get("function")):
-            return None
-        return ClientFunction(function["name"], function.get("description"), function.get("parameters"))
+        return ClientFunction.from_definition(tool["function"]) if tool.get("function") else None

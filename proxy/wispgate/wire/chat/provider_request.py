@@ -12,7 +12,7 @@ from wispgate.core.profile import Profile
 from wispgate.wire import json
 from wispgate.wire.chat.conversation import CAP_FIELDS, REASONING_FIELDS, encode_message
 from wispgate.wire.chat.provider_response import ChatReader
-from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, parse_raw
+from wispgate.wire.fields import Content, DroppedFields, FieldReader, JsonObject, parse_raw
 from wispgate.wire.history import fit_call_id
 from wispgate.wire.provider_api import ProviderApi, Target
 
@@ -119,7 +119,7 @@ class ChatProviderApi(ProviderApi):
         return {"x-grok-conv-id": target.cache_key} if is_wanted else {}
 
 
-def _with_speaker(speaker: str, content: str | list[Any] | None) -> str | list[Any]:
+def _with_speaker(speaker: str, content: Content) -> str | list[Any]:
     """Put the speaker's name into the content, since only chat has a field for it."""
     if isinstance(content, list):
         return [{"type": "text", "text": f"{speaker}:"}, *content]
@@ -151,10 +151,9 @@ def _may_need_fitting(raw: Raw, profile: Profile, *, has_tools: bool) -> bool:
         return True
     if profile.reasoning_back == "reasoning_content" and has_tools:
         return True
-    if any(
-        re.search(rb'"%b"\s*:' % re.escape(name).encode(), raw) for name in profile.unsupported_in_messages
-    ):
-        return True
+    for name in profile.unsupported_in_messages:
+        if re.search(rb'"%b"\s*:' % re.escape(name).encode(), raw):
+            return True
     if profile.unsigned_call or profile.reasoning_back == "reasoning_content" or profile.json_arguments:
         return bool(_RESULT_ID.search(raw))
     pattern = _ID_PATTERNS.get(profile.call_ids)

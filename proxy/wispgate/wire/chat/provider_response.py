@@ -22,17 +22,8 @@ from wispgate.wire.sse import CR, ERROR_PREFIX, LF, frame
 
 # After any other finish reason, a turn's calls may be incomplete.
 _CLEAN_FINISHES = (
-    None,
-    "",
-    "stop",
-    "tool_calls",
-    "function_call",
-    "tool_call",
-    "tool_use",
-    "end_turn",
-    "eos",
-    "STOP",
-)
+    None, "", "stop", "tool_calls", "function_call", "tool_call", "tool_use", "end_turn", "eos", "STOP",
+)  # fmt: skip
 _FAILED = re.compile("error|abort|insufficient_system_resource|.*malformed.*", re.IGNORECASE)
 _FILTERED = re.compile("filter|safety|recitation|prohibited|block|refus", re.IGNORECASE)
 _STOPPED = re.compile("stop|eos|^complete", re.IGNORECASE)
@@ -205,13 +196,8 @@ class ChatReader(ResponseReader):
     def build_turn(self, usage: Usage) -> Turn:
         first = min(self._finishes)
         calls = self._calls[first].calls() if first in self._calls else ()
-        return Turn(
-            calls,
-            _common_finish(self._finish(first)),
-            usage,
-            self._refused,
-            blocks=tuple(self._details.blocks),
-        )
+        finish = _common_finish(self._finish(first))
+        return Turn(calls, finish, usage, self._refused, blocks=tuple(self._details.blocks))
 
     def _parse(self, data: bytes) -> tuple[_Chunk, bytes]:
         try:
@@ -228,10 +214,8 @@ class ChatReader(ResponseReader):
             raise read_error(chunk.error or msgspec.json.decode(data), request=self._options.request)
         for choice in chunk.choices or ():
             if choice.error or (choice.finish_reason and _FAILED.fullmatch(choice.finish_reason)):
-                raise read_error(
-                    choice.error or f"its answer ended with `{choice.finish_reason}`",
-                    request=self._options.request,
-                )
+                error = choice.error or f"its answer ended with `{choice.finish_reason}`"
+                raise read_error(error, request=self._options.request)
         if chunk.choices:
             self._begin(chunk.id, chunk.model)
         return chunk, data
@@ -362,12 +346,8 @@ class ChatReader(ResponseReader):
 
     def _estimate_reasoning(self) -> bool:
         """Estimate the reasoning tokens if the provider left them out. Return whether the usage changed."""
-        if not (
-            self._options.counts_reasoning
-            and self._reasoning_size
-            and self.usage
-            and not self.usage.reasoning
-        ):
+        is_wanted = self._options.counts_reasoning and self._reasoning_size
+        if not (is_wanted and self.usage) or self.usage.reasoning:
             return False
         self.usage = replace(self.usage, reasoning=min(self.usage.output, -(-self._reasoning_size // 4)))
         return True

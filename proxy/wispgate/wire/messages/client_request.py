@@ -9,15 +9,8 @@ from wispgate.core.errors import bad_request
 from wispgate.core.ids import digest
 from wispgate.core.messages import Block, Message, Prompt, ToolCall, extract_text
 from wispgate.wire import json
-from wispgate.wire.client_api import (
-    ClientApi,
-    ClientFunction,
-    ClientRequest,
-    field_decoders,
-    hosted_fields,
-    is_set,
-)
-from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, is_clear_only, without_none
+from wispgate.wire.client_api import ClientApi, ClientFunction, ClientRequest, field_decoders
+from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, is_clear_only, is_set, without_none
 from wispgate.wire.messages.blocks import CALL_PLACEHOLDER, COMMON_TOOL_CHOICES, SAME_AS_CHAT, blocks_to_keep
 from wispgate.wire.messages.client_response import MessagesWriter
 from wispgate.wire.messages.thinking import effort_for_budget
@@ -70,28 +63,21 @@ class MessagesRequest(ClientRequest):
                 raise bad_request("Each of `tools` needs a `name`.", "tools")
             else:
                 others.append(tool.type)
-        blocks = [
-            block
-            for message in known["messages"]
-            if type(message.content) is list
-            for block in message.content
-        ]
+        contents = (message.content for message in known["messages"])
+        blocks = [block for content in contents if type(content) is list for block in content]
         kinds = {block.type for block in blocks}
         hosted = [kind for kind in others if not _runs_on_client(kind)]
-        hosted += hosted_fields(fields)
+        hosted += self._hosted_fields(fields)
         if any(map(_adds_unchecked_tool, blocks)):
             hosted.append("tool_addition")
         output = known.get("output_config")
+        forwarded = (name for name in _FORWARDED_HEADERS if name in headers)
         return Prompt(
             api="messages",
             model=known["model"],
             stream=bool(known.get("stream")),
             fields=fields,
-            headers={
-                name.decode(): headers[name].decode("latin-1")
-                for name in _FORWARDED_HEADERS
-                if name in headers
-            },
+            headers={name.decode(): headers[name].decode("latin-1") for name in forwarded},
             client_tools=tuple(function.name for function in self.functions),
             other_tools=tuple(others),
             hosted_tools=tuple(hosted),
@@ -110,11 +96,8 @@ class MessagesClientApi(ClientApi):
     needs_object_arguments = True
 
     def read_conversation(self, fields: JsonObject) -> list[Message]:
-        return [
-            message
-            for turn in fields.pop("messages")
-            for message in _read_turn(FieldReader(turn, "messages"))
-        ]
+        turns = (FieldReader(turn, "messages") for turn in fields.pop("messages"))
+        return [message for turn in turns for message in _read_turn(turn)]
 
     def to_common_fields(
         self, fields: FieldReader, dropped: DroppedFields
@@ -125,12 +108,7 @@ class MessagesClientApi(ClientApi):
         common |= without_none(
             stop=fields.take("stop_sequences") or None,
             user=_shorten_user(metadata.take("user_id", str)),
-            tools=[
-                tool
-                for definition in fields.take_objects("tools")
-                if (tool := _to_common_tool(definition, dropped))
-            ]
-            or None,
+            tools=fields.take_tools(_to_common_tool, dropped) or None,
             reasoning_effort=_read_effort(fields.take_object("thinking"), output.take("effort"), dropped),
         )
         schema = output.take_object("format").take("schema")
@@ -155,7 +133,7 @@ class MessagesClientApi(ClientApi):
     def function_for(self, tool: JsonObject) -> ClientFunction | None:
         if "name" not in tool or not _runs_on_client(tool.get("type")):
             return None
-        return ClientFunction(tool["name"], tool.get("description"), tool.get("input_schema"))
+        return ClientFunction.from_definition(tool, "input_schema")
 
 
 def _adds_unchecked_tool(block: _Block) -> bool:

@@ -63,13 +63,8 @@ class MessagesWriter(ReplyWriter):
 
     def _begin(self) -> bytes:
         self._has_begun = True
-        unknown: dict[str, Any] = {
-            "content": [],
-            "stop_reason": None,
-            "stop_sequence": None,
-            "usage": _encode_usage(Usage()),
-        }
-        return _event("message_start", message=self._head | unknown)
+        unknown: dict[str, Any] = {"content": [], "stop_reason": None, "stop_sequence": None}
+        return _event("message_start", message={**self._head, **unknown, "usage": _encode_usage(Usage())})
 
     def _append(self, kind: str, text: str) -> bytes:
         frames = b"" if self._open == kind else self._start(_EMPTY_BLOCKS[kind])

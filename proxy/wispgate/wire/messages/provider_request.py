@@ -12,17 +12,10 @@ from wispgate.core.messages import THINKING_BLOCKS, Block, Message, Prompt
 from wispgate.wire import caching, json
 from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, get_field, parse_raw, without_none
 from wispgate.wire.history import fit_call_id
-from wispgate.wire.messages.blocks import (
-    CALL_PLACEHOLDER,
-    COMMON_TOOL_CHOICES,
-    SAME_AS_CHAT,
-    encode_call,
-    from_common_part,
-    to_common_content,
-)
+from wispgate.wire.messages.blocks import CALL_PLACEHOLDER, COMMON_TOOL_CHOICES, SAME_AS_CHAT, encode_call
 from wispgate.wire.messages.provider_response import MessagesReader
 from wispgate.wire.messages.thinking import budget_within, fit_thinking
-from wispgate.wire.provider_api import ProviderApi, Target
+from wispgate.wire.provider_api import ProviderApi, Target, translate_content
 
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _UNSIGNED = re.compile(rb'"signature"\s*:\s*""')
@@ -31,6 +24,13 @@ _TOOL_CHOICES = {common: native for native, common in COMMON_TOOL_CHOICES.items(
 _TRANSLATABLE_BLOCKS = ("text", "tool_use", "thinking", "redacted_thinking")
 # A system message's `output_config` is its turn's effort, which the request's own repeats.
 _MESSAGE_HINTS = ("cache_control", "output_config", "clear_at")
+_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*;base64,")
+# The other APIs are offered deferred tools from the start, so these blocks only need describing.
+_TOOL_CHANGES = {
+    "tool_reference": "The tool {} can now be called.",
+    "tool_addition": "The tool {} can now be called.",
+    "tool_removal": "The tool {} is no longer available. Do not call it.",
+}
 
 
 class MessagesProviderApi(ProviderApi):
@@ -61,12 +61,7 @@ class MessagesProviderApi(ProviderApi):
             max_tokens=min(caps.values(), default=None),
             stop_sequences=[stop] if isinstance(stop, str) else stop,
             metadata=user and {"user_id": user},
-            tools=[
-                tool
-                for definition in fields.take_objects("tools")
-                if (tool := _from_common_tool(definition, dropped))
-            ]
-            or None,
+            tools=fields.take_tools(_from_common_tool, dropped) or None,
             tool_choice=_from_common_choice(fields, dropped),
         )
         output = fields.take("output_config", dict, {})
@@ -78,10 +73,8 @@ class MessagesProviderApi(ProviderApi):
             if "adaptive" not in (target.profile.thinking_types or ["adaptive"]):
                 native["thinking"] = {"type": "enabled", "budget_tokens": budget_within(target.cap, effort)}
             else:
-                native["thinking"] = {
-                    "type": "adaptive",
-                    **({"display": "summarized"} if target.shows_reasoning else {}),
-                }
+                display = "summarized" if target.shows_reasoning else None
+                native["thinking"] = without_none(type="adaptive", display=display)
                 output["effort"] = "low" if effort == "minimal" else effort
         return native | without_none(output_config=output or None)
 
@@ -95,22 +88,11 @@ class MessagesProviderApi(ProviderApi):
         failed = extra.take_present("is_error")
         dropped.add_remaining(extra, hints=_MESSAGE_HINTS)
         calls = tuple(replace(call, opaque={}) for call in message.calls)
-        return replace(
-            message,
-            content=to_common_content(message.content, dropped),
-            calls=calls,
-            opaque=failed,
-            blocks=(),
-        )
+        content = translate_content(message.content, _to_common_part, dropped)
+        return replace(message, content=content, calls=calls, opaque=failed, blocks=())
 
     def from_common_message(self, message: Message, dropped: DroppedFields) -> Message:
-        content = message.content
-        if isinstance(content, list):
-            content = [
-                block
-                for part in content
-                if (block := from_common_part(FieldReader(part, "content"), dropped))
-            ]
+        content = translate_content(message.content, _from_common_part, dropped)
         # A role that this API lacks, which marks what goes into `system`.
         role = "developer" if message.role == "system" else message.role
         return replace(message, role=role, content=content)
@@ -175,11 +157,8 @@ def _from_common_tool(tool: FieldReader, dropped: DroppedFields) -> JsonObject |
     function = tool.take_object("function")
     function.ignore_defaults(strict=False, description="")
     schema = {"type": "object"} | function.take("parameters", dict, {})
-    native = (
-        function.take_present("name", "description", "strict")
-        | {"input_schema": schema}
-        | tool.take_present("cache_control")
-    )
+    native = function.take_present("name", "description", "strict") | {"input_schema": schema}
+    native |= tool.take_present("cache_control")
     dropped.add_remaining(function)
     dropped.add_remaining(tool)
     return native
@@ -208,6 +187,71 @@ def _from_common_format(wanted: FieldReader, dropped: DroppedFields) -> JsonObje
     if kind:
         dropped.add(f"response_format.type={kind}")
     return {}
+
+
+def _to_common_part(block: FieldReader, dropped: DroppedFields) -> dict[str, Any] | None:
+    kind = block.require("type", str)
+    source = block.take_object("source") if kind in ("image", "document") else FieldReader({})
+    if kind in ("tool_addition", "tool_removal"):
+        source = block.take_object("tool")
+    part: dict[str, Any]
+    match kind, source.take("type"):
+        case "tool_reference", None:
+            part = {"type": "text", "text": _TOOL_CHANGES[kind].format(block.require("tool_name", str))}
+        case "tool_addition" | "tool_removal", "tool_reference":
+            part = {"type": "text", "text": _TOOL_CHANGES[kind].format(source.require("name", str))}
+        case "text", None:
+            part = {"type": "text", "text": block.require("text", str)}
+        case "image", "base64" | "url":
+            part = {"type": "image_url", "image_url": {"url": source.take("url", str) or _data_url(source)}}
+        case "document", "base64":
+            name = block.take("title", str, "document.pdf")
+            part = {"type": "file", "file": {"filename": name, "file_data": _data_url(source)}}
+        case "document", "url":
+            part = {"type": "file", "file": {"file_url": source.require("url", str)}}
+        case "document", "text":
+            texts = (block.take("title", str), block.take("context", str), source.require("data", str))
+            part = {"type": "text", "text": "\n\n".join(filter(None, texts))}
+        case _, origin:
+            dropped.add(f"content.type={kind}" + (f".{origin}" if origin else ""))
+            return None
+    block.ignore_defaults(citations={"enabled": False})
+    dropped.add_remaining(block, hints=("cache_control", "title"))
+    return part
+
+
+def _from_common_part(part: FieldReader, dropped: DroppedFields) -> Block | None:
+    block: Block | None = None
+    kind = part.require("type", str)
+    if kind in ("text", "refusal"):
+        block = {"type": "text", "text": part.require(kind, str)}
+    elif kind == "image_url":
+        image = part.take_object("image_url")
+        block = {"type": "image", "source": _source(image.require("url", str))}
+        image.ignore_defaults(detail="auto")
+        dropped.add_remaining(image, hints=("detail",))
+    elif kind == "file":
+        file = part.take_object("file")
+        title = file.take("filename", str)
+        url = file.take("file_data", str) or file.take("file_url", str)
+        block = without_none(type="document", source=_source(url), title=title) if url else None
+        dropped.add_remaining(file)
+    else:
+        dropped.add(f"content.type={kind}")
+        return None
+    marks = part.take_present("cache_control")
+    dropped.add_remaining(part, hints=("prompt_cache_breakpoint",))
+    return block and block | marks
+
+
+def _data_url(source: FieldReader) -> str:
+    return f"data:{source.require('media_type', str)};base64,{source.require('data', str)}"
+
+
+def _source(url: str) -> dict[str, str]:
+    if head := _DATA_URL.match(url):
+        return {"type": "base64", "media_type": head[1], "data": url[head.end() :]}
+    return {"type": "url", "url": url}
 
 
 def _check_argument_size(messages: list[Message]) -> None:

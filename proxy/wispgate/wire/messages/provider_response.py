@@ -1,6 +1,5 @@
 """Reads a Messages provider's response, streamed or not, and its usage."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -57,19 +56,8 @@ class MessagesReader(TypedEventReader):
     def __init__(self, options: ReaderOptions) -> None:
         super().__init__(options)
         self._open: dict[int, _OpenBlock] = {}
-        self._blocks: list[Block] = []
-        self._calls: list[ToolCall] = []
         self._counts: dict[str, Any] = {}
         self._ending: dict[str, Any] = {}
-
-    @property
-    def finished(self) -> bool:
-        return bool(self._ending.get("stop_reason"))
-
-    @property
-    def finish_reasons(self) -> list[str]:
-        finish = _FINISH_REASONS.get(str(self._ending.get("stop_reason")), "stop")
-        return ["tool_calls" if self._calls and finish == "stop" else finish] if self.finished else []
 
     def read_plain_frame(self, piece: bytes, max_size: int) -> Delta | None:
         if len(piece) > max_size or not (data := sse.read_named_frame(piece)):
@@ -85,6 +73,7 @@ class MessagesReader(TypedEventReader):
             case {"content": list(content)} as message if all(_is_block(block) for block in content):
                 self._read_message_fields(message)
                 self._ending["stop_reason"] = self._ending.get("stop_reason") or "end_turn"
+                self._finish = self._finish or "stop"
             case _:
                 raise malformed_response_error("a message")
         deltas = [Delta(wire=json.replace_lone_surrogates(data))]
@@ -102,9 +91,8 @@ class MessagesReader(TypedEventReader):
     def build_turn(self, usage: Usage) -> Turn:
         [finish] = self.finish_reasons
         blocks = blocks_to_keep(self._blocks)
-        return Turn(
-            tuple(self._calls), finish, usage, api="messages", blocks=blocks, stop_fields=self._ending
-        )
+        calls = tuple(self._calls)
+        return Turn(calls, finish, usage, api="messages", blocks=blocks, stop_fields=self._ending)
 
     def _read_typed_event(self, event: dict[str, Any], wire: bytes) -> Delta | None:
         match event:
@@ -131,6 +119,8 @@ class MessagesReader(TypedEventReader):
     def _read_message_fields(self, message: dict[str, Any]) -> None:
         self._begin(message.get("id"), message.get("model"))
         self._ending |= {name: message[name] for name in _STOP_FIELDS if message.get(name) is not None}
+        stop_reason = self._ending.get("stop_reason")
+        self._finish = _FINISH_REASONS.get(str(stop_reason), "stop") if stop_reason else ""
         if isinstance(counts := message.get("usage"), dict):
             self._counts |= {name: count for name, count in counts.items() if count}
             self.usage = _read_usage(self._counts, self._refusals(message.get("content")))
@@ -180,9 +170,11 @@ class MessagesReader(TypedEventReader):
         opened = self._open.pop(index)
         block = opened.block
         content = "".join(opened.pieces)
-        kind = opened.block["type"]
+        kind = block["type"]
         if kind == "tool_use":
-            self._add_call(block, content)
+            arguments = content or json.encode(block.get("input") or {}).decode()
+            self._add_call(block.get("id"), block.get("name"), arguments, without(block, _CALL_FIELDS))
+            self._blocks.append(CALL_PLACEHOLDER)
             return Delta(wire=wire)
         if kind not in _TEXT_TYPES:
             given = ToolCall("", "", content).parsed
@@ -192,19 +184,13 @@ class MessagesReader(TypedEventReader):
         self._blocks.append(rest | {kind: content})
         return Delta(wire=wire, block=rest if len(rest) > 1 else None)
 
-    def _add_call(self, block: Block, content: str) -> None:
-        opaque = without(block, _CALL_FIELDS)
-        arguments = content or json.encode(block.get("input") or {}).decode()
-        self._calls.append(self._build_call(block.get("id"), block.get("name"), arguments, opaque))
-        self._blocks.append(CALL_PLACEHOLDER)
-
 
 def _is_block(value: Any) -> bool:
     is_typed = isinstance(value, dict) and isinstance(value.get("type"), str)
     return is_typed and (value["type"] not in _TEXT_TYPES or isinstance(value.get("citations"), list | None))
 
 
-def _read_usage(fields: dict[str, Any], refusals: Sequence[Any] = ()) -> Usage | None:
+def _read_usage(fields: dict[str, Any], refusals: list[Any]) -> Usage | None:
     """Return the usage of a whole call. `refusals` has the category of each model's refusal, in order."""
     total = _read_tokens(fields)
     if not (total.input or total.output):
@@ -248,9 +234,7 @@ def _read_model(iteration: dict[str, Any]) -> str:
     return model if isinstance(model := iteration.get("model"), str) else ""
 
 
-def _without_free_refusals(
-    steps: list[tuple[str, Usage]], refusals: Sequence[Any]
-) -> list[tuple[str, Usage]]:
+def _without_free_refusals(steps: list[tuple[str, Usage]], refusals: list[Any]) -> list[tuple[str, Usage]]:
     """Leave out the steps that aren't billed.
 
     Each model has one step, unless some used tools. Then no refusal can be placed, and all are billed.

@@ -43,6 +43,8 @@ BY_CALL = {kind.call: kind for kind in _TYPES}
 BY_RESULT = {kind.result: kind for kind in _TYPES}
 _BY_TOOL = {kind.tool: kind for kind in _TYPES}
 
+CALL_PLACEHOLDER: Block = {"type": "function_call"}
+"""Keeps a call's place among a turn's items."""
 RESULT_FIELDS = ("type", "status", "tools", "execution", "max_output_length")
 """The fields of a result's item that its text already expresses, or that only this API needs."""
 

@@ -13,27 +13,11 @@ from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.messages import Block, Message, Prompt, ToolCall
 from wispgate.core.tool_filter import ToolFilter, ToolSelector
 from wispgate.wire import json
-from wispgate.wire.client_api import (
-    ClientApi,
-    ClientFunction,
-    ClientRequest,
-    Count,
-    field_decoders,
-    hosted_fields,
-    is_set,
-)
-from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, parse_raw, without_none
+from wispgate.wire.client_api import ClientApi, ClientFunction, ClientRequest, Count, field_decoders
+from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, is_set, parse_raw, without_none
 from wispgate.wire.responses import calls, ids, tools
 from wispgate.wire.responses.client_response import ResponsesWriter
-from wispgate.wire.responses.items import (
-    CALL_PLACEHOLDER,
-    FUNCTION_FIELDS,
-    OPENAI_ONLY,
-    SAME_AS_CHAT,
-    SETTINGS_ITEMS,
-    read_reasoning,
-    read_text,
-)
+from wispgate.wire.responses.items import OPENAI_ONLY, SAME_AS_CHAT, SETTINGS_ITEMS, read_reasoning, read_text
 
 _ROLES = ("user", "assistant", "system", "developer")
 _ITEMS_NEEDING_A_RUN = ("item_reference", "mcp_approval_response")
@@ -134,11 +118,7 @@ class ResponsesRequest(ClientRequest):
         others = [tool for tool in self._tools if not tool.function]
         for name in ("store", "background", "previous_response_id", "metadata"):
             fields.pop(name, None)
-        kept: JsonObject = {
-            "store": store,
-            "background": self.background,
-            "metadata": known.get("metadata") or {},
-        }
+        kept = {"store": store, "background": self.background, "metadata": known.get("metadata") or {}}
         kept |= {"previous_response_id": previous, "tools": list(map(_echo_server, servers))}
         text = known.get("text")
         return Prompt(
@@ -148,7 +128,7 @@ class ResponsesRequest(ClientRequest):
             fields=fields,
             client_tools=tuple(function.name for function in self.functions),
             other_tools=tuple(tool.type for tool in others if tool.type not in self.optional_tools),
-            hosted_tools=(*(tool.type for tool in others if tool.is_hosted), *hosted_fields(fields)),
+            hosted_tools=(*(tool.type for tool in others if tool.is_hosted), *self._hosted_fields(fields)),
             forces_tool=known.get("tool_choice") not in (None, "auto", "none"),
             structured=bool(text and text.format and text.format.type != "text"),
             max_output=known.get("max_output_tokens"),
@@ -212,7 +192,7 @@ class ResponsesClientApi(ClientApi):
         return common, [Message("system", instructions)] if instructions else []
 
     def function_for(self, tool: JsonObject) -> ClientFunction | None:
-        return _as_function(tool) if tool["type"] == "function" else None
+        return ClientFunction.from_definition(tool) if tool["type"] == "function" else None
 
     def tool_schemas(self, prompt: Prompt) -> dict[str, Any]:
         functions = _as_functions(tools.list_declared(prompt.fields))
@@ -228,11 +208,8 @@ class ResponsesClientApi(ClientApi):
 
 def _as_functions(declared: list[tools.DeclaredTool]) -> list[ClientFunction]:
     """Return the client's tools, each as the function that a model and a policy see."""
-    return [_as_function(tool.function) for tool in tools.index_by_name(declared).values() if tool.function]
-
-
-def _as_function(definition: JsonObject) -> ClientFunction:
-    return ClientFunction(definition["name"], definition.get("description"), definition.get("parameters"))
+    definitions = (tool.function for tool in tools.index_by_name(declared).values())
+    return [ClientFunction.from_definition(definition) for definition in definitions if definition]
 
 
 def _read_tool_filter(server: _Tool) -> ToolFilter:
@@ -278,7 +255,7 @@ def _read_model_turn(items: Iterable[Block]) -> Message:
         run_id = item_run_id or run_id
         if item_run_id:
             # No provider knows these ids, and the run that they lead to has the true items.
-            original = {name: value for name, value in original.items() if name != "id"}
+            original = ids.without_id(original)
         if kind == "message":
             texts.append(read_text(item.take("content", str | list)))
         elif kind == "reasoning":
@@ -289,11 +266,11 @@ def _read_model_turn(items: Iterable[Block]) -> Message:
                 item.require("name", str)
                 item.take(calls.BY_CALL[kind].payload, str)
             tool_calls.append(calls.read_call(original))
-            blocks.append(CALL_PLACEHOLDER)
+            blocks.append(calls.CALL_PLACEHOLDER)
         elif item_run_id and kind == "mcp_approval_request":
             call_id = ids.with_prefix("call", item.remaining["id"])
             tool_calls.append(ToolCall(call_id, item.require("name", str), item.take("arguments", str, "")))
-            blocks.append(CALL_PLACEHOLDER)
+            blocks.append(calls.CALL_PLACEHOLDER)
         elif not item_run_id or kind in ("message", "item_reference") or "encrypted_content" in original:
             blocks.append(original)
     return Message(
@@ -371,7 +348,7 @@ def _to_common_tools(fields: FieldReader, dropped: DroppedFields) -> list[JsonOb
 
 def _to_common_tool(tool: FieldReader, dropped: DroppedFields) -> JsonObject:
     tool.ignore_defaults(strict=False, allowed_callers=["direct"])
-    function = tool.take_present(*FUNCTION_FIELDS)
+    function = tool.take_present(*tools.FUNCTION_FIELDS)
     dropped.add_remaining(tool, hints=("defer_loading", "output_schema", "async"))
     return {"type": "function", "function": function}
 

@@ -12,7 +12,7 @@ from wispgate.core.usage import Usage
 from wispgate.wire import json, sse
 from wispgate.wire.client_api import ReplyWriter
 from wispgate.wire.errors import CONTEXT_OVERFLOW, to_openai_error
-from wispgate.wire.fields import FieldReader, parse_raw
+from wispgate.wire.fields import FieldReader, parse_raw, without
 from wispgate.wire.provider_errors import provider_failure
 from wispgate.wire.responses import calls, tools
 
@@ -200,12 +200,8 @@ class ResponsesWriter(ReplyWriter):
         """Write a complete item. An `mcp_call` comes twice: when it starts, and when it has ended."""
         frames = [self._close()]
         kind = item["type"]
-        known = (
-            index
-            for index, entry in enumerate(self._output)
-            if kind == "mcp_call" and entry.get("id") == item["id"]
-        )
-        index = next(known, len(self._output))
+        written = enumerate(self._output) if kind == "mcp_call" else ()
+        index = next((index for index, entry in written if entry.get("id") == item["id"]), len(self._output))
         where = {"item_id": item.get("id"), "output_index": index}
         if index == len(self._output):
             field, events = _STREAMED.get(kind, ("", ""))
@@ -237,10 +233,9 @@ class ResponsesWriter(ReplyWriter):
 
     def _final_response(self, turn: Turn) -> dict[str, Any]:
         reason = _INCOMPLETE.get(turn.finish)
-        usage = _encode_usage(turn.usage)
         details = reason and {"reason": reason}
         status = "incomplete" if reason else "completed"
-        return self._response(status, usage=usage, incomplete_details=details)
+        return self._response(status, usage=_encode_usage(turn.usage), incomplete_details=details)
 
     def _response(self, status: str, **more: Any) -> dict[str, Any]:
         fields = self._prompt.fields
@@ -254,10 +249,8 @@ class ResponsesWriter(ReplyWriter):
             "model": self._prompt.model,
             "output": [item for index, item in enumerate(self._output) if index not in self._retracted],
             **dict.fromkeys(("error", "incomplete_details", "usage")),
-            **{
-                name: default if requested.get(name) is None else requested[name]
-                for name, default in _ECHOED_FIELDS.items()
-            },
+            **_ECHOED_FIELDS,
+            **without(requested, ("tools",)),
             **gateway_fields,
             "tools": (requested.get("tools") or []) + gateway_fields.get("tools", []),
             **more,

@@ -2,6 +2,8 @@
 
 import re
 
+from wispgate.core.messages import Block
+
 _ID_PATTERN = r"([a-z]+)_([0-9a-f]{24})_([0-9]{1,9})(?:_[0-9]{1,9})?"
 _ID = re.compile(_ID_PATTERN)
 
@@ -29,3 +31,7 @@ def parse_response_id(response_id: str) -> tuple[str, int] | None:
 def with_prefix(prefix: str, call_id: str) -> str:
     """Swap an id's prefix, in which alone a call, its `mcp_call` and its approval request differ."""
     return f"{prefix}_{call_id.partition('_')[2]}"
+
+
+def without_id(item: Block) -> Block:
+    return {name: value for name, value in item.items() if name != "id"}

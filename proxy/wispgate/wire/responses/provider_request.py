@@ -6,29 +6,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from wispgate.core.errors import GatewayError
 from wispgate.core.messages import Block, Message, Prompt
 from wispgate.wire import caching, json
 from wispgate.wire.fields import DroppedFields, FieldReader, JsonObject, parse_raw, without_none
 from wispgate.wire.history import fit_call_id
-from wispgate.wire.provider_api import ProviderApi, Target
+from wispgate.wire.provider_api import ProviderApi, Target, translate_content
 from wispgate.wire.responses import calls, ids, tools
-from wispgate.wire.responses.calls import RESULT_FIELDS
-from wispgate.wire.responses.items import (
-    CALL_PLACEHOLDER,
-    FUNCTION_FIELDS,
-    OPENAI_ONLY,
-    SAME_AS_CHAT,
-    SETTINGS_ITEMS,
-    from_common_part,
-    to_common_part,
-    unknown_item_error,
-)
+from wispgate.wire.responses.items import OPENAI_ONLY, SAME_AS_CHAT, SETTINGS_ITEMS
 from wispgate.wire.responses.provider_response import ResponsesReader
 
 _CALL_ID = re.compile(r".{1,64}", re.DOTALL)
 _TRANSLATABLE_ITEMS = ("message", "function_call", "reasoning", "additional_tools", "agent_message")
 # What a search found is in the answer that follows it, and not in its item.
 _HINT_ITEMS = ("web_search_call",)
+_FILE_FIELDS = ("filename", "file_data", "file_id", "file_url")
+_PART_HINTS = ("cache_control", "prompt_cache_breakpoint", "detail", "annotations", "logprobs")
 
 
 class ResponsesProviderApi(ProviderApi):
@@ -53,29 +46,23 @@ class ResponsesProviderApi(ProviderApi):
         fields.ignore_defaults(top_logprobs=0)
         if fields.take("store"):
             dropped.add_hint("store")  # In chat it only keeps a log, and this API is never asked to store.
-        return fields.take_present(
-            *SAME_AS_CHAT, *OPENAI_ONLY, "parallel_tool_calls", "moderation"
-        ) | without_none(
+        unchanged = fields.take_present(*SAME_AS_CHAT, *OPENAI_ONLY, "parallel_tool_calls", "moderation")
+        return unchanged | without_none(
             max_output_tokens=min(caps.values(), default=None),
             reasoning=effort and without_none(effort=effort, summary=summary),
             text=text or None,
-            tools=[
-                tool
-                for definition in fields.take_objects("tools")
-                if (tool := _from_common_tool(definition, dropped))
-            ]
-            or None,
+            tools=fields.take_tools(_from_common_tool, dropped) or None,
             tool_choice=_from_common_choice(fields, dropped),
         )
 
     def to_common_message(self, message: Message, dropped: DroppedFields) -> Message:
         for kind in (block["type"] for block in message.blocks):
             if kind == "item_reference":
-                raise unknown_item_error()
+                raise _unknown_item_error()
             if kind not in _TRANSLATABLE_ITEMS:
                 (dropped.add_hint if kind in _HINT_ITEMS else dropped.add)(f"input.type={kind}")
         extra = FieldReader(message.opaque, "input")
-        has_failed = message.role == "tool" and extra.take_present(*RESULT_FIELDS).get("status") == "failed"
+        result = extra.take_present(*calls.RESULT_FIELDS) if message.role == "tool" else {}
         dropped.add_remaining(extra, hints=("name", "namespace", "phase"))
         role = message.role
         content = message.content
@@ -85,24 +72,15 @@ class ResponsesProviderApi(ProviderApi):
                 content = FieldReader(item, "input").take("content", str | list)
             case [{"type": kind}] if role == "function" or kind in SETTINGS_ITEMS:
                 role = "assistant"  # An empty turn, which no provider is sent.
-        if isinstance(content, list):
-            content = [
-                part for given in content if (part := to_common_part(FieldReader(given, "content"), dropped))
-            ]
-        calls = tuple(replace(call, opaque={}) for call in message.calls)
-        opaque = {"is_error": True} if has_failed else {}
-        return replace(message, role=role, content=content, calls=calls, opaque=opaque, blocks=())
+        content = translate_content(content, _to_common_part, dropped)
+        tool_calls = tuple(replace(call, opaque={}) for call in message.calls)
+        opaque = {"is_error": True} if result.get("status") == "failed" else {}
+        return replace(message, role=role, content=content, calls=tool_calls, opaque=opaque, blocks=())
 
     def from_common_message(self, message: Message, dropped: DroppedFields) -> Message:
-        content = message.content
-        if isinstance(content, list):
-            content = [
-                part
-                for given in content
-                if (part := from_common_part(FieldReader(given, "content"), dropped))
-            ]
-            if message.role == "assistant":
-                content = "".join(part.get("text", "") for part in content)
+        content = translate_content(message.content, _from_common_part, dropped)
+        if isinstance(content, list) and message.role == "assistant":
+            content = "".join(part.get("text", "") for part in content)
         if message.opaque.get("is_error"):
             content = json.encode({"error": message.text}).decode()
         return replace(message, content=content, opaque={})
@@ -131,11 +109,7 @@ class ResponsesProviderApi(ProviderApi):
         items = parse_raw(fields.get("input")) if target.profile.reasoning_back == "never" else None
         if isinstance(items, list):
             # An item that keeps its id is refused without the reasoning that led to it.
-            fields["input"] = [
-                {name: value for name, value in item.items() if name != "id"}
-                for item in items
-                if item.get("type") != "reasoning"
-            ]
+            fields["input"] = [ids.without_id(item) for item in items if item.get("type") != "reasoning"]
 
     def _mark_cache_breakpoints(self, fields: JsonObject) -> None:
         fields["cache_control"] = caching.CACHE_MARK  # Its items take no marks, so the provider places one.
@@ -161,7 +135,7 @@ def _from_common_tool(tool: FieldReader, dropped: DroppedFields) -> JsonObject |
     function = tool.take_object("function")
     # Here, unlike in chat, a schema is strict unless it says otherwise.
     native = {"type": "function", "strict": False, "parameters": None}
-    native |= function.take_present(*FUNCTION_FIELDS)
+    native |= function.take_present(*tools.FUNCTION_FIELDS)
     dropped.add_remaining(function)
     dropped.add_remaining(tool, hints=("cache_control",))
     return native
@@ -193,21 +167,64 @@ def _from_common_format(wanted: FieldReader) -> JsonObject | None:
     return wanted.remaining | ({"strict": False} | named if named else {}) or None
 
 
+def _unknown_item_error() -> GatewayError:
+    message = "An `item_reference` names no item that the gateway still has. Send the item itself."
+    return GatewayError(404, "item_not_found", message, param="input")
+
+
+def _to_common_part(part: FieldReader, dropped: DroppedFields) -> dict[str, Any] | None:
+    kind = part.require("type", str)
+    common: dict[str, Any]
+    part.ignore_defaults(detail="auto")
+    if part.remaining.get("detail") == "original":
+        part.remaining["detail"] = "high"  # The most that chat has.
+    if kind in ("input_text", "output_text"):
+        common = {"type": "text", "text": part.require("text", str)}
+    elif kind == "encrypted_content":
+        # Codex's agents message each other in this. Only OpenAI's models encrypt it.
+        common = {"type": "text", "text": part.require(kind, str)}
+    elif kind == "input_image" and "image_url" in part.remaining:
+        image = {"url": part.require("image_url", str)} | part.take_present("detail")
+        common = {"type": "image_url", "image_url": image}
+    elif kind == "input_file":
+        common = {"type": "file", "file": part.take_present(*_FILE_FIELDS)}
+    else:
+        dropped.add("content.file_id" if "file_id" in part.remaining else f"content.type={kind}")
+        return None
+    dropped.add_remaining(part, hints=_PART_HINTS)
+    return common
+
+
+def _from_common_part(part: FieldReader, dropped: DroppedFields) -> dict[str, Any] | None:
+    kind = part.require("type", str)
+    native: dict[str, Any]
+    if kind in ("text", "refusal"):
+        native = {"type": "input_text", "text": part.require(kind, str)}
+    elif kind == "image_url":
+        image = part.take_object("image_url")
+        url = image.require("url", str)
+        native = {"type": "input_image", "image_url": url, "detail": image.take("detail", str, "auto")}
+    elif kind == "file":
+        native = {"type": "input_file"} | part.take_object("file").take_present(*_FILE_FIELDS)
+    else:
+        dropped.add(f"content.type={kind}")
+        return None
+    native |= part.take_present("prompt_cache_breakpoint")
+    dropped.add_remaining(part, hints=_PART_HINTS)
+    return native
+
+
 def _is_named_call(item: Block) -> bool:
     return item["type"] in calls.BY_CALL and isinstance(item.get("call_id"), str)
 
 
 def _write_items(message: Message, declared: Mapping[str, tools.DeclaredTool]) -> list[Block]:
     if any(block["type"] == "item_reference" for block in message.blocks):
-        raise unknown_item_error()
-    encoded = (
-        calls.write_call(replace(call, id=fit_call_id(call.id, _CALL_ID)), declared) for call in message.calls
-    )
-    items = [
-        item
-        for block in message.blocks
-        if (item := next(encoded, None) if block == CALL_PLACEHOLDER else block)
-    ]
+        raise _unknown_item_error()
+    fitted = (replace(call, id=fit_call_id(call.id, _CALL_ID)) for call in message.calls)
+    encoded = (calls.write_call(call, declared) for call in fitted)
+    placed = (next(encoded, None) if block == calls.CALL_PLACEHOLDER else block for block in message.blocks)
+    items = list(filter(None, placed))
     if not message.blocks and (message.content or message.role != "assistant"):
         items = [message.opaque | {"type": "message", "role": message.role, "content": message.content or ""}]
     return _without_unusable_reasoning([*items, *encoded])
@@ -221,16 +238,11 @@ def _without_unusable_reasoning(turn: list[Block]) -> list[Block]:
     """
     while turn and turn[-1]["type"] == "reasoning":
         turn = turn[:-1]
-    kept = [
-        item
-        for item in turn
-        if item["type"] != "reasoning" or item.get("encrypted_content") or item.get("content")
-    ]
+    kept = [item for item in turn if not _is_only_an_id(item)]
     if len(kept) == len(turn):
         return turn
-    return [
-        {name: value for name, value in item.items() if name != "id"}
-        if item["type"] in ("message", *calls.BY_CALL)
-        else item
-        for item in kept
-    ]
+    return [ids.without_id(item) if item["type"] in ("message", *calls.BY_CALL) else item for item in kept]
+
+
+def _is_only_an_id(item: Block) -> bool:
+    return item["type"] == "reasoning" and not (item.get("encrypted_content") or item.get("content"))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from wispgate.core.messages import PARAGRAPH_BREAK, Block, Delta, ToolCall, Turn
+from wispgate.core.messages import PARAGRAPH_BREAK, Block, Delta, Turn
 from wispgate.core.usage import Usage
 from wispgate.wire import billing, json, sse
 from wispgate.wire.billing import read_count
@@ -15,8 +15,8 @@ from wispgate.wire.fields import without
 from wispgate.wire.json import DECODE_ERRORS
 from wispgate.wire.provider_api import ReaderOptions, TypedEventReader, malformed_response_error
 from wispgate.wire.provider_errors import read_error
-from wispgate.wire.responses.calls import BY_CALL, is_client_call, read_call
-from wispgate.wire.responses.items import CALL_PLACEHOLDER, read_reasoning, read_text
+from wispgate.wire.responses.calls import BY_CALL, CALL_PLACEHOLDER, is_client_call, read_call
+from wispgate.wire.responses.items import read_reasoning, read_text
 
 # The output items that have a fee, and the unit that each is counted in.
 _FEES = {
@@ -62,21 +62,9 @@ _SHAPES = {"message": _Message, "mcp_call": _McpCall}
 class ResponsesReader(TypedEventReader):
     def __init__(self, options: ReaderOptions) -> None:
         super().__init__(options)
-        self._blocks: list[Block] = []
-        self._calls: list[ToolCall] = []
         self._late: list[Delta] = []
-        self._finish = ""
         self._refused = False
         self._has_streamed = False
-
-    @property
-    def finished(self) -> bool:
-        return bool(self._finish)
-
-    @property
-    def finish_reasons(self) -> list[str]:
-        finish = "tool_calls" if self._calls and self._finish == "stop" else self._finish
-        return [finish] if finish else []
 
     def read_plain_frame(self, piece: bytes, max_size: int) -> Delta | None:
         if len(piece) > max_size or not (data := sse.read_named_frame(piece)):
@@ -145,11 +133,8 @@ class ResponsesReader(TypedEventReader):
         return Delta(text, "", wire, text) if event.type == _REFUSAL else Delta("", text, wire)
 
     def _break_before(self, item: Block) -> str:
-        return (
-            PARAGRAPH_BREAK
-            if self._blocks and item.get("type") == self._blocks[-1]["type"] == "message"
-            else ""
-        )
+        follows_message = self._blocks and self._blocks[-1]["type"] == "message"
+        return PARAGRAPH_BREAK if follows_message and item.get("type") == "message" else ""
 
     def _is_client_only(self, item_type: str) -> bool:
         """True if the client would run a call of this type, wherever the item says that it runs."""
@@ -166,28 +151,21 @@ class ResponsesReader(TypedEventReader):
         self.output_size += 1
         if is_call:
             call = read_call(item)
-            self._calls.append(self._build_call(call.id, call.name, call.arguments or "{}", call.opaque))
+            self._add_call(call.id, call.name, call.arguments or "{}", call.opaque)
             return Delta(wire=wire)
         if kind not in ("message", "reasoning"):
             return Delta(wire=wire, block=item)
-        unsent = (
-            ""
-            if has_streamed
-            else read_text(item.get("content"))
-            if kind == "message"
-            else read_reasoning(item)
-        )
+        unsent = ""
+        if not has_streamed:
+            unsent = read_text(item.get("content")) if kind == "message" else read_reasoning(item)
         self.output_size += len(unsent)
         rest = without(item, _REBUILT_FIELDS)
         if kind == "reasoning":
             return Delta(reasoning=unsent, wire=wire, block=rest)
         parts = item.get("content") or ()
         self._refused |= any(part.get("type") == "refusal" for part in parts)
-        rest["part"] = {
-            name: notes
-            for name in _PART_FIELDS
-            if (notes := [note for part in parts for note in part.get(name) or ()])
-        }
+        notes = {name: [note for part in parts for note in part.get(name) or ()] for name in _PART_FIELDS}
+        rest["part"] = {name: found for name, found in notes.items() if found}
         return Delta(unsent, wire=wire, refusal=unsent if self._refused else "", block=rest)
 
     def _end(self, response: dict[str, Any]) -> None:
@@ -209,15 +187,12 @@ class ResponsesReader(TypedEventReader):
 
 
 def _is_item(value: Any) -> bool:
-    match value:
-        case {"type": str(kind)} if kind in _SHAPES:
-            try:
-                return bool(msgspec.convert(value, _SHAPES[kind]))
-            except msgspec.ValidationError:
-                return False
-        case {"type": str()}:
-            return True
-    return False
+    if not (isinstance(value, dict) and isinstance(kind := value.get("type"), str)):
+        return False
+    try:
+        return kind not in _SHAPES or bool(msgspec.convert(value, _SHAPES[kind]))
+    except msgspec.ValidationError:
+        return False
 
 
 def _read_usage(response: dict[str, Any], items: Iterable[dict[str, Any]]) -> Usage | None:
@@ -225,15 +200,14 @@ def _read_usage(response: dict[str, Any], items: Iterable[dict[str, Any]]) -> Us
     if not isinstance(fields := response.get("usage"), dict):
         return None
     units = billing.read_units(fields, "input_tokens_details", "output_tokens_details")
+    input_details = fields.get("input_tokens_details")
     usage = Usage(
         read_count(fields, "input_tokens"),
         read_count(fields, "output_tokens"),
-        read_count(fields, "input_tokens_details", "cached_tokens"),
+        read_count(input_details, "cached_tokens"),
         read_count(fields, "output_tokens_details", "reasoning_tokens"),
-        cache_write=read_count(fields, "input_tokens_details", "cache_write_tokens"),
-        cache_write_long=read_count(
-            fields, "input_tokens_details", "cache_write_tokens_details", "ttl_12h_tokens"
-        ),
+        cache_write=read_count(input_details, "cache_write_tokens"),
+        cache_write_long=read_count(input_details, "cache_write_tokens_details", "ttl_12h_tokens"),
         units=units | Counter(_FEES[item["type"]] for item in items if _has_fee(item)),
         conditions=billing.read_conditions(response),
         reported_cost=billing.read_reported_cost(fields),

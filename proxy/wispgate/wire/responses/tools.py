@@ -12,6 +12,7 @@ from msgspec import Struct
 from wispgate.core.errors import GatewayError, bad_request
 from wispgate.wire.fields import FieldReader, parse_raw
 
+FUNCTION_FIELDS = ("name", "description", "parameters", "strict")
 DEFAULT_NAMESPACE = "functions"
 """OpenAI's name for the namespace of tools that were declared outside any."""
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from urllib.parse import urlencode
 
-from wispgate.config.importers.litellm.tracking import TrackedSection, normalize_bool, take_first
+from wispgate.config.importers.litellm.tracking import TrackedSection, take_first
 from wispgate.config.schema.builtin_profiles import ALIASES, COMPATIBLE, PROVIDERS
 from wispgate.config.schema.models import entry_for
 from wispgate.config.validate.profiles import ProfileRegistry, Provider
@@ -81,8 +81,7 @@ class LiteLLMDeployment:
         self.node = node
         self._variables = variables
         self._profiles = profiles
-        entry = TrackedSection("model_list", node)
-        self._entry = entry
+        entry = self._entry = TrackedSection("model_list", node)
         params = _with_credential(entry.take("litellm_params"), credentials)
         self.params = TrackedSection("litellm_params", params)
         self.info = TrackedSection("model_info", entry.take("model_info"))
@@ -116,6 +115,28 @@ class LiteLLMDeployment:
             return f"{self._prefix} needs an api_base"
         return None
 
+    def expand(self, others: Collection[str], warnings: list[str]) -> list["LiteLLMDeployment"]:
+        """Expand `model: "*"`, with which LiteLLM lets each request name its provider.
+
+        Return one for each provider that the environment configures, except names that `others` serve.
+        """
+        name = self.node["model_name"]
+        params = self.node["litellm_params"]
+        expanded = []
+        for pattern, model in self._provider_patterns():
+            new_name = name.with_value(self.name.replace("*", pattern))
+            if not entry_for(new_name.text(), others):
+                withheld = {*_WITHHELD, "litellm_credential_name"}
+                if not model.startswith("openai/"):
+                    withheld.add("organization")
+                new_params = params.without(*withheld).with_entries(model=params["model"].with_value(model))
+                node = self.node.with_entries(model_name=new_name, litellm_params=new_params)
+                expanded.append(LiteLLMDeployment(node, {}, self._profiles, self._variables))
+        for key, message in _WITHHELD.items() if expanded else ():
+            if (setting := self.params.node[key]).is_set:
+                warnings.append(setting.warning(message))
+        return expanded
+
     def as_model(self) -> Node:
         params = self.params
         mode = self.info.take("mode").text() if self.info.node["mode"].text() in _SUPPORTED_MODES else ""
@@ -123,7 +144,7 @@ class LiteLLMDeployment:
             "model": params.node["model"].with_value(self._model),
             "params": self._request_fields(),
             "price": self._price(has_output=mode != "embedding"),
-            "drop_params": normalize_bool(params.take("drop_params")),
+            "drop_params": params.take_bool("drop_params"),
             "vision": self.info.take("supports_vision"),
             "timeout": take_first(*((params, key) for key in _TIMEOUT_KEYS)),
         }
@@ -146,6 +167,21 @@ class LiteLLMDeployment:
         if measure == "weight":
             return self.params.take(measure)
         return take_first((self.params, measure), (self._entry, measure))
+
+    def _provider_patterns(self) -> Iterator[tuple[str, str]]:
+        """Yield each pattern that a client may send, with the `model` that serves it."""
+        for prefix in filter(self._is_configured, (*PROVIDERS, *ALIASES)):
+            yield f"{prefix}/*", f"{prefix}/*"
+            yield from ((bare, f"{prefix}/{bare}") for bare in _BARE_NAMES.get(prefix, ()))
+
+    def _is_configured(self, prefix: str) -> bool:
+        provider = self._profiles.find(prefix)
+        if not provider or provider.name == "mock":
+            return False
+        profile = provider.profile()
+        has_key = first_set(self._variables, _variable_for(prefix, "API_KEY"), *profile.key_variables)
+        addresses = (_variable_for(prefix, "BASE_URL"), _variable_for(prefix, "API_BASE"))
+        return bool(first_set(self._variables, *addresses) or (has_key and profile.base_url))
 
     def _unsupported_mode(self) -> str | None:
         """Return its mode, if that is neither chat nor embeddings."""
@@ -255,11 +291,10 @@ class LiteLLMDeployment:
 
     def _price(self, *, has_output: bool) -> Node:
         params = self.params
-        info = self.info
         needed = (_COSTS["input"], _COSTS["output"]) if has_output else (_COSTS["input"],)
-        if not all(params.node[key].is_set or info.node[key].is_set for key in needed):
+        if not all(params.node[key].is_set or self.info.node[key].is_set for key in needed):
             return params.node.with_value(None)
-        costs = {field: take_first((params, key), (info, key)) for field, key in _COSTS.items()}
+        costs = {field: take_first((params, key), (self.info, key)) for field, key in _COSTS.items()}
         prices = {field: _per_million(cost) for field, cost in costs.items() if cost.is_set}
         return params.node.with_value({"output": params.node.with_value(0)} | prices)
 
@@ -292,47 +327,3 @@ def _with_credential(params: Node, credentials: Mapping[str, Node]) -> Node:
         raise name.error("credential_list has no entry of this name; add one, or set api_key here")
     explicit = params.without("litellm_credential_name").entries()
     return params.with_value(credentials[name.text()].entries() | explicit)
-
-
-def expand_any_provider(
-    entry: Node, others: Collection[str], profiles: ProfileRegistry, variables: Mapping[str, str]
-) -> list[Node]:
-    """Expand `model: "*"`, with which LiteLLM lets each request name its provider.
-
-    Returns an entry for each provider that the environment configures, except names that `others` serve.
-    """
-    name = entry["model_name"]
-    params = entry["litellm_params"]
-    expanded = []
-    for pattern, model in _provider_patterns(profiles, variables):
-        new_name = name.with_value(name.stripped().replace("*", pattern))
-        if not entry_for(new_name.text(), others):
-            withheld = {*_WITHHELD, "litellm_credential_name"}
-            if not model.startswith("openai/"):
-                withheld.add("organization")
-            new_params = params.without(*withheld).with_entries(model=params["model"].with_value(model))
-            expanded.append(entry.with_entries(model_name=new_name, litellm_params=new_params))
-    return expanded
-
-
-def withheld_warnings(params: Node) -> list[str]:
-    """Return a warning for each setting in `litellm_params` that no expanded entry gets."""
-    return [params[key].warning(message) for key, message in _WITHHELD.items() if params[key].is_set]
-
-
-def _provider_patterns(profiles: ProfileRegistry, variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Yield each pattern that a client may send, with the `model` that serves it."""
-    for prefix in (*PROVIDERS, *ALIASES):
-        if _is_configured(prefix, profiles, variables):
-            yield f"{prefix}/*", f"{prefix}/*"
-            yield from ((bare, f"{prefix}/{bare}") for bare in _BARE_NAMES.get(prefix, ()))
-
-
-def _is_configured(prefix: str, profiles: ProfileRegistry, variables: Mapping[str, str]) -> bool:
-    provider = profiles.find(prefix)
-    if not provider or provider.name == "mock":
-        return False
-    profile = provider.profile()
-    has_key = first_set(variables, _variable_for(prefix, "API_KEY"), *profile.key_variables)
-    has_address = first_set(variables, _variable_for(prefix, "BASE_URL"), _variable_for(prefix, "API_BASE"))
-    return bool(has_address or (has_key and profile.base_url))

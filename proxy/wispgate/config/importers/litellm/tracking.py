@@ -86,6 +86,12 @@ class TrackedSection:
         self._taken.add(key)
         return self.node[key]
 
+    def take_bool(self, key: str) -> Node:
+        """Take a boolean. LiteLLM reads YAML 1.1, which has more words for true and false."""
+        node = self.take(key)
+        word = node.stripped().lower()
+        return node.with_value(_FLAG_WORDS.get(word, word)) if node.is_set else node
+
     def unused(self) -> dict[str, Node]:
         return self.node.without(*self._taken).non_null_entries()
 
@@ -95,12 +101,6 @@ def take_first(*candidates: tuple[TrackedSection, str]) -> Node:
     present = ((section, key) for section, key in candidates if section.node[key].is_set)
     section, key = next(present, candidates[0])
     return section.take(key)
-
-
-def normalize_bool(node: Node) -> Node:
-    """Normalize a boolean: LiteLLM reads YAML 1.1, which has more words for true and false."""
-    word = node.stripped().lower()
-    return node.with_value(_FLAG_WORDS.get(word, word)) if node.is_set else node
 
 
 def unused_setting_warnings(sections: Iterable[TrackedSection]) -> Iterator[str]:
