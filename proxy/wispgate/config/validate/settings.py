@@ -92,17 +92,13 @@ def _resolve_audit(audit: AuditConfig, node: Node) -> AuditConfig:
         if not any(character.isalnum() or character == "*" for character in field.text()):
             raise field.error("this names no field; write a name or a glob, such as iban or '*_pin'")
     for pattern in node["redact"]["patterns"].items():
-        _check_redaction_pattern(pattern)
+        import regex  # lazily, since most configs have no patterns
+
+        if pattern.compile_regex(regex.compile).fullmatch(""):
+            raise pattern.error("this matches empty text, and so everywhere; write + where it has *")
     if not audit.archive_dir:
         return audit
     return replace(audit, archive_dir=str(resolve_path(node.file.absolute(), audit.archive_dir)))
-
-
-def _check_redaction_pattern(node: Node) -> None:
-    import regex  # lazily, since most configs have no patterns
-
-    if node.compile_regex(regex.compile).fullmatch(""):
-        raise node.error("this matches empty text, and so everywhere; write + where it has *")
 
 
 def _resolve_console(console: ConsoleConfig, root: Node, public_url: str) -> ConsoleConfig:

@@ -37,10 +37,9 @@ class Node:
 
     def __getitem__(self, name: str) -> "Node":
         """Return the entry of that name, or an unset node at the place where it would be."""
-        return self.entries().get(name) or Node(None, self.file, self.line, self.child_key(name))
-
-    def child_key(self, name: str) -> str:
-        return f"{self.key}.{name}" if self.key else name
+        if entry := self.entries().get(name):
+            return entry
+        return Node(None, self.file, self.line, f"{self.key}.{name}" if self.key else name)
 
     @property
     def is_set(self) -> bool:

@@ -15,7 +15,7 @@ from wispgate.wire.chat.conversation import encode_call
 _KNOWN_FIELDS = ("index", "id", "type", "function")
 
 
-class _Function(Struct):
+class _FunctionDelta(Struct):
     name: str | None = None
     arguments: Any = None
 
@@ -23,7 +23,7 @@ class _Function(Struct):
 class _CallDelta(Struct):
     index: int | None = None
     id: str | None = None
-    function: _Function | None = None
+    function: _FunctionDelta | None = None
 
 
 class _ArgumentBuffer:
@@ -63,7 +63,7 @@ class _ArgumentBuffer:
 
 
 @dataclass(slots=True)
-class _Call:
+class _PendingCall:
     position: int
     id: str
     provider_id: str | None
@@ -78,9 +78,9 @@ class CallAssembler:
     def __init__(self, request: bytes, real_names: Mapping[str, str]) -> None:
         self._request = request
         self._real_names = real_names
-        self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
-        self._by_id: dict[str | None, _Call] = {}
+        self._calls: list[_PendingCall] = []
+        self._by_index: dict[int | None, _PendingCall] = {}
+        self._by_id: dict[str | None, _PendingCall] = {}
         self._announced = 0
 
     def add(self, pieces: list[dict[str, Any]], *, is_complete: bool = False) -> list[dict[str, Any]]:
@@ -88,7 +88,7 @@ class CallAssembler:
         deltas = []
         for fields in pieces:
             piece = msgspec.convert(fields, _CallDelta)
-            function = piece.function or _Function()
+            function = piece.function or _FunctionDelta()
             name = function.name or ""
             arguments = function.arguments
             if not isinstance(arguments, str):
@@ -118,7 +118,7 @@ class CallAssembler:
     def calls(self) -> tuple[ToolCall, ...]:
         return tuple(self._to_tool_call(call, call.arguments.text) for call in self._calls)
 
-    def _find(self, piece: _CallDelta, name: str, arguments: str) -> _Call | None:
+    def _find(self, piece: _CallDelta, name: str, arguments: str) -> _PendingCall | None:
         """Return the call that a piece belongs to, or None if it opens one."""
         call = self._by_index.get(piece.index)
         if call is None and (piece.index is None or not name) and self._calls:
@@ -131,10 +131,10 @@ class CallAssembler:
         follows = not piece.id and (arguments or name != call.name) and _is_json(call.arguments.text)
         return None if follows else call
 
-    def _open(self, provider_id: str | None) -> _Call:
+    def _open(self, provider_id: str | None) -> _PendingCall:
         usable = provider_id and provider_id not in self._by_id
         fresh = provider_id if usable and json.encode(provider_id) not in self._request else None
-        call = _Call(len(self._calls), fresh or new_id("call"), provider_id)
+        call = _PendingCall(len(self._calls), fresh or new_id("call"), provider_id)
         self._calls.append(call)
         if provider_id:
             self._by_id[provider_id] = call
@@ -149,11 +149,11 @@ class CallAssembler:
             for call in calls
         ]
 
-    def _continuation(self, call: _Call, opaque: dict[str, Any]) -> list[dict[str, Any]]:
+    def _continuation(self, call: _PendingCall, opaque: dict[str, Any]) -> list[dict[str, Any]]:
         text = call.arguments.unsent()
         return [{"index": call.position, "function": {"arguments": text}, **opaque}] if text or opaque else []
 
-    def _to_tool_call(self, call: _Call, arguments: str) -> ToolCall:
+    def _to_tool_call(self, call: _PendingCall, arguments: str) -> ToolCall:
         return ToolCall(call.id, self._real_names.get(call.name, call.name), arguments, call.opaque)
 
 

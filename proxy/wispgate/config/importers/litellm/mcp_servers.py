@@ -77,6 +77,8 @@ def _public_url(root: Node, variables: Mapping[str, str]) -> Node:
 
 
 class _LiteLLMServer:
+    """One entry of LiteLLM's `mcp_servers`."""
+
     def __init__(self, key: str, node: Node) -> None:
         self._key = key
         self._node = node

@@ -68,6 +68,8 @@ def translate(root: Node, variables: Mapping[str, str], warnings: list[str], *, 
 
 
 class _FileTranslator:
+    """Translates one file's sections, taking each setting that it uses so that the rest can be reported."""
+
     def __init__(self, root: Node, variables: Mapping[str, str], warnings: list[str]) -> None:
         self._variables = variables
         self._warnings = warnings
