@@ -1,4 +1,11 @@
+import json
+
+import msgspec
+import pytest
+
 from tests.support.clients import BrowserAgent, chat
+from wispgate.config import ModelConfig
+from wispgate.providers.mock import MockRequest
 
 SCRIPT = [
     {
@@ -68,3 +75,57 @@ def test_what_a_relay_passes_on_unread_is_refused_if_it_is_not_json(own_gateway)
         body = b'{"model": "chat", "messages": [{"role": "user", "content": "Hi"}], "odd": %b}' % odd
         answer = gateway.http.post("/v1/chat/completions", content=body, headers=headers)
         assert (answer.status_code, "not usable JSON" in answer.text) == (400, True)
+
+
+def test_a_captured_number_stays_text_for_a_server_tool_that_wants_a_string(own_gateway):
+    add = {"calls": [{"name": "create_plan", "arguments": {"title": "{title}", "items": ["{title}"]}}]}
+    read = {"calls": [{"name": "get_plan", "arguments": {"plan_id": "{result.plan_id}"}}]}
+    script = [
+        {"when": "add (?P<title>.*)", "steps": [add, read, {"say": "{result.title} {result.items.0.title}"}]}
+    ]
+    gateway = own_gateway(models={"chat": {"provider": "mock", "script": script}})
+    agent = BrowserAgent(gateway, gateway.key(tools=["plans"], user_id="ada", policy="open"))
+    assert agent.run("add 42") == "42 42"
+
+
+TEXT = {"type": "string"}
+
+
+@pytest.mark.parametrize(
+    ("declared", "template", "said", "sent"),
+    [
+        (TEXT, "{said}", "42", "42"),
+        (TEXT, "{result.number}", "", "7"),
+        ({"type": "integer"}, "{said}", "42", 42),
+        ({"type": "integer"}, "{result.text}", "", 7),
+        ({"type": "boolean"}, "{said}", "true", True),
+        ({"type": ["string", "null"]}, "{said}", "42", "42"),
+        ({"type": ["string", "integer"]}, "{said}", "42", 42),
+        ({"type": ["string", "integer"]}, "{said}", "1.5", "1.5"),
+        ({"anyOf": [TEXT, {"type": "null"}]}, "{said}", "42", "42"),
+        ({"type": "array", "items": TEXT}, ["{said}"], "42", ["42"]),
+        ({"type": "array", "items": TEXT}, "{result.numbers}", "", ["7"]),
+        ({"$ref": "#/$defs/Task"}, {"title": "{said}", "id": "{said}"}, "42", {"title": "42", "id": 42}),
+        ({}, "{said}", "42", 42),
+        ({}, "{said}", "true", "true"),
+        ({}, "{result.text}", "", "7"),
+        ({"$ref": "#/properties/value"}, "{said}", "42", 42),
+        ({"$ref": "#/nowhere", "type": [{}], "anyOf": 3, "items": 3}, ["{said}"], "42", [42]),
+    ],
+)
+@pytest.mark.anyio
+async def test_a_lone_placeholder_takes_its_parameters_declared_type(declared, template, said, sent):
+    step = {"calls": [{"name": "tool", "arguments": {"value": template}}]}
+    script = [{"when": "(?P<said>.*)", "steps": [step]}]
+    model = msgspec.convert({"provider": "mock", "script": script}, ModelConfig)
+    parameters = {"properties": {"value": declared}, "$defs": {"Task": {"properties": {"title": TEXT}}}}
+    request = {
+        "messages": [
+            {"role": "tool", "content": '{"number": 7, "text": "7", "numbers": [7]}'},
+            {"role": "user", "content": said},
+        ],
+        "tools": [None, {"type": "function", "function": {"name": "tool", "parameters": parameters}}],
+    }
+    reply = json.loads(await MockRequest(model, json.dumps(request).encode()).read())
+    [call] = reply["choices"][0]["message"]["tool_calls"]
+    assert call["function"]["arguments"] == json.dumps({"value": sent}, separators=(",", ":"))

@@ -1,7 +1,7 @@
 """Implements `provider: mock`, a model that plays a script from the config and needs no network."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +86,7 @@ def _play_script(model: ModelConfig, request: dict[str, Any]) -> tuple[str, tupl
             ToolCall(
                 f"call_{digest(request['messages'], position)[:24]}",
                 call.name,
-                json.encode(placeholders.fill(call.arguments)).decode(),
+                json.encode(placeholders.fill(call.arguments, _parameters_for(call.name, request))).decode(),
             )
             for position, call in enumerate(step.calls)
             if request.get("tool_choice") != "none"
@@ -108,6 +108,52 @@ def _tools_by_call(message: dict[str, Any]) -> dict[str, str]:
     return tools
 
 
+@dataclass(frozen=True, slots=True)
+class _Schema:
+    """The JSON Schemas that may apply to one value. They may be a client's, so they may hold anything."""
+
+    root: Any
+    candidates: list[Any]
+
+    @property
+    def types(self) -> set[str]:
+        declared = (schema.get("type") for schema in self._expand())
+        names = (name for item in declared for name in (item if isinstance(item, list) else [item]))
+        return {name for name in names if isinstance(name, str)}
+
+    def at(self, *path: str) -> "_Schema":
+        return _Schema(self.root, [_member_at(schema, path) for schema in self._expand()])
+
+    def _expand(self) -> Iterable[dict[str, Any]]:
+        """Follow unions and local references, which may form a cycle."""
+        found: dict[int, dict[str, Any]] = {}
+        pending = list(self.candidates)
+        while pending:
+            schema = pending.pop()
+            if isinstance(schema, dict) and id(schema) not in found:
+                found[id(schema)] = schema
+                for keyword in ("anyOf", "oneOf", "allOf"):
+                    pending += schema[keyword] if isinstance(schema.get(keyword), list) else []
+                if str(schema.get("$ref")).startswith("#/"):
+                    pending.append(_member_at(self.root, schema["$ref"].split("/")[1:]))
+        return found.values()
+
+
+def _member_at(value: Any, path: Iterable[str]) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def _parameters_for(name: str, request: dict[str, Any]) -> _Schema:
+    tools = request.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        if _member_at(tool, ("function", "name")) == name:
+            parameters = tool["function"].get("parameters")
+            return _Schema(parameters, [parameters])
+    return _Schema(None, [])
+
+
 _PLACEHOLDER = re.compile(r"\{([\w-]+)((?:\.\w+)*)\}")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _POSITION = re.compile(r"[0-9]{1,9}")
@@ -127,18 +173,20 @@ class Placeholders:
     results: Mapping[str, str]
     """The latest result of each tool, by its name, and the latest of all as `result`."""
 
-    def fill(self, value: Any) -> Any:
-        """Fill in a JSON value. A string that is one placeholder alone takes the type of what it names."""
+    def fill(self, value: Any, schema: _Schema) -> Any:
+        """Fill in a JSON value. A string that is one placeholder alone takes its declared type, if any."""
         if isinstance(value, dict):
-            return {name: self.fill(item) for name, item in value.items()}
+            return {name: self.fill(item, schema.at("properties", name)) for name, item in value.items()}
         if isinstance(value, list):
-            return [self.fill(item) for item in value]
+            return [self.fill(item, schema.at("items")) for item in value]
         if not isinstance(value, str):
             return value
         alone = _PLACEHOLDER.fullmatch(value)
         if not alone:
             return self.fill_text(value)
         found = self._look_up(alone)
+        if schema.types:
+            return _as_declared(found, schema)
         return msgspec.json.decode(found) if not alone[2] and _NUMBER.fullmatch(found) else found
 
     def fill_text(self, text: str) -> str:
@@ -171,6 +219,21 @@ def _field_at(value: Any, path: list[str]) -> Any:
     if _POSITION.fullmatch(path[0]):
         return _field_at(value[int(path[0])], path[1:])
     return [_field_at(item, path) for item in value]
+
+
+def _as_declared(value: Any, schema: _Schema) -> Any:
+    """Convert between text and a number or boolean, as the schema asks. Leave what can't be converted."""
+    if isinstance(value, list):
+        items = schema.at("items")
+        return [_as_declared(item, items) for item in value]
+    if value is None or isinstance(value, dict):
+        return value
+    text = _as_text(value)
+    types = schema.types
+    is_number = _NUMBER.fullmatch(text) and ("number" in types or ("integer" in types and "." not in text))
+    if is_number or ("boolean" in types and text in ("true", "false")):
+        return msgspec.json.decode(text)
+    return text if "string" in types else value
 
 
 def _as_text(value: Any) -> str:
