@@ -222,28 +222,26 @@ async def make_anonymous(store: Store, key: str) -> None:
 def _fold(entries: list[Entry]) -> list[UsageRow]:
     rows: dict[tuple[str, str, str | None, str], UsageRow] = {}
     for entry in entries:
-        if call := _parse_call(entry.value):
-            group = (call.timestamp[:10], call.key_id, call.user, call.model)
-            if group not in rows:
-                rows[group] = UsageRow(*group)
-            totals = rows[group].totals
-            cost = round((call.cost or 0) * NANO)
-            totals.calls += 1
-            totals.prompt_tokens += call.usage.prompt_tokens
-            totals.completion_tokens += call.usage.completion_tokens
-            totals.cached_tokens += call.usage.prompt_tokens_details.cached_tokens
-            totals.cache_write_tokens += call.usage.prompt_tokens_details.cache_write_tokens
-            totals.cost += cost
-            totals.estimated_cost += cost if call.usage.estimated or call.price_source == "assumed" else 0
-            totals.unpriced_calls += call.cost is None
+        if b'"model_call"' not in entry.value:
+            continue
+        try:
+            call = _decode_call(entry.value)
+        except ValueError:
+            continue  # Of another type, or damaged, which is for `audit verify` to report.
+        group = (call.timestamp[:10], call.key_id, call.user, call.model)
+        if group not in rows:
+            rows[group] = UsageRow(*group)
+        totals = rows[group].totals
+        cost = round((call.cost or 0) * NANO)
+        totals.calls += 1
+        totals.prompt_tokens += call.usage.prompt_tokens
+        totals.completion_tokens += call.usage.completion_tokens
+        totals.cached_tokens += call.usage.prompt_tokens_details.cached_tokens
+        totals.cache_write_tokens += call.usage.prompt_tokens_details.cache_write_tokens
+        totals.cost += cost
+        totals.estimated_cost += cost if call.usage.estimated or call.price_source == "assumed" else 0
+        totals.unpriced_calls += call.cost is None
     return list(rows.values())
-
-
-def _parse_call(record: bytes) -> _ModelCallRecord | None:
-    try:
-        return _decode_call(record) if b'"model_call"' in record else None
-    except ValueError:
-        return None  # Of another type, or damaged, which is for `audit verify` to report.
 
 
 async def _classify(store: Store, rows: list[UsageRow]) -> list[UsageRow]:
@@ -312,17 +310,15 @@ def _fence_change(cursor: Record) -> Put:
 async def _row_changes(store: Store, added: list[UsageRow], removed: Sequence[UsageRow] = ()) -> list[Change]:
     """Add rows to the stored ones, and update their months' sums. Guard this with the cursor's version."""
     by_key = {f"usage/{row.rank}": row for row in added}
-    stored = {
-        record.key: _decode_row(record.value) for record in await store.get_many(list(by_key)) if record
-    }
+    stored = await store.get_many(list(by_key))
     changes = await _sum_changes(store, added, removed)
-    for key, row in by_key.items():
-        if key in stored:
-            row.totals.add(stored[key].totals)
+    for (key, row), record in zip(by_key.items(), stored, strict=True):
+        if record:
+            row.totals.add(_decode_row(record.value).totals)
         indexes = {_INDEX: row.rank} | user_index.index_entry(row.user, row.key_id, key)
         put = Put(key, msgspec.json.encode(row), None, time.time() + RETENTION, indexes)
         changes.append(put)
-        if key not in stored:
+        if not record:
             changes += shares.usage_charge_changes(store, row.key_id, row.user, put)
     return receipts.net_changes(changes)
 
@@ -352,11 +348,9 @@ def _alias_changes(entries: list[Entry]) -> list[Put]:
         if b'"key_deleted"' in entry.value:
             with suppress(ValueError):  # It had no alias.
                 deleted = msgspec.json.decode(entry.value, type=_KeyDeletedRecord)
-                both_ways = {
-                    _ALIAS + deleted.key: deleted.alias,
-                    _KEY_OF_ALIAS + digest(deleted.alias): deleted.key,
-                }
-                for key, value in both_ways.items():
+                to_alias = (_ALIAS + deleted.key, deleted.alias)
+                to_key = (_KEY_OF_ALIAS + digest(deleted.alias), deleted.key)
+                for key, value in (to_alias, to_key):
                     erasable = user_index.index_entry(deleted.for_user, deleted.key, key)
                     puts[key] = Put(key, value.encode(), None, time.time() + RETENTION, erasable)
     return list(puts.values())

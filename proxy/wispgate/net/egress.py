@@ -74,10 +74,8 @@ class EgressGuard:
             return []
         if url.userinfo:
             raise EgressError(f"The URL for {host} holds a password.")
-        allowed = [
-            *self.allow,
-            *(entry.host for entry in self.destinations if entry.has_port(url.scheme, url.port)),
-        ]
+        allowed = [entry.host for entry in self.destinations if entry.has_port(url.scheme, url.port)]
+        allowed += self.allow
         if host.removesuffix(".") in allowed:
             return []
         try:
@@ -173,9 +171,8 @@ def _unmap_ipv4(address: Address) -> Address:
 
 def _is_public(address: Address) -> bool:
     if isinstance(address, IPv4Address):
-        return address.is_global and not (
-            address.is_multicast or any(address in network for network in _INTERNAL_NETWORKS)
-        )
+        is_internal = any(address in network for network in _INTERNAL_NETWORKS)
+        return address.is_global and not (address.is_multicast or is_internal)
     if address in _NAT64:
         return _is_public(IPv4Address(address.packed[-4:]))
     return address in _GLOBAL_UNICAST and address.is_global and not (address.sixtofour or address.teredo)

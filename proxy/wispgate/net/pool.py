@@ -57,9 +57,7 @@ class ProviderProtocol(ResponseHandler):
 class Endpoint:
     """What all requests to one URL have in common."""
 
-    def __init__(
-        self, connector: aiohttp.TCPConnector, url: str, timeout: float, method: str = "POST"
-    ) -> None:
+    def __init__(self, connector: aiohttp.TCPConnector, method: str, url: str, timeout: float) -> None:
         address = URL(url)
         proxy = _proxy_for(address)
         self._connector = connector
@@ -103,12 +101,12 @@ class ConnectionPool:
     def post_endpoint(self, url: str, timeout: float) -> Endpoint:
         """Return the endpoint for POSTs to a URL. Each is cached, so `url` must come from the config."""
         if (url, timeout) not in self._endpoints:
-            self._endpoints[url, timeout] = Endpoint(self._connector, url, timeout)
+            self._endpoints[url, timeout] = Endpoint(self._connector, "POST", url, timeout)
         return self._endpoints[url, timeout]
 
     def get_endpoint(self, url: str, timeout: float) -> Endpoint:
         """Return an endpoint for a GET. It isn't cached, so `url` may hold a cursor."""
-        return Endpoint(self._connector, url, timeout, "GET")
+        return Endpoint(self._connector, "GET", url, timeout)
 
     async def close(self) -> None:
         await self._connector.close()
@@ -136,17 +134,6 @@ class Exchange:
     A wait that timed out or was cancelled loses nothing, and can be repeated until `close`.
     """
 
-    __slots__ = (
-        "_bytes_seen",
-        "_connection",
-        "_content",
-        "_idle_timeout",
-        "_protocol",
-        "_timer",
-        "_waiting_since",
-        "is_sent",
-    )
-
     def __init__(self, idle_timeout: float) -> None:
         self._idle_timeout = idle_timeout
         self._bytes_seen = 0
@@ -164,9 +151,8 @@ class Exchange:
             try:
                 return await self._send(protocol, endpoint, headers, body)
             except _CLOSED:
-                if not (
-                    was_used and may_resend and time.monotonic() - self._waiting_since < _CROSSING_SECONDS
-                ):
+                has_crossed = was_used and time.monotonic() - self._waiting_since < _CROSSING_SECONDS
+                if not (has_crossed and may_resend):
                     raise
             # The provider closed an idle connection just as we used it.
             may_resend = self.is_sent = False
@@ -236,6 +222,5 @@ class Exchange:
         waiter = (content or self._protocol)._waiter
         if left <= 0 and waiter and not waiter.done():
             waiter.set_exception(TimeoutError())
-        self._timer = asyncio.get_running_loop().call_later(
-            left if left > 0 else self._idle_timeout, self._check_idle
-        )
+        delay = left if left > 0 else self._idle_timeout
+        self._timer = asyncio.get_running_loop().call_later(delay, self._check_idle)

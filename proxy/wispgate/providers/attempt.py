@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from wispgate import telemetry
 from wispgate.access.billing.cost_estimate import CostEstimate
 from wispgate.access.billing.ledger import Ledger, Reservation
 from wispgate.access.billing.prices import needs_published_prices
@@ -16,7 +15,7 @@ from wispgate.config import LimitsConfig, ModelConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.messages import Prompt, ServedBy, Turn
-from wispgate.core.profile import Api
+from wispgate.core.profile import Api, Profile
 from wispgate.core.sanitize import Secrets
 from wispgate.net.clients import HttpClients
 from wispgate.net.pool import CONNECTION_ERRORS
@@ -30,15 +29,11 @@ from wispgate.providers.refusals import RefusedRequest
 from wispgate.providers.routing import Deployment
 from wispgate.providers.signing import RequestSigner, signer_for
 from wispgate.providers.uncounted import HiddenOutput
-from wispgate.wire import billing, embeddings
+from wispgate.telemetry import ModelCallSpan
+from wispgate.wire import billing
+from wispgate.wire.embeddings import EmbeddingsReader, encode_embeddings
 from wispgate.wire.fields import UNTRANSLATABLE, parse_raw
-from wispgate.wire.provider_api import (
-    ReaderOptions,
-    ResponseReader,
-    Target,
-    has_openai_routes,
-    provider_api_for,
-)
+from wispgate.wire.provider_api import ReaderOptions, Target, has_openai_routes, provider_api_for
 from wispgate.wire.translation import EncodedRequest, encode_prompt
 
 if TYPE_CHECKING:
@@ -48,23 +43,18 @@ if TYPE_CHECKING:
 _NO_STANDARD_RATE = re.compile(r"service_tier|max.price|no endpoints", re.IGNORECASE)
 
 
+@dataclass
 class ProviderDeps:
     """What all requests to providers share, under one config."""
 
-    def __init__(
-        self,
-        clients: HttpClients,
-        ledger: Ledger,
-        secrets: Secrets,
-        limits: LimitsConfig,
-        connections: "Connections | None",
-    ) -> None:
-        self._clients = clients
-        self.ledger = ledger
-        self.secrets = secrets
-        self.limits = limits
-        self.connections = connections
-        self.model_lists = ModelLists(clients, secrets, limits)
+    _clients: HttpClients
+    ledger: Ledger
+    secrets: Secrets
+    limits: LimitsConfig
+    connections: "Connections | None"
+
+    def __post_init__(self) -> None:
+        self.model_lists = ModelLists(self._clients, self.secrets, self.limits)
         self.hidden_output = HiddenOutput()
 
     def build_post(
@@ -90,7 +80,7 @@ class Attempt:
     is_last: bool
     """Whether nothing is left to fall back to."""
     _buffer: FirstOutputBuffer | None = None
-    _sent: tuple[Api, bytes, Deployment] | None = None
+    _sent: tuple[Api, bytes, Profile] | None = None
     _asked_standard_rate: bool = False
     _may_ask_standard_rate: bool = True
 
@@ -108,8 +98,8 @@ class Attempt:
         is_refusal = problem.source == "provider" and problem.status in (400, 422, 502)  # A 404 becomes 502.
         if not (self._sent and is_refusal) or self.prompt.api == "embeddings":
             return None
-        api, body, deployment = self._sent
-        return RefusedRequest(api, parse_raw(msgspec.Raw(body)), deployment.model.profile)
+        api, body, profile = self._sent
+        return RefusedRequest(api, parse_raw(msgspec.Raw(body)), profile)
 
     async def make(self, deployment: Deployment) -> Turn:
         """Call the model. If it refuses the standard rate that we asked for, call it once more without."""
@@ -139,13 +129,27 @@ class Attempt:
             outgoing = self._fit_to_reservation(deployment, target, outgoing, reservation)
             if options.before_sending:
                 await options.before_sending()
-            reader, buffer = self._prepare_output(deployment, target, outgoing, reservation)
-            call = self._open_call(deployment, model, signer, target, outgoing, reader, reservation)
+            buffer = self._buffer = self._prepare_output(deployment, target, outgoing, reservation)
+            call = OpenCall(
+                request=self._build_request(model, signer, target.api, outgoing, reservation.cap),
+                reader=buffer.reader,
+                reservation=reservation,
+                prompt=self.prompt,
+                model=model,
+                target=target,
+                outgoing=outgoing,
+                limits=self.deps.limits,
+                hidden_output=self.deps.hidden_output,
+                span=ModelCallSpan(deployment.entry, model, self.prompt, reservation.cap, options.run_id),
+                parent_call_id=options.call_id,
+            )
             try:
                 if self.is_first and options.on_admitted:
                     options.on_admitted(limit_headers | reservation.headers)
-                await self._read(call, reader, buffer)
-                return _with_replay_data(reader.build_turn(call.usage()), model, buffer)
+                await call.request.open()
+                self._sent = None  # A stream may stay open for long.
+                await call.deliver(buffer)
+                return _with_replay_data(call.reader.build_turn(call.usage()), model, buffer)
             except (GatewayError, *CONNECTION_ERRORS) as error:
                 raise GatewayError.from_problem(await self._record_failure(call, signer, error)) from None
             finally:
@@ -176,7 +180,7 @@ class Attempt:
         if not has_openai_routes(target.profile) or target.provider == "mock":
             message = f"The provider of {deployment.name!r} makes no embeddings."
             raise GatewayError(400, UNTRANSLATABLE, message, param="model")
-        return embeddings.encode_embeddings(self.prompt, target)
+        return encode_embeddings(self.prompt, target)
 
     def _fit_to_reservation(
         self, deployment: Deployment, target: Target, outgoing: EncodedRequest, reservation: Reservation
@@ -192,7 +196,7 @@ class Attempt:
 
     def _prepare_output(
         self, deployment: Deployment, target: Target, outgoing: EncodedRequest, reservation: Reservation
-    ) -> tuple[ResponseReader, FirstOutputBuffer]:
+    ) -> FirstOutputBuffer:
         api = self.prompt.api
         reasoning = deployment.model.reasoning
         hides_reasoning = not target.shows_reasoning
@@ -206,69 +210,30 @@ class Attempt:
             hides_reasoning=hides_reasoning,
             counts_reasoning=reasoning.mode == "extended",
         )
-        reader_class = (
-            embeddings.EmbeddingsReader if api == "embeddings" else provider_api_for(target.api).reader_type
-        )
-        reader = reader_class(reader_options)
+        reader_type = EmbeddingsReader if api == "embeddings" else provider_api_for(target.api).reader_type
+        reader = reader_type(reader_options)
         is_translated = api not in (target.api, "embeddings")
         needs_rewriting = not reader.rewrites_events and (hides_reasoning or outgoing.real_names)
         is_verbatim = not (is_translated or needs_rewriting or self.options.run_id)
-        self._buffer = FirstOutputBuffer(
-            self.options,
-            ServedBy(*deployment.key, outgoing.dropped, is_verbatim),
-            reader,
+        return FirstOutputBuffer(
+            options=self.options,
+            served_by=ServedBy(*deployment.key, outgoing.dropped, is_verbatim),
+            reader=reader,
             is_last=self.is_last,
             hides_reasoning=hides_reasoning,
             is_translated=is_translated,
         )
-        return reader, self._buffer
 
-    def _open_call(
-        self,
-        deployment: Deployment,
-        model: ModelConfig,
-        signer: RequestSigner,
-        target: Target,
-        outgoing: EncodedRequest,
-        reader: ResponseReader,
-        reservation: Reservation,
-    ) -> OpenCall:
-        body = outgoing.body_with_cap(reservation.cap)
-        self._sent = (target.api, body, deployment)
-        request: http.ProviderRequest
+    def _build_request(
+        self, model: ModelConfig, signer: RequestSigner, api: Api, outgoing: EncodedRequest, cap: int | None
+    ) -> http.ProviderRequest:
+        body = outgoing.body_with_cap(cap)
+        self._sent = (api, body, model.profile)
         if model.provider == "mock":
-            request = MockRequest(model, body)
-        else:
-            client_headers = self.prompt.headers if self.prompt.api == target.api else {}
-            headers = http.headers_for(model, client_headers, outgoing.headers)
-            request = self.deps.build_post(model, signer, outgoing.path, headers, body)
-        return OpenCall(
-            request=request,
-            reader=reader,
-            reservation=reservation,
-            prompt=self.prompt,
-            model=model,
-            target=target,
-            outgoing=outgoing,
-            limits=self.deps.limits,
-            hidden_output=self.deps.hidden_output,
-            span=telemetry.ModelCallSpan(
-                deployment.entry, model, self.prompt, reservation.cap, self.options.run_id
-            ),
-            parent_call_id=self.options.call_id,
-        )
-
-    async def _read(self, call: OpenCall, reader: ResponseReader, buffer: FirstOutputBuffer) -> None:
-        await call.request.open()
-        self._sent = None  # A stream may stay open for long.
-        if self.prompt.stream and call.request.is_json and not reader.rewrites_events:
-            buffer.disable_verbatim()  # It has no events to relay.
-        await call.read(buffer)
-        if self.prompt.stream:
-            await buffer.emit(reader.end_stream(call.usage()))
-        await buffer.flush()
-        await call.request.finish()
-        call.mark_delivered()
+            return MockRequest(model, body)
+        client_headers = self.prompt.headers if self.prompt.api == api else {}
+        headers = http.headers_for(model, client_headers, outgoing.headers)
+        return self.deps.build_post(model, signer, outgoing.path, headers, body)
 
     async def _record_failure(self, call: OpenCall, signer: RequestSigner, error: Exception) -> Problem:
         """Note on the call how it failed, and return that without secrets."""

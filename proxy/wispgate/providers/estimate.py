@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wispgate.access.billing.cost_estimate import MIN_CAP, CostCeiling, CostEstimate, StandardRate
+from wispgate.access.billing.cost_estimate import MIN_CAP, CostCeiling, CostEstimate
 from wispgate.access.billing.prices import is_free, price_table_for
 from wispgate.access.billing.rates import AT_LIST_PRICE, SEARCH_MODELS, PriceTable, PublishedPrices, Rates
 from wispgate.config import ModelConfig
@@ -43,15 +43,8 @@ _UNBOUNDED_FIELDS = frozenset({
     "prediction", "search_parameters", "service_tier", "web_search_options", "compaction",
     "context_management", "inference_geo", "speed", "agent_count",
 })  # fmt: skip
-_HARMLESS_VALUES = (
-    b"null",
-    b'"auto"',
-    b'"default"',
-    b'"flex"',
-    b'"standard"',
-    b'"standard_only"',
-    b'"global"',
-)
+_STANDARD_TIERS = ("auto", "default", "flex", "standard", "standard_only", "global")
+_HARMLESS_VALUES = frozenset(map(json.encode, (None, *_STANDARD_TIERS)))
 # A reservation allows for these, at their listed rates, if the operator has set them.
 _PRICED_PARAMS = ("service_tier", "speed", "inference_geo", "max_output_tokens")
 _HOSTED_PARAMS = ("compound_custom", "container", "mcp_servers")
@@ -107,7 +100,10 @@ class CostEstimator:
             _refuse_unbounded_model(prompt, deployment, self._price_table)
             if target.defaults and not is_free(self._model):
                 _refuse_unbounded_params(prompt, deployment, target.defaults)
-        self._max_input = _bound_text_and_images(prompt, self._model, body, self._media)
+        template = _TOOLS_TEMPLATE_TOKENS if prompt.server_tools or prompt.client_tools else _TEMPLATE_TOKENS
+        template += SYSTEM_PROMPT_TOKENS.get(self._model.provider, 0)
+        text = len(body) - self._media.size + template  # No token is shorter than a byte.
+        self._max_input = _InputBound(text, self._media.images * self._model.image_tokens)
 
     @property
     def needs_measuring(self) -> bool:
@@ -129,12 +125,9 @@ class CostEstimator:
         choices = prompt.choices or self._target.defaults.get("n", 1)
         ceiling = None
         # Without a cap nothing is reserved. This is only what the call is charged if its process dies.
-        if (
-            table
-            and not self._is_capped
-            and (rates := table.highest_rates(likely_input, billing.STANDARD_CONDITIONS))
-        ):
-            ceiling = CostCeiling(likely_input * rates.input, 0)
+        if table and not self._is_capped:
+            rates = table.highest_rates(likely_input, billing.STANDARD_CONDITIONS)
+            ceiling = CostCeiling(likely_input * rates.input, 0) if rates else None
         estimate = CostEstimate(
             model=self._deployment.name,
             run_id=run_id,
@@ -159,26 +152,26 @@ class CostEstimator:
         thinks_hard = reasons and self._target.effort not in (None, "none", "minimal", "low")
         has_tools = self._prompt.server_tools or self._prompt.client_tools
         uncapped = model.profile.uncapped_output_tokens * choices if reasons or has_tools else 0
-        advice = _advice(self._max_input, uncapped, thinks_hard=thinks_hard)
         options = billing.read_options(self._body)
         rates = table.highest_rates(estimate.max_input, options.conditions) if table else None
-        standard_rate = None
-        if choices and table and rates:
-            saving = _find_saving(table, rates, estimate.max_input, options, model)
-            if saving and saving.fields and may_ask_standard_rate:
-                standard_rate = StandardRate(saving.fields, self._ceiling(saving.rates, uncapped, choices))
-            elif saving:
-                advice = f"{advice} {saving.advice}".lstrip()
-        return replace(
+        estimate = replace(
             estimate,
             ceiling=self._ceiling(rates, uncapped, choices) if rates else None,
             cap=self._target.cap,
             uncapped=uncapped,
             min_cap=_MIN_THINKING_CAP if thinks_hard and not uncapped else MIN_CAP,
             thinking_room=_THINKING_ROOM if reasons or uncapped else 0,
-            advice=advice,
-            standard_rate=standard_rate,
+            advice=_advice(self._max_input, uncapped, thinks_hard=thinks_hard),
         )
+        if choices and table and rates:
+            saving = _find_saving(table, rates, estimate.max_input, options, model)
+            if saving and saving.fields and may_ask_standard_rate:
+                ceiling = self._ceiling(saving.rates, uncapped, choices)
+                standard = replace(estimate, ceiling=ceiling, added_fields=saving.fields)
+                return replace(estimate, at_standard_rate=standard)
+            if saving:
+                return replace(estimate, advice=f"{estimate.advice} {saving.advice}".lstrip())
+        return estimate
 
     def _ceiling(self, rates: Rates, uncapped: int, choices: int) -> CostCeiling:
         tokens = self._max_input
@@ -247,13 +240,6 @@ def _find_saving(
     return None
 
 
-def _bound_text_and_images(prompt: Prompt, model: ModelConfig, body: bytes, media: Media) -> _InputBound:
-    """Bound the text by the body's size, since no token is shorter than a byte."""
-    template = _TOOLS_TEMPLATE_TOKENS if prompt.server_tools or prompt.client_tools else _TEMPLATE_TOKENS
-    template += SYSTEM_PROMPT_TOKENS.get(model.provider, 0)
-    return _InputBound(len(body) - media.size + template, media.images * model.image_tokens)
-
-
 async def _add_attachments(tokens: _InputBound, media: Media, model: ModelConfig, table: PriceTable) -> None:
     """Add files and audio to `tokens`. What can't be measured counts as the rest of the context window."""
     rates = table.highest_rates(tokens.total, {})
@@ -286,9 +272,9 @@ def _advice(tokens: _InputBound, uncapped: int, *, thinks_hard: bool) -> str:
         )
     if uncapped:
         return f"No cap limits this model's reasoning and tool calls, so that allows for {uncapped} tokens."
-    return (
-        f"That allows {_MIN_THINKING_CAP} tokens for the reasoning that it asks for." if thinks_hard else ""
-    )
+    if thinks_hard:
+        return f"That allows {_MIN_THINKING_CAP} tokens for the reasoning that it asks for."
+    return ""
 
 
 def _refuse_unbounded_fields(prompt: Prompt) -> None:
@@ -352,9 +338,8 @@ def _refuse_unbounded_model(prompt: Prompt, deployment: Deployment, table: Price
         )
         raise GatewayError(403, "model_not_priced", message, param="model")
     if prompt.hosted_tools:
-        raise bad_request(
-            "Under a budget, `tools` that the provider runs can't be used: their cost has no bound.", "tools"
-        )
+        message = "Under a budget, `tools` that the provider runs can't be used: their cost has no bound."
+        raise bad_request(message, "tools")
     if found := _UNBOUNDED_MODELS.search(f"{deployment.model.model} {deployment.model.base_model}"):
         message = (
             f"Under a budget, a model with `{found[0]}` in its name can't be used: its cost has no bound."

@@ -41,8 +41,6 @@ class ProviderRequest(Protocol):
 class HttpRequest(Exchange):
     """A `ProviderRequest` over HTTP."""
 
-    __slots__ = ("_body", "_endpoint", "_headers", "_signer", "is_json", "status")
-
     def __init__(
         self, endpoint: Endpoint, signer: RequestSigner, headers: dict[str, str], body: bytes = b""
     ) -> None:
@@ -120,9 +118,8 @@ def headers_for(
 def connection_failure(error: Exception, timeout: float) -> GatewayError:
     """Describe one of `CONNECTION_ERRORS` in our own words, since aiohttp's quote the URL."""
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        cause = (
-            "its certificate is not trusted" if isinstance(error, aiohttp.ClientSSLError) else "no connection"
-        )
+        is_untrusted = isinstance(error, aiohttp.ClientSSLError)
+        cause = "its certificate is not trusted" if is_untrusted else "no connection"
         message = f"The provider can't be reached: {cause}. Is the model's `base_url` right?"
         return provider_failure("provider_unreachable", message)
     if isinstance(error, aiohttp.ClientHttpProxyError):

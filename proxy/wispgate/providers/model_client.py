@@ -10,19 +10,12 @@ from wispgate.config import Settings
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.messages import Prompt, Turn
-from wispgate.providers import http, targets
+from wispgate.providers import http, routing, targets
 from wispgate.providers.attempt import Attempt, ProviderDeps
 from wispgate.providers.estimate import likely_input_tokens
 from wispgate.providers.output import CallOptions
 from wispgate.providers.refusals import LearnedRemedies, RepairObserver, Repairs, with_remedies
-from wispgate.providers.routing import (
-    MAX_RETRY_WAIT,
-    Deployment,
-    Failover,
-    ModelRouter,
-    is_outage,
-    retry_after_seconds,
-)
+from wispgate.providers.routing import Deployment, Failover, ModelRouter, is_outage
 from wispgate.providers.signing import signer_for
 from wispgate.wire.fields import UNTRANSLATABLE
 from wispgate.wire.json import DECODE_ERRORS
@@ -58,7 +51,7 @@ class ModelClient:
             retry_after = retry_afters.get(deployment.key, 0)
             is_fallback = deployment.name != prompt.model
             # A fallback is for an outage, and not for a request that its model can't take.
-            if retry_after > MAX_RETRY_WAIT or (refusal and is_fallback and not outage):
+            if retry_after > routing.MAX_RETRY_WAIT or (refusal and is_fallback and not outage):
                 continue
             if outage and (wait := max(step.wait, retry_after)):
                 await asyncio.sleep(wait)
@@ -69,7 +62,7 @@ class ModelClient:
                 if is_outage(error.problem):
                     self._failover.record_failure(deployment)
                     outage = error
-                    retry_afters[deployment.key] = retry_after_seconds(error.problem)
+                    retry_afters[deployment.key] = routing.retry_after_seconds(error.problem)
                     if attempt.has_answered:
                         raise
                 elif not attempt.was_sent and (outage or is_fallback or error.problem.code == UNTRANSLATABLE):

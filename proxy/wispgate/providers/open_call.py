@@ -9,6 +9,7 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from wispgate.core.usage import Usage
 from wispgate.net.pool import CONNECTION_ERRORS
 from wispgate.providers import http
 from wispgate.providers.estimate import BYTES_PER_TOKEN, SYSTEM_PROMPT_TOKENS
-from wispgate.providers.output import DeltaSink, Emit, ResponseFeed
+from wispgate.providers.output import DeltaSink, FirstOutputBuffer, ResponseFeed
 from wispgate.providers.uncounted import HiddenOutput, estimate_json_tokens, estimate_tokens
 from wispgate.telemetry import ModelCallSpan
 from wispgate.wire import billing
@@ -91,8 +92,18 @@ class OpenCall:
         keeps_text = self._is_budgeted and not will_reason(self.target.effort, self.model.profile)
         self._feed = ResponseFeed(self.request, self.reader, max_size, setting, keeps_text=keeps_text)
 
-    async def read(self, sink: DeltaSink) -> None:
-        """Read the rest of the answer into `sink`."""
+    async def deliver(self, buffer: FirstOutputBuffer) -> None:
+        """Read the whole answer into `buffer`, once the request is open."""
+        if self.prompt.stream and self.request.is_json and not self.reader.rewrites_events:
+            buffer.disable_verbatim()  # It has no events to relay.
+        await self._read(buffer)
+        if self.prompt.stream:
+            await buffer.emit(self.reader.end_stream(self.usage()))
+        await buffer.flush()
+        await self.request.finish()
+        self._error = None
+
+    async def _read(self, sink: DeltaSink) -> None:
         await self._feed.pump(sink, is_stream=self._is_stream)
         self._is_read = True
         if self.reader.finished and not self._feed.was_cut and self.prompt.api != "embeddings":
@@ -100,9 +111,6 @@ class OpenCall:
             # A bound on every reply would use up a budget many times too fast.
             if self._is_budgeted and self.hidden_output.never_counts(self.model):
                 self._estimated_usage = self._estimate_from_text(0)
-
-    def mark_delivered(self) -> None:
-        self._error = None
 
     def mark_failed(self, problem: Problem) -> None:
         self._error = problem.message
@@ -126,7 +134,7 @@ class OpenCall:
         if not self._shows_all_output:
             return self._with_output(counted, worst.output)
         # No token is shorter than a byte.
-        output_bytes = len(self._feed.text or b"") + self._tool_call_size
+        output_bytes = len(self._feed.text) + self._tool_call_size
         return self._with_output(counted, output_bytes + _TOKENS_IN_FLIGHT)
 
     async def end(self) -> None:
@@ -140,7 +148,7 @@ class OpenCall:
 
     def _should_drain(self) -> bool:
         is_answering = self.request.is_sent and self.request.status in (0, 200)
-        if not is_answering or self._is_read or self.reader.done or self.reservation.is_shutting_down:
+        if not is_answering or self._is_read or self.reader.done or self.reservation.keeper.is_closing:
             return False
         if self._failure:
             is_timeout = self._failure.code == "provider_timeout"
@@ -149,7 +157,9 @@ class OpenCall:
         return self._is_budgeted or (not self._is_stream and bool(self.reservation.hold.worst_cost))
 
     async def _drain_and_settle(self) -> None:
-        timeout = 0 if self.reservation.is_shutting_down else float(self.limits.abandoned_call)
+        keeper = self.reservation.keeper
+        hold = self.reservation.hold
+        timeout = 0 if keeper.is_closing else float(self.limits.abandoned_call)
         if not self._is_budgeted:
             timeout = min(timeout, _UNBUDGETED_DRAIN_SECONDS)
         draining = asyncio.create_task(self._drain())
@@ -160,7 +170,7 @@ class OpenCall:
                     if not draining.done():
                         self._estimated_usage = self._estimate_if_stopped()
                 if not self._estimated_usage:
-                    with self.reservation.drain_slot(self.limits.abandoned_calls) as has_slot:
+                    with keeper.drain_slot(hold.caller.payer, self.limits.abandoned_calls) as has_slot:
                         if has_slot:
                             await draining
         except TimeoutError:
@@ -175,7 +185,7 @@ class OpenCall:
             while not self._is_read:
                 with suppress(TimeoutError):
                     await self.request.open()
-                    await self.read(_NullSink())
+                    await self._read(SimpleNamespace(emit=_discard))
         except GatewayError as error:
             self._failure = error.problem
         except CONNECTION_ERRORS as error:
@@ -203,7 +213,7 @@ class OpenCall:
     def _estimate_from_text(self, tokens_in_flight: int) -> Usage | None:
         """Estimate the usage from the text that was sent and received. None if that text doesn't tell it."""
         body = self.outgoing.body
-        text = bytes(self._feed.text or b"")
+        text = bytes(self._feed.text)
         if not self._shows_all_output or len(text) > _MAX_ESTIMATED_BYTES:
             return None
         counted = self.reader.usage
@@ -224,11 +234,8 @@ class OpenCall:
         self.span.end(self.reader, usage, charge.amount if charge else None, is_whole=not self._error)
         records = []
         if events := self.reader.malformed_events:
-            records.append(
-                audit.record(
-                    "stream_malformed", hold.caller, run_id=hold.run_id, model=hold.model, events=events
-                )
-            )
+            facts = {"run_id": hold.run_id, "model": hold.model, "events": events}
+            records.append(audit.record("stream_malformed", hold.caller, **facts))
         await self.reservation.settle(
             usage,
             charge,
@@ -256,9 +263,9 @@ class OpenCall:
         """Count all of the input as written to the provider's cache, if the request asks for that."""
         if billing.may_ask_long_cache(self.outgoing.body):
             return replace(usage, cache_write=usage.input, cache_write_long=usage.input)
-        return (
-            replace(usage, cache_write=usage.input) if billing.may_mark_cache(self.outgoing.body) else usage
-        )
+        if billing.may_mark_cache(self.outgoing.body):
+            return replace(usage, cache_write=usage.input)
+        return usage
 
     def _with_output(self, counted: Usage, output: int) -> Usage:
         if self.reservation.cap is not None:
@@ -311,10 +318,5 @@ class OpenCall:
         return status not in _AMBIGUOUS_STATUSES or time.monotonic() - self._started_at < _LONG_WAIT_SECONDS
 
 
-class _NullSink:
-    def __init__(self) -> None:
-        self.emit: Emit = self._discard
-
-    @staticmethod
-    async def _discard(deltas: list[Delta]) -> None:
-        pass
+async def _discard(deltas: list[Delta]) -> None:
+    pass

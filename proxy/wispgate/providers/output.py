@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 from msgspec import Struct
@@ -43,27 +44,22 @@ class DeltaSink(Protocol):
     """May be replaced between two parts, so look it up for each."""
 
 
+@dataclass
 class ResponseFeed:
     """Feeds a response to its reader. If `pump` is cancelled or times out, calling it again resumes."""
 
-    def __init__(
-        self,
-        request: ProviderRequest,
-        reader: ResponseReader,
-        max_size: int,
-        setting: str,
-        *,
-        keeps_text: bool,
-    ) -> None:
-        """`max_size` bounds an event or an unstreamed answer, and `setting` is its name in `limits`."""
-        self._request = request
-        self._reader = reader
-        self._max_size = max_size
-        self._setting = setting
-        self._events = sse.EventReader(max_size)
+    _request: ProviderRequest
+    _reader: ResponseReader
+    _max_size: int
+    """The limit on an event or an unstreamed answer, whose name in `limits` is `_setting`."""
+    _setting: str
+    keeps_text: bool
+
+    def __post_init__(self) -> None:
+        self._events = sse.EventReader(self._max_size)
         self._body = bytearray()
-        self.text = bytearray() if keeps_text else None
-        """The text and reasoning so far, from which to bound the output if no count comes."""
+        self.text = bytearray()
+        """If kept, the text and reasoning so far, from which to bound the output if no count comes."""
         self.text_length = 0
         """The length of `text` in characters, as `ResponseReader.output_size` counts."""
         self.was_cut = False
@@ -94,7 +90,7 @@ class ResponseFeed:
                     return
                 raise
             if events.is_between_events and (plain := reader.read_plain_frame(piece, self._max_size)):
-                await sink.emit([plain] if self.text is None else self._keep_text([plain]))
+                await sink.emit(self._keep_text([plain]) if self.keeps_text else [plain])
                 continue
             if not piece:
                 return
@@ -109,7 +105,7 @@ class ResponseFeed:
                     await sink.emit(self._keep_text(deltas))
 
     def _keep_text(self, deltas: list[Delta]) -> list[Delta]:
-        if self.text is not None:
+        if self.keeps_text:
             for delta in deltas:
                 text = delta.reasoning + delta.text
                 self.text += text.encode(errors="replace")
@@ -117,26 +113,19 @@ class ResponseFeed:
         return deltas
 
 
+@dataclass(kw_only=True)
 class FirstOutputBuffer:
     """Buffers an attempt's deltas until there is something to show, so that it can still fall back unseen."""
 
-    def __init__(
-        self,
-        options: CallOptions,
-        answerer: ServedBy,
-        reader: ResponseReader,
-        *,
-        is_last: bool,
-        hides_reasoning: bool,
-        is_translated: bool,
-    ) -> None:
-        """If `is_translated`, the client speaks another API than the provider, whose blocks are withheld."""
-        self._options = options
-        self._answerer = answerer
-        self._reader = reader
-        self._is_last = is_last
-        self._hides_reasoning = hides_reasoning
-        self._is_translated = is_translated
+    options: CallOptions
+    served_by: ServedBy
+    reader: ResponseReader
+    is_last: bool
+    hides_reasoning: bool
+    is_translated: bool
+    """Whether the client speaks another API than the provider, whose blocks are then withheld."""
+
+    def __post_init__(self) -> None:
         self._buffered: list[Delta] = []
         self.emit: Emit = self._buffer
         self.is_flushed = False
@@ -148,8 +137,8 @@ class FirstOutputBuffer:
         if self.is_flushed:
             return
         self.is_flushed = True
-        self._deliver = self._options.on_start(self._answerer)
-        needs_filter = self._hides_reasoning or self._options.run_id or self._is_translated
+        self._deliver = self.options.on_start(self.served_by)
+        needs_filter = self.hides_reasoning or self.options.run_id or self.is_translated
         self.emit = self._filter if needs_filter else self._deliver
         buffered = self._buffered
         self._buffered = []
@@ -157,7 +146,7 @@ class FirstOutputBuffer:
 
     def disable_verbatim(self) -> None:
         """Have the reply written from the deltas, since the provider's own bytes can't be relayed."""
-        self._answerer = replace(self._answerer, is_verbatim=False)
+        self.served_by = replace(self.served_by, is_verbatim=False)
 
     def close(self) -> None:
         """Break the reference cycle, which would leave the whole answer to the garbage collector."""
@@ -165,25 +154,25 @@ class FirstOutputBuffer:
 
     async def _buffer(self, deltas: list[Delta]) -> None:
         self._buffered += deltas
-        if self._is_last or self._has_output(deltas) or self._is_overdue():
+        if self.is_last or self._has_output(deltas) or self._is_overdue():
             await self.flush()
 
     def _has_output(self, deltas: list[Delta]) -> bool:
         # In a verbatim relay, even part of a tool call is output.
-        if self._answerer.is_verbatim and self._reader.output_size > 0:
+        if self.served_by.is_verbatim and self.reader.output_size > 0:
             return True
-        visible = [delta.without_reasoning() for delta in deltas] if self._hides_reasoning else deltas
+        visible = [delta.without_reasoning() for delta in deltas] if self.hides_reasoning else deltas
         return any(delta.text or delta.reasoning or delta.block for delta in visible)
 
     def _is_overdue(self) -> bool:
-        started_at = self._reader.started_at
+        started_at = self.reader.started_at
         return bool(started_at) and time.monotonic() > started_at + _MAX_BUFFER_SECONDS
 
     def _filter(self, deltas: list[Delta]) -> Awaitable[None]:
-        if self._options.run_id:
+        if self.options.run_id:
             self.reasoning += (delta.reasoning for delta in deltas if delta.reasoning)
-        if self._hides_reasoning:
+        if self.hides_reasoning:
             deltas = [delta.without_reasoning() for delta in deltas]
-        if self._is_translated:
+        if self.is_translated:
             deltas = [replace(delta, block=None) if delta.block else delta for delta in deltas]
         return self._deliver(deltas)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wispgate.config import ModelConfig
+from wispgate.config.schema.models import entry_for
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.messages import ServedBy
@@ -43,7 +44,7 @@ class ModelRouter:
         self._agents = agents
         self._pool = lru_cache(1024)(self._build_pool)
         self._named = {name: self._pool(name, name) for name in models if "*" not in name}
-        self._wildcards = sorted((name for name in models if "*" in name), key=len, reverse=True)
+        self._wildcards = [name for name in models if "*" in name]
 
     def names(self, caller: Caller) -> list[str]:
         return [name for name in (*self._named, *self._agents) if caller.grant.has_model(name)]
@@ -64,11 +65,8 @@ class ModelRouter:
     def _match(self, name: str) -> list[Deployment] | None:
         if pool := self._named.get(name):
             return pool
-        for pattern in self._wildcards:
-            prefix, _, suffix = pattern.partition("*")
-            if len(name) >= len(pattern) and name.startswith(prefix) and name.endswith(suffix):
-                return self._pool(name, pattern)
-        return None
+        pattern = entry_for(name, self._wildcards)
+        return self._pool(name, pattern) if pattern else None
 
     def _build_pool(self, name: str, entry: str) -> list[Deployment]:
         models = self._models[entry].pool

@@ -22,19 +22,18 @@ _REASONING_CAP = 25_000
 
 
 def target_for(caller: Caller, prompt: Prompt, model: ModelConfig, *, in_a_run: bool = False) -> Target:
-    defaults = model.params | prompt.defaults
     effort = _effort_for(prompt, model)
     api = api_for(prompt, model, effort)
     _check_tool_count(prompt, model, api)
-    asked_cap = prompt.max_output or _default_cap(prompt, model)
+    requested_cap = prompt.max_output or _default_cap(prompt, model)
     return Target(
         api=api,
         model=model.model,
         provider=model.provider,
         profile=model.profile,
-        defaults=defaults,
-        cap=_output_cap(caller, model, api, asked_cap, effort),
-        requested_cap=asked_cap,
+        defaults=model.params | prompt.defaults,
+        cap=_output_cap(caller, model, api, requested_cap, effort),
+        requested_cap=requested_cap,
         is_capped=caller.is_capped,
         effort=effort,
         takes_effort=model.reasoning.mode in ("native", "extended"),
@@ -73,9 +72,8 @@ def model_for_api(model: ModelConfig, api: Api) -> ModelConfig:
     root, is_dated, deployment = url.path.partition("/deployments/")
     if not is_dated:
         return model
-    return replace(
-        model, base_url=url._replace(path=f"{root}/v1", query="").geturl(), model=unquote(deployment)
-    )
+    base_url = url._replace(path=f"{root}/v1", query="").geturl()
+    return replace(model, base_url=base_url, model=unquote(deployment))
 
 
 def hides_reasoning(caller: Caller, model: ModelConfig) -> bool:

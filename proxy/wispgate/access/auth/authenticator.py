@@ -74,9 +74,8 @@ class Authenticator:
         if caller.kind == "master":
             email = operator_email(caller)
             if email and not self.sessions.is_operator(email):
-                raise unauthenticated(
-                    "revoked_operator", "This operator is no longer in the gateway's config."
-                )
+                message = "This operator is no longer in the gateway's config."
+                raise unauthenticated("revoked_operator", message)
             current = replace(MASTER, key_id=caller.key_id)
         elif caller.kind == "jwt":
             current = self._issuers.renew(caller)
@@ -97,9 +96,8 @@ class Authenticator:
     def as_agent(self, caller: Caller, name: str) -> Caller:
         """Narrow the caller to those of the agent's tools that it was granted. The master key has all."""
         if not (agent := self._settings.agents.get(name)):
-            raise GatewayError(
-                404, "model_not_found", f"There is no longer an agent {name!r}.", param="model"
-            )
+            message = f"There is no longer an agent {name!r}."
+            raise GatewayError(404, "model_not_found", message, param="model")
         if not caller.grant.has_model(name):
             message = f"This credential was not granted the agent {name!r}. Add it to its `models`."
             raise GatewayError(403, "model_not_granted", message, param="model")
@@ -114,9 +112,9 @@ class Authenticator:
 
     def _expand_tool_sets(self, caller: Caller) -> Caller:
         grant = caller.grant
-        tools_in = self._settings.expand_tool_sets
-        within = grant.within and replace(grant.within, tools=tools_in(grant.within.tools))
-        return replace(caller, grant=replace(grant, tools=tools_in(grant.tools), within=within))
+        expand = self._settings.expand_tool_sets
+        within = grant.within and replace(grant.within, tools=expand(grant.within.tools))
+        return replace(caller, grant=replace(grant, tools=expand(grant.tools), within=within))
 
     async def _look_up(self, credential: str, hashed: str) -> Identity:
         if credential.startswith(tokens.PREFIX):
@@ -125,12 +123,8 @@ class Authenticator:
             key = await self._keys.by_hash(minted.key_hash)
             if not key or key.id != minted.key_id:
                 raise unauthenticated("revoked_token", "This token's key was deleted or rotated.")
-            return Identity(
-                _token_caller(minted.token, _require_usable(key)),
-                hashed,
-                minted.expires_at,
-                key_hash=minted.key_hash,
-            )
+            caller = _token_caller(minted.token, _require_usable(key))
+            return Identity(caller, hashed, minted.expires_at, key_hash=minted.key_hash)
         if credential.count(".") == 2 and not credential.startswith("sk-"):
             return Identity(await self._issuers.identify(credential), hashed)
         key = _require_usable(await self._keys.by_hash(hashed))
@@ -139,9 +133,8 @@ class Authenticator:
 
 def _require_usable(key: Key | None) -> Key:
     if key is None:
-        raise unauthenticated(
-            "invalid_api_key", "This key is unknown or was deleted. Ask the operator for one."
-        )
+        message = "This key is unknown or was deleted. Ask the operator for one."
+        raise unauthenticated("invalid_api_key", message)
     if key.blocked:
         raise unauthenticated("blocked_api_key", "This key is blocked. The operator can unblock it.")
     if key.expires_at is not None and key.expires_at <= time.time():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
-from wispgate.access.billing.accounts import AccountTerms, with_accounts
+from wispgate.access.billing.meters import with_accounts
 from wispgate.config import IssuerConfig
 from wispgate.core.caller import Caller, Grant
 from wispgate.core.errors import GatewayError, unauthenticated
@@ -37,6 +37,7 @@ _PER_TOKEN_CLAIMS = frozenset({
 @dataclass(frozen=True, slots=True)
 class _Issuer:
     name: str
+    key_id: str
     config: IssuerConfig
     keys: "IssuerKeys"
 
@@ -61,7 +62,8 @@ class Issuers:
             # joserfc and httpx cost memory and start-up time, and a gateway without issuers needs neither.
             from wispgate.access.auth.jwks import IssuerKeys
 
-            self._by_iss[config.issuer] = _Issuer(name, config, IssuerKeys(name, config, clients))
+            keys = IssuerKeys(name, config, clients)
+            self._by_iss[config.issuer] = _Issuer(name, f"issuer:{name}", config, keys)
 
     async def identify(self, credential: str) -> Caller:
         hashed = sha256(credential.encode(errors="replace")).digest()
@@ -70,9 +72,8 @@ class Issuers:
             verified = await self._verify(credential)
         if time() >= verified.expires_at + LEEWAY:
             self._verified.pop(hashed, None)
-            raise unauthenticated(
-                "expired_token", "This sign-in token has expired. Get a fresh one and retry."
-            )
+            message = "This sign-in token has expired. Get a fresh one and retry."
+            raise unauthenticated("expired_token", message)
         self._verified[hashed] = verified
         self._verified.move_to_end(hashed)
         if len(self._verified) > MAX_CACHED_TOKENS:
@@ -83,7 +84,7 @@ class Issuers:
         """Return the same user under today's config, for a run that has outlived its token."""
         # By `iss` as well as by name: a name that now stands for another issuer has other users.
         issuer = self._by_iss.get(caller.claims.get("iss", ""))
-        if not issuer or _key_id(issuer) != caller.key_id or caller.user is None:
+        if not issuer or issuer.key_id != caller.key_id or caller.user is None:
             raise _invalid_token("its issuer is no longer in the gateway's config")
         return _caller_for(issuer, caller.user)
 
@@ -121,14 +122,13 @@ class Issuers:
 
 def _caller_for(issuer: _Issuer, user: User) -> Caller:
     config = issuer.config
-    key_id = _key_id(issuer)
     _check_claims(issuer, user)
     grant = Grant().with_fields(asdict(config.grant))
     # Required claims stay, since `renew` checks them again.
     dropped = _PER_TOKEN_CLAIMS - config.required_claims.keys()
     claims = {name: value for name, value in user.claims.items() if name not in dropped}
-    terms = AccountTerms(config.total.to_account(key_id, "app"), config.per_user)
-    return with_accounts(Caller("jwt", key_id, grant, user.id, claims), terms)
+    caller = Caller("jwt", issuer.key_id, grant, user.id, claims)
+    return with_accounts(caller, config.total.to_account(issuer.key_id, "app"), config.per_user)
 
 
 def _check_claims(issuer: _Issuer, user: User) -> None:
@@ -157,10 +157,6 @@ def _claim_matches(claim: Any, required: Any) -> bool:
     return any(
         value == required and isinstance(value, bool) == isinstance(required, bool) for value in values
     )
-
-
-def _key_id(issuer: _Issuer) -> str:
-    return f"issuer:{issuer.name}"
 
 
 def _invalid_token(cause: str) -> GatewayError:

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,7 +13,6 @@ from msgspec.structs import replace
 
 from wispgate import audit
 from wispgate.access.billing import meters
-from wispgate.access.billing.accounts import AccountTerms, with_accounts
 from wispgate.core.caller import Caller, Grant
 from wispgate.core.errors import GatewayError, not_found
 from wispgate.core.units import iso_time
@@ -61,13 +61,13 @@ class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self.per_user, max_budget=budget, budget_duration=period)
 
     @property
-    def terms(self) -> AccountTerms:
-        return AccountTerms(self.account, self.per_user_in_effect, self.created_at)
-
-    @property
     def caller(self) -> Caller:
         kind: Any = "public" if self.public else "key"
-        return with_accounts(Caller(kind, self.id, self.grant, self.user_id), self.terms)
+        return self.with_accounts(Caller(kind, self.id, self.grant, self.user_id))
+
+    def with_accounts(self, caller: Caller) -> Caller:
+        """Put a caller, who holds this key or one of its tokens, under its limits."""
+        return meters.with_accounts(caller, self.account, self.per_user_in_effect, self.created_at)
 
     @property
     def rank(self) -> str:
@@ -80,9 +80,7 @@ class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return {field: f"{search_form(value)} {self.rank}" for field, value in values.items() if value}
 
     def save_change(self, version: int) -> Put:
-        indexes = dict.fromkeys(
-            (KEY_INDEX, *(f"origin/{origin}" for origin in self.grant.origins)), self.rank
-        )
+        indexes = {KEY_INDEX: self.rank} | {f"origin/{origin}": self.rank for origin in self.grant.origins}
         indexes |= {f"{KEY_INDEX}/{field}": rank for field, rank in self.ranks.items()}
         return Put(f"key/{self.id}", msgspec.json.encode(self), version, indexes=indexes)
 
@@ -135,11 +133,9 @@ class Keys:
             if opening_spend is None and key.account.period != old.account.period:
                 [opening_spend] = await self.read_spend([old])
             key = key if opening_spend is None else replace(key, budget_since=time.time())
-            try:
+            with suppress(ConflictError):
                 await self._save(key, old, record.version, _audit_change(kind, by, key), opening_spend or 0)
-            except ConflictError:
-                continue
-            return key
+                return key
         raise not_found("key", key_id)
 
     async def delete(self, keys: list[Key], *, by: Caller) -> None:
@@ -148,17 +144,11 @@ class Keys:
             found = {record: decode_key(record) for record in records if record}
             changes: list[Change] = [Settle(COUNT_METER, len(found), 0)]
             for record, key in found.items():
-                changes += [
-                    Delete(record.key, record.version),
-                    *map(Delete, _pointers(key)),
-                    *_retire_changes(key),
-                ]
-                changes.append(_audit_change("key_deleted", by, key))
-            try:
+                changes += [Delete(record.key, record.version), *map(Delete, _pointers(key))]
+                changes += [*_retire_changes(key), _audit_change("key_deleted", by, key)]
+            with suppress(ConflictError):
                 await self._store.commit(*changes, durable=True)
-            except ConflictError:
-                continue
-            return
+                return
 
     async def by_id(self, key_id: str) -> Key | None:
         record = await self._store.get(f"key/{key_id}")
@@ -194,10 +184,8 @@ class Keys:
         old_pointers = _pointers(old) if old else {}
         pointers = _pointers(key)
         changes: list[Change] = [key.save_change(version), Reserve(COUNT_METER, 0 if old else 1)]
-        changes += [
-            Put(name, key.id.encode(), None if name in old_pointers else 0, end)
-            for name, end in pointers.items()
-        ]
+        for name, expires_at in pointers.items():
+            changes.append(Put(name, key.id.encode(), None if name in old_pointers else 0, expires_at))
         changes += [Delete(name) for name in old_pointers if name not in pointers]
         changes += _retire_changes(old) if old and old.hash != key.hash else []
         changes += [meters.spend(key.account, time.time()).settle_change(spent)] if spent else []

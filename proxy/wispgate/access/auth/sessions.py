@@ -3,7 +3,6 @@
 import hmac
 import re
 import time
-from contextlib import suppress
 from secrets import token_urlsafe
 
 import msgspec
@@ -14,7 +13,7 @@ from wispgate import audit
 from wispgate.access.auth.keys import hash_secret
 from wispgate.config import Settings
 from wispgate.core.caller import MASTER, Caller
-from wispgate.store import Delete, Put, Store, StoreDownError
+from wispgate.store import Delete, Put, Store
 
 _OPERATOR = "operator:"
 _INDEX = "sessions"
@@ -38,10 +37,10 @@ class _Session(Struct, frozen=True):
     basis: str
     """A keyed hash of the master key, and of the issuer that vouched for an operator."""
 
-
-def operator_caller(email: str) -> Caller:
-    """Name an operator as a key, never as a user, so that no user's runs, memory or erasure are theirs."""
-    return replace(MASTER, key_id=_OPERATOR + email)
+    @property
+    def caller(self) -> Caller:
+        """An operator is a key, never a user, so that no user's runs, memory or erasure are theirs."""
+        return replace(MASTER, key_id=_OPERATOR + self.operator) if self.operator else MASTER
 
 
 def operator_email(caller: Caller) -> str | None:
@@ -57,6 +56,8 @@ def actor_name(caller: Caller) -> str:
 
 
 class Sessions:
+    """Signs operators in and out, and finds the caller that a cookie stands for."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
@@ -77,7 +78,7 @@ class Sessions:
         expires_at = time.time() + self._settings.console.session
         await self._store.commit(
             Put(key, msgspec.json.encode(session), 0, expires_at, {_INDEX: key}),
-            audit.record("operator_signed_in", _caller(session), address=address),
+            audit.record("operator_signed_in", session.caller, address=address),
         )
         return secret
 
@@ -85,7 +86,7 @@ class Sessions:
         """Look up a session, uncached, so that signing out counts on every replica at once."""
         record = await self._store.get(_key(secret))
         session = msgspec.json.decode(record.value, type=_Session) if record else None
-        return _caller(session) if session and self._is_valid(session) else None
+        return session.caller if session and self._is_valid(session) else None
 
     async def sign_out(self, secret: SessionSecret) -> None:
         if caller := await self.caller_for(secret):
@@ -94,10 +95,6 @@ class Sessions:
 
     async def delete_revoked(self) -> None:
         """Delete sessions of operators who are no longer allowed, so re-adding one doesn't restore them."""
-        with suppress(StoreDownError):
-            await self._delete_revoked()
-
-    async def _delete_revoked(self) -> None:
         after = None
         while page := await self._store.scan(_INDEX, after=after, limit=_PAGE):
             sessions = {record.key: msgspec.json.decode(record.value, type=_Session) for record in page}
@@ -106,20 +103,14 @@ class Sessions:
             after = page[-1].key
 
     def _is_valid(self, session: _Session) -> bool:
-        is_allowed = (
-            self.is_operator(session.operator) if session.operator else self._settings.console.enabled
-        )
-        return is_allowed and hmac.compare_digest(session.basis, self._basis(session.operator))
+        operator = session.operator
+        is_allowed = self.is_operator(operator) if operator else self._settings.console.enabled
+        return is_allowed and hmac.compare_digest(session.basis, self._basis(operator))
 
     def _basis(self, operator: str | None) -> str:
         oidc = self._settings.console.oidc
-        return self.keyed_hash(
-            f"basis {oidc.issuer if operator and oidc else ''} {self._settings.master_key}"
-        )
-
-
-def _caller(session: _Session) -> Caller:
-    return operator_caller(session.operator) if session.operator else MASTER
+        issuer = oidc.issuer if operator and oidc else ""
+        return self.keyed_hash(f"basis {issuer} {self._settings.master_key}")
 
 
 def _key(secret: SessionSecret) -> str:

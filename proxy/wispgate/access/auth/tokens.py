@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from wispgate import audit
 from wispgate.access.auth.keys import Key, hash_secret
-from wispgate.access.billing.accounts import with_accounts
 from wispgate.access.storage import user_index
 from wispgate.access.storage.shares import FillLimit, Shares
 from wispgate.core.caller import Caller, Grant, Token
@@ -37,9 +36,8 @@ async def mint(shares: Shares, minter: Caller, minted: MintedToken, *also: Chang
     facts = {"user": token.user_id, "token_id": token.id, "expires": iso_time(minted.expires_at)}
     holder = Caller("token", minter.key_id, Grant(), token.user_id, token=token)
     changes = await shares.charge_changes(holder, put)
-    await shares.commit(
-        holder, FillLimit.TOKEN, *changes, *also, audit.record("token_created", minter, **facts)
-    )
+    audit_record = audit.record("token_created", minter, **facts)
+    await shares.commit(holder, FillLimit.TOKEN, *changes, *also, audit_record)
     return secret
 
 
@@ -51,4 +49,4 @@ async def find(store: Store, hashed: str) -> MintedToken | None:
 def caller_for(token: Token, key: Key) -> Caller:
     """Work out what a token may do now, from its key as that stands."""
     caller = Caller("token", key.id, key.grant.narrow(token), token.user_id, token.claims, token=token)
-    return with_accounts(caller, key.terms)
+    return key.with_accounts(caller)

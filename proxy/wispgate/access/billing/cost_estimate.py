@@ -3,7 +3,6 @@
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from wispgate.access.billing.rates import PICOS_PER_NANO, Charge, PriceTable
 from wispgate.core.usage import Usage
@@ -20,14 +19,6 @@ class CostCeiling(Struct, frozen=True, gc=False):
     """For all that the output cap doesn't limit: the input, fees, and any output outside the cap."""
     per_token: int
     """For each token of the cap, over all choices."""
-
-
-class StandardRate(Struct, frozen=True):
-    """A way to rule out a higher rate that the provider might otherwise choose."""
-
-    fields: dict[str, Any]
-    """The fields that the request must then have."""
-    ceiling: CostCeiling
 
 
 class CostEstimate(Struct, frozen=True, kw_only=True):
@@ -57,16 +48,10 @@ class CostEstimate(Struct, frozen=True, kw_only=True):
     """A cap that the call should get if the budget holds it, even if that keeps other calls waiting."""
     advice: str = ""
     """For a request that is too costly: what makes it so, as a sentence."""
-    standard_rate: StandardRate | None = None
-    """What to fall back to, if the budget can't hold the whole cap at `ceiling`."""
+    at_standard_rate: "CostEstimate | None" = None
+    """The same call with the higher rates ruled out, for a budget that can't hold the whole cap."""
     added_fields: dict[str, Any] = {}
     """The fields that the request must have for `ceiling` to be true."""
-
-    def at_standard_rate(self) -> "CostEstimate":
-        rate = self.standard_rate
-        if not rate:
-            return self
-        return replace(self, ceiling=rate.ceiling, added_fields=rate.fields, standard_rate=None)
 
     def worst_usage(self, cap: int | None) -> Usage:
         """Return the most that the call can use or, without a cap, only its likely input."""

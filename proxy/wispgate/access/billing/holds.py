@@ -143,21 +143,22 @@ class HoldKeeper:
         finally:
             self._open.remove(hold.key)
 
-    async def mark_abandoned(self, hold: Hold, version: int, *, is_awaitable: bool) -> None:
-        """Free a hold's `parallel` charges and, if `is_awaitable`, count its money as abandoned."""
+    async def abandon(
+        self, hold: Hold, version: int, settle_later: Coroutine[None, None, None], is_awaitable: bool
+    ) -> None:
+        """See `Reservation.abandon`. `settle_later` must settle the hold even if `close` cancels it."""
         freed = [charge.settle_change(0) for charge in hold.charges if charge.kind == "parallel"]
         kept = [charge for charge in hold.charges if charge.kind != "parallel"]
         budgets = [charge for charge in kept if charge.kind == "spend" and charge.amount and is_awaitable]
         marks = [meters.abandoned(budget.account, time.time(), budget.amount) for budget in budgets]
-        if freed or marks:
-            save = replace(hold, charges=kept + marks).save_change(version)
-            # Whether or not this is applied, settling goes by the stored hold.
-            with suppress(ConflictError, StoreDownError):
+        try:
+            if freed or marks:
+                save = replace(hold, charges=kept + marks).save_change(version)
                 await self._store.commit(save, *freed, *(mark.reserve_change() for mark in marks))
-
-    def settle_in_background(self, work: Coroutine[None, None, None]) -> None:
-        """Run a coroutine that settles a hold, which it must also do when `close` cancels it."""
-        self._late_settlements.start("settlement of an abandoned call", work)
+        except (ConflictError, StoreDownError):
+            pass  # Whether or not that was applied, settling goes by the stored hold.
+        finally:
+            self._late_settlements.start("settlement of an abandoned call", settle_later)
 
     @contextmanager
     def drain_slot(self, payer: str, limit: int) -> Iterator[bool]:
@@ -241,9 +242,8 @@ class HoldKeeper:
         pending = dict(self._pending)
         await self._renew_lease()  # Commits apply in order, so after this one, earlier holds can be seen.
         records = filter(None, await self._store.get_many(list(pending)))
-        await asyncio.gather(
-            *(_settle_stored(self._store, record, pending[record.key]) for record in records)
-        )
+        settlements = (_settle_stored(self._store, record, pending[record.key]) for record in records)
+        await asyncio.gather(*settlements)
         for key in pending:
             del self._pending[key]
 
@@ -272,7 +272,12 @@ class HoldKeeper:
 
 async def settle_anonymously(store: Store, record: Record) -> None:
     """Charge the open call of a user who is being erased, since its own record would name them afterwards."""
-    await _settle_stored(store, record, _erased_user_changes)
+
+    def settlement(hold: Hold) -> list[Change]:
+        hold = replace(hold, caller=replace(hold.caller, user_id=None))
+        return hold.settle_changes(hold.worst_usage, hold.worst_cost, error=_USER_ERASED)
+
+    await _settle_stored(store, record, settlement)
 
 
 async def _settle_stored(store: Store, record: Record | None, settlement: Settlement) -> bool:
@@ -288,8 +293,3 @@ async def _settle_stored(store: Store, record: Record | None, settlement: Settle
 
 def _dead_process_changes(hold: Hold) -> list[Change]:
     return hold.settle_changes(hold.worst_usage, hold.worst_cost, error=_PROCESS_DIED)
-
-
-def _erased_user_changes(hold: Hold) -> list[Change]:
-    hold = replace(hold, caller=replace(hold.caller, user_id=None))
-    return hold.settle_changes(hold.worst_usage, hold.worst_cost, error=_USER_ERASED)

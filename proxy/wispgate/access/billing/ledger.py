@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from wispgate.access.billing import meters
 from wispgate.access.billing.cost_estimate import CostEstimate
 from wispgate.access.billing.holds import Hold, HoldKeeper
-from wispgate.access.billing.meters import HeldByAbandonedCallsError, MeterCharge, RateLimitError
+from wispgate.access.billing.meters import MeterCharge, RateLimitError
 from wispgate.access.billing.rates import Charge
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
@@ -32,7 +32,7 @@ class Reservation:
     """The output cap to send, which a budget may have lowered."""
     headers: dict[str, str]
     """The rate limit headers."""
-    _keeper: HoldKeeper
+    keeper: HoldKeeper
     _version: int
     _is_kept: bool = False
 
@@ -46,7 +46,7 @@ class Reservation:
         cost = charge.amount if charge else None
         if charge:
             facts["price_source"] = charge.source
-        await self._keeper.settle(
+        await self.keeper.settle(
             self.hold, self._version, lambda hold: [*also, *hold.settle_changes(usage, cost, **facts)]
         )
 
@@ -56,22 +56,11 @@ class Reservation:
         Its money stays reserved. If `is_awaitable`, a call that needs that money waits for it.
         """
         self.keep()
-        try:
-            await self._keeper.mark_abandoned(self.hold, self._version, is_awaitable=is_awaitable)
-        finally:
-            self._keeper.settle_in_background(settle_later)
+        await self.keeper.abandon(self.hold, self._version, settle_later, is_awaitable)
 
     async def release_unless_kept(self) -> None:
         if not self._is_kept:
-            await self._keeper.settle(self.hold, self._version, Hold.release_changes)
-
-    def drain_slot(self, limit: int) -> AbstractContextManager[bool]:
-        """See `HoldKeeper.drain_slot`."""
-        return self._keeper.drain_slot(self.hold.caller.payer, limit)
-
-    @property
-    def is_shutting_down(self) -> bool:
-        return self._keeper.is_closing
+            await self.keeper.settle(self.hold, self._version, Hold.release_changes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,10 +140,8 @@ class Ledger:
             total = reading.used + reading.reserved
             if charge.limit is not None and total + charge.amount > charge.limit:
                 raise meters.rate_limit_error(charge, total, now)
-        if caller.has_budget:
-            budgets = [
-                meters.spend(account, now) for account in caller.accounts if account.budget is not None
-            ]
+        budgets = [meters.spend(account, now) for account in caller.accounts if account.budget is not None]
+        if budgets:
             await self._fit_to_budgets(estimate, budgets, now)
 
     async def _reserve(self, caller: Caller, estimate: CostEstimate) -> Reservation:
@@ -203,7 +190,7 @@ class Ledger:
             for budget, reading in zip(budgets, readings, strict=False)
         ]
         if any(estimate.fit(unspent, reserved) != estimate.cap for _, unspent, reserved in balances):
-            estimate = estimate.at_standard_rate()
+            estimate = estimate.at_standard_rate or estimate
         for account, unspent, _ in balances:
             if estimate.fit(unspent, 0) is None:
                 raise meters.budget_exceeded_error(account, unspent, estimate.min_cost, estimate.advice, now)
@@ -212,7 +199,7 @@ class Ledger:
             cap = estimate.fit(unspent, reserved)
             if cap is None:
                 would_fit = estimate.fit(unspent, max(0, reserved - reading.reserved)) is not None
-                raise (HeldByAbandonedCallsError if would_fit else meters.BudgetReservedError)(account)
+                raise meters.budget_reserved_error(account, by_abandoned_calls=would_fit)
             caps.append(cap)
         return estimate, min(caps)
 

@@ -1,53 +1,54 @@
-"""Names the meters that an account's limits are counted on, and builds the errors for a full one."""
+"""Lists a caller's accounts, names their limits' meters, and builds the errors for a full one."""
 
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
+from wispgate.core.ids import digest
 from wispgate.core.units import DAY, MINUTE, iso_time
-from wispgate.core.usage_limits import NANO, Account
+from wispgate.core.usage_limits import NANO, NO_LIMITS, Account, UsageLimits
 from wispgate.store import Reserve, Settle
 
 _IDLE_EXPIRY = 30 * DAY
 _CENT = NANO // 100
 _SETTINGS = {"requests": "rpm_limit", "tokens": "tpm_limit", "parallel": "max_parallel_requests"}
+# The grace of a limit that may lift at any moment. A new request can overtake the closing of the one before.
+_MOMENTARY_GRACE = 0.25
+# Less than the minute after which clients and proxies give up on a silent request.
+_ABANDONED_GRACE = 45.0
+
+
+def with_accounts(caller: Caller, total: Account, per_user: UsageLimits, since: float = 0) -> Caller:
+    """Give the caller an account at each level: its key's or issuer's `total`, its user's and its token's.
+
+    The widest comes first, and a refusal names the first that is full. Users' periods count from `since`.
+    """
+    accounts = [total]
+    token = caller.token
+    if caller.kind in ("token", "jwt") and per_user != NO_LIMITS:
+        name = caller.payer if token else digest(caller.key_id, caller.user_id)
+        accounts.append(per_user.to_account(name, "user", since))
+    if token and token.max_budget is not None:
+        own = UsageLimits(max_budget=token.max_budget).to_account(token.id, "token")
+        accounts.append(replace(own, expires_when_idle=True))
+    return replace(caller, accounts=tuple(accounts))
 
 
 class RateLimitError(GatewayError):
     """A 429 for a limit that will lift in `retry_after` seconds."""
 
-    grace = 0.0
-    """Seconds for which the ledger polls before it refuses, even for a call that has no time to wait."""
-
-    def __init__(self, code: str, cause: str, retry_after: int, headers: dict[str, str]) -> None:
+    def __init__(
+        self, code: str, cause: str, retry_after: int, headers: dict[str, str], grace: float
+    ) -> None:
         message = f"{cause} Wait {retry_after} s."
         super().__init__(429, code, message, headers=headers | {"retry-after": str(retry_after)})
         self.retry_after = retry_after
-
-
-class MomentaryLimitError(RateLimitError):
-    """A limit that may lift at any moment: when a call ends, or as the minute does."""
-
-    grace = 0.25  # A new request can overtake the closing of the connection before it.
-
-    def __init__(self, code: str, cause: str, headers: dict[str, str]) -> None:
-        super().__init__(code, cause, 1, headers)
-
-
-class BudgetReservedError(MomentaryLimitError):
-    """A call would fit its budget, but for the reservations of other calls."""
-
-    def __init__(self, account: Account) -> None:
-        cause = f"What is left of the {account.level}'s budget is set aside for calls under way."
-        super().__init__("budget_reserved", cause, {})
-
-
-class HeldByAbandonedCallsError(BudgetReservedError):
-    """A call would fit its budget, but for the reservations of calls whose clients have left."""
-
-    grace = 45.0  # Less than the minute after which clients and proxies give up on a silent request.
+        self.grace = grace
+        """Seconds for which the ledger polls before it refuses, even for a call that has no time to wait."""
 
 
 class MeterCharge(Struct, array_like=True, gc=False):
@@ -95,9 +96,8 @@ def rates(
     if account.tokens is not None:
         yield tokens(account, now, input_tokens)
     if account.parallel is not None and calls:
-        yield MeterCharge(
-            "parallel", account, f"parallel/{account.name}", now + _IDLE_EXPIRY, account.parallel, calls
-        )
+        meter = f"parallel/{account.name}"
+        yield MeterCharge("parallel", account, meter, now + _IDLE_EXPIRY, account.parallel, calls)
 
 
 def limit_headers(charges: list[MeterCharge], totals: list[int], now: float) -> dict[str, str]:
@@ -125,12 +125,17 @@ def rate_limit_error(charge: MeterCharge, total: int, now: float) -> GatewayErro
         # No retry could succeed.
         message = f"This request alone has about {charge.amount} tokens, which is more than {limit}."
         return GatewayError(413, "request_too_large", message)
-    cause = f"This would pass {limit}."
     headers = limit_headers([charge], [total], now)
-    wait = seconds_to_next_minute(now)
-    if charge.kind == "parallel" or wait == 1:
-        return MomentaryLimitError("rate_limit_exceeded", cause, headers)
-    return RateLimitError("rate_limit_exceeded", cause, wait, headers)
+    wait = 1 if charge.kind == "parallel" else seconds_to_next_minute(now)
+    grace = _MOMENTARY_GRACE if wait == 1 else 0
+    return RateLimitError("rate_limit_exceeded", f"This would pass {limit}.", wait, headers, grace)
+
+
+def budget_reserved_error(account: Account, *, by_abandoned_calls: bool) -> RateLimitError:
+    """Build the 429 for a call that would fit its budget, but for the reservations of other calls."""
+    cause = f"What is left of the {account.level}'s budget is set aside for calls under way."
+    grace = _ABANDONED_GRACE if by_abandoned_calls else _MOMENTARY_GRACE
+    return RateLimitError("budget_reserved", cause, 1, {}, grace)
 
 
 def budget_exceeded_error(account: Account, left: int, needed: int, advice: str, now: float) -> GatewayError:
@@ -147,10 +152,9 @@ def budget_exceeded_error(account: Account, left: int, needed: int, advice: str,
             f"This call needs ${_dollars(needed)} set aside for the most that it could cost, and the "
             f"{account.level}'s budget has ${_dollars(left)} left. {advice}"
         )
+    remedy = "It needs a larger `max_budget`."
     if end and needed <= budget:
         remedy = f"The budget starts afresh at {iso_time(end)}."
-    else:
-        remedy = "It needs a larger `max_budget`."
     return GatewayError(402, "budget_exceeded", f"{cause.rstrip()} {remedy}")
 
 

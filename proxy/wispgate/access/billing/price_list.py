@@ -80,11 +80,8 @@ class ListedModel:
 
     def highest_rates(self, input_tokens: int, conditions: Mapping[str, str]) -> Rates:
         case = (bisect_left(self.tier_starts, input_tokens), *conditions.items())
-        if case not in self._known_rates:
-            self._known_rates[case] = self._highest_rates(input_tokens, conditions)
-        return self._known_rates[case]
-
-    def _highest_rates(self, input_tokens: int, conditions: Mapping[str, str]) -> Rates:
+        if known := self._known_rates.get(case):
+            return known
         possible = [dict(conditions)]
         if "service_tier" not in conditions and self.seller.id in ("openai", "azure"):
             possible.append({"service_tier": "priority"})  # A project may have made it the default.
@@ -93,7 +90,7 @@ class ListedModel:
         factor = Decimal(routing_factor(conditions) if self.seller.id == "openrouter" else 1)
         if self.seller.id == "anthropic" and conditions.get("inference_geo") != "global":
             factor = _US_FACTOR  # A workspace may have made it the default.
-        return max_rates(found, factor)
+        return self._known_rates.setdefault(case, max_rates(found, factor))
 
     def _charge(self, usage: Usage) -> Charge:
         if not (usage.input or usage.output or usage.units):
@@ -194,10 +191,8 @@ def find_model(seller: Provider, name: str, at: datetime) -> ListedModel | None:
     if entry is None:
         return None
     prices = entry.get_prices(at)
-    is_free = entry.id.endswith(":free")
-    if not is_free and (
-        prices.input_mtok is None or (prices.output_mtok is None and "embed" not in entry.id)
-    ):
+    is_priced = prices.input_mtok is not None and (prices.output_mtok is not None or "embed" in entry.id)
+    if not (is_priced or entry.id.endswith(":free")):
         return None
     tables = [prices, *(variant.prices for variant in entry.price_variants or ())]
     tiered = (price for table in tables for price in vars(table).values() if isinstance(price, TieredPrices))
@@ -229,10 +224,11 @@ def _split_version(name: str) -> tuple[str, float]:
 def _to_listed_counts(usage: Usage, prices: ModelPrice) -> dict[str, int]:
     """Put usage in genai-prices' terms. It refuses parts that exceed their whole, so they are cut to fit."""
     cached = min(usage.cached, usage.input)
-    stored = min(usage.cache_write, usage.input - cached)
+    cache_write = min(usage.cache_write, usage.input - cached)
     counts = {"input_tokens": usage.input, "output_tokens": usage.output, "cache_read_tokens": cached}
-    counts |= {"cache_write_tokens": stored, "cache_write_1h_tokens": min(usage.cache_write_long, stored)}
-    fresh = usage.input - cached - stored
+    counts["cache_write_tokens"] = cache_write
+    counts["cache_write_1h_tokens"] = min(usage.cache_write_long, cache_write)
+    fresh = usage.input - cached - cache_write
     output = usage.output
     for kind in _MEDIA if usage.units else ():
         # Providers don't say which kind of token was cached, so text is taken to be first.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 import structlog
+from msgspec.structs import replace
 
 from wispgate.access.billing.rates import (
     Charge,
@@ -18,8 +19,6 @@ from wispgate.access.billing.rates import (
     PublishedPrices,
     Rates,
     long_cache_factor,
-    max_rates,
-    routing_factor,
 )
 from wispgate.config import ModelConfig, Price
 from wispgate.core.usage import Usage
@@ -101,29 +100,6 @@ class _FixedPrices:
 
 
 @dataclass(frozen=True, slots=True)
-class _PublishedPriceTable:
-    """Charges the rates in the provider's own list of models."""
-
-    prices: PublishedPrices
-    is_routed: bool
-
-    @property
-    def context_window(self) -> int | None:
-        return self.prices.context_window
-
-    def charge(self, usage: Usage) -> Charge:
-        return Charge(max_rates(self._tiers_reached(usage.input)).cost(usage), "list")
-
-    def highest_rates(self, input_tokens: int, conditions: Mapping[str, str]) -> Rates:
-        return max_rates(
-            self._tiers_reached(input_tokens), routing_factor(conditions) if self.is_routed else 1
-        )
-
-    def _tiers_reached(self, input_tokens: int) -> list[Rates]:
-        return [rates for start, rates in self.prices.tiers if start <= input_tokens]
-
-
-@dataclass(frozen=True, slots=True)
 class _ReportedPrices:
     """Charges the cost that the provider reports. `fallback` prices reservations and calls without one."""
 
@@ -148,9 +124,9 @@ def price_table_for(
 ) -> PriceTable | None:
     """Return the table that prices the model's calls now. None if it has no known price."""
     if model.price:
-        return _configured_table(_offering_for(model), model.price)
+        return _fixed_table(_offering_for(model), model.price, "config")
     if published:
-        return _ReportedPrices(_PublishedPriceTable(published, _offering_for(model).is_on_openrouter))
+        return _ReportedPrices(replace(published, is_routed=_offering_for(model).is_on_openrouter))
     return _default_table(_offering_for(model), _time_slot(), has_budget)
 
 
@@ -190,11 +166,6 @@ def _needs_published_prices(offering: _Offering, slot: int) -> bool:
 
 
 @lru_cache(1024)
-def _configured_table(offering: _Offering, price: Price) -> PriceTable:
-    return _fixed_table(offering, price, "config")
-
-
-@lru_cache(1024)
 def _default_table(offering: _Offering, slot: int, has_budget: bool) -> PriceTable | None:
     if offering.is_self_hosted:
         return _fixed_table(offering, Price(input=0, output=0), "local")
@@ -202,9 +173,8 @@ def _default_table(offering: _Offering, slot: int, has_budget: bool) -> PriceTab
     if offering.is_free and (listed is None or listed.is_sibling):
         return _ReportedPrices(_fixed_table(offering, Price(input=0, output=0), "list"))
     if offering.provider in _REPORTING_PROVIDERS or offering.host in _REPORTING_HOSTS:
-        return _ReportedPrices(
-            listed or (_fixed_table(offering, _FLAGSHIP, "assumed") if has_budget else None)
-        )
+        last_resort = _fixed_table(offering, _FLAGSHIP, "assumed") if has_budget else None
+        return _ReportedPrices(listed or last_resort)
     if listed and listed.is_sibling:
         _warn_of_sibling(offering.model[:200], listed.entry.id)
     return listed
@@ -230,6 +200,7 @@ def _warn_of_sibling(model: str, sibling: str) -> None:
     log.warning("model has no list price", model=model, priced_as=sibling, fix=fix)
 
 
+@lru_cache(1024)
 def _fixed_table(offering: _Offering, price: Price, source: PriceSource) -> _FixedPrices:
     cache_write = cache_write_long = price.input if price.cache_write is None else price.cache_write
     if cache_write > price.input:

@@ -53,20 +53,9 @@ class Rates(Struct, frozen=True, kw_only=True):
         written = min(usage.cache_write, usage.input - cached)
         written_long = min(usage.cache_write_long, written)
         exact = (usage.input - cached - written) * self.input + cached * self.cached
-        exact += (
-            (written - written_long) * self.cache_write
-            + written_long * self.cache_write_long
-            + usage.output * self.output
-        )
+        exact += (written - written_long) * self.cache_write + written_long * self.cache_write_long
+        exact += usage.output * self.output
         return -(-exact // PICOS_PER_NANO)
-
-
-class PublishedPrices(Struct, frozen=True):
-    """A model's rates, as its provider's own list of models gives them."""
-
-    tiers: tuple[tuple[int, Rates], ...]
-    """Each has the input size from which it applies. The first is from 0."""
-    context_window: int | None
 
 
 class PriceTable(Protocol):
@@ -80,6 +69,23 @@ class PriceTable(Protocol):
 
     def highest_rates(self, input_tokens: int, conditions: Mapping[str, str]) -> Rates | None:
         """Return the most that each token can cost, in a request up to that size with these conditions."""
+
+
+class PublishedPrices(Struct, frozen=True):
+    """A `PriceTable` from the provider's own list of models."""
+
+    tiers: tuple[tuple[int, Rates], ...]
+    """Each has the input size from which it applies. The first is from 0."""
+    context_window: int | None
+    is_routed: bool = False
+    """Whether OpenRouter serves the model, and may choose a host that asks more."""
+
+    def charge(self, usage: Usage) -> Charge:
+        return Charge(self.highest_rates(usage.input, AT_LIST_PRICE).cost(usage), "list")
+
+    def highest_rates(self, input_tokens: int, conditions: Mapping[str, str]) -> Rates:
+        reached = [rates for start, rates in self.tiers if start <= input_tokens]
+        return max_rates(reached, routing_factor(conditions) if self.is_routed else 1)
 
 
 def max_rates(candidates: Sequence[Rates], factor: Decimal | int = 1) -> Rates:

@@ -61,21 +61,14 @@ class Receipt(Struct, frozen=True, omit_defaults=True):
         return Put(_PREFIX + self.key, value, self.version, None, ranks)
 
     def charge_changes(self, replaced: "Receipt | None") -> list[Change]:
-        """Return the changes that write it in place of an earlier one. Pass them through `netted`."""
-        if not replaced:
-            return [self.save_change(), *self._reserve_changes()]
-        return [
-            replace(self, version=replaced.version).save_change(),
-            *self._reserve_changes(),
-            *replaced._refund_changes(),
-        ]
+        """Return the changes that write it in place of an earlier one. Pass them through `net_changes`."""
+        saved = replace(self, version=replaced.version) if replaced else self
+        reserves = [Reserve(meter, self.size) for meter in self.meters]
+        return [saved.save_change(), *reserves, *(replaced._refund_changes() if replaced else ())]
 
     def release_changes(self) -> list[Change]:
-        """Return the changes that delete it. Pass them through `netted`."""
+        """Return the changes that delete it. Pass them through `net_changes`."""
         return [Delete(_PREFIX + self.key, self.version), *self._refund_changes()]
-
-    def _reserve_changes(self) -> list[Change]:
-        return [Reserve(meter, self.size) for meter in self.meters]
 
     def _refund_changes(self) -> list[Change]:
         return [Settle(meter, self.size, 0) for meter in self.meters]
@@ -101,11 +94,8 @@ async def older_than(store: Store, kind: str, moment: float, limit: int) -> list
 def without_receipts(changes: Sequence[Change]) -> list[Change]:
     """Leave out the receipts among the changes, and the records that those are for."""
     keys = {change.key for change in changes if type(change) is Put and change.key.startswith(_PREFIX)}
-    return [
-        change
-        for change in changes
-        if not (type(change) is Put and (change.key in keys or _PREFIX + change.key in keys))
-    ]
+    keys |= {key.removeprefix(_PREFIX) for key in keys}
+    return [change for change in changes if not (type(change) is Put and change.key in keys)]
 
 
 def net_changes(changes: Iterable[Change], limits: Mapping[str, int] | None = None) -> list[Change]:

@@ -39,9 +39,7 @@ class FillLimit(float, Enum):
     SAVED = 0.8
     """Files, values and plans. They never expire, and it takes a run to delete them."""
     NEW_RUN = 0.9
-    """A new run."""
     RUN_STEP = 0.97
-    """The next step of a run."""
     TOKEN = 1.0
     """Without a token, a user can't read, decide or delete."""
 
@@ -72,6 +70,8 @@ class ShareFullError(GatewayError):
 
 @dataclass(frozen=True, slots=True)
 class Shares:
+    """Charges callers for the records that they write, and refuses writes past their quotas."""
+
     store: Store
     limits: LimitsConfig
 
@@ -83,12 +83,9 @@ class Shares:
         key_id = caller.key_id
         if others:
             size = limits.public_key_storage or capacity // _USERS_IN_A_STORE
-            return [
-                Share(
-                    own, size // _VISITORS_IN_A_KEY, "visitor", "a fifth of limits.public_key_storage", key_id
-                ),
-                Share(others[0], size, "public key", "limits.public_key_storage", key_id),
-            ]
+            setting = "limits.public_key_storage"
+            visitor = Share(own, size // _VISITORS_IN_A_KEY, "visitor", f"a fifth of {setting}", key_id)
+            return [visitor, Share(others[0], size, "public key", setting, key_id)]
         if caller.user_id is None:
             size = limits.key_storage or capacity // _KEYS_IN_A_STORE
             return [Share(own, size, "key", "limits.key_storage", key_id)]
@@ -99,11 +96,8 @@ class Shares:
         """Return the changes that write a record, and any that go with it, and charge the caller for them."""
         receipt = Receipt(put.key, expires_at=put.expires_at, kind=kind, since=time.time())
         [earlier] = await receipts.find(self.store, [put.key])
-        return [
-            put,
-            *beside,
-            *complete_receipt(self.store, receipt, caller, put, *beside).charge_changes(earlier),
-        ]
+        receipt = complete_receipt(self.store, receipt, caller, put, *beside)
+        return [put, *beside, *receipt.charge_changes(earlier)]
 
     async def commit(
         self, caller: Caller, fill: FillLimit | None, *changes: Change, durable: bool = False
@@ -170,6 +164,5 @@ async def commit(
 
 @lru_cache(maxsize=1024)
 def _warn_hourly(key_id: str, holder: str, setting: str, hour: int) -> None:
-    log.warning(
-        "storage_share_filling", key_id=key_id, holder=holder, limit=setting, past=f"{_WARN_FROM:.0%}"
-    )
+    past = f"{_WARN_FROM:.0%}"
+    log.warning("storage_share_filling", key_id=key_id, holder=holder, limit=setting, past=past)
