@@ -69,10 +69,13 @@ class McpDeps:
         return session
 
     async def close(self) -> None:
+        # Tasks first, so that a call is cancelled while its session is open, and no task opens another.
+        await asyncio.gather(self.tasks.close(), self._close_sessions())
+
+    async def _close_sessions(self) -> None:
         for session in self._sessions:
             session.close()
-        closing = (session.task for session in self._sessions)
-        await asyncio.gather(self.tasks.close(), *closing, return_exceptions=True)
+        await asyncio.gather(*(session.task for session in self._sessions), return_exceptions=True)
 
 
 class ServerError(ToolError):
