@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 import structlog
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from wispgate.audit.search import Filter, search
 from wispgate.config import Config
@@ -23,6 +23,7 @@ from wispgate.core.ids import digest
 from wispgate.core.messages import Message, Prompt
 from wispgate.core.sanitize import Secrets
 from wispgate.store import ConflictError, Put, Store
+from wispgate.tools.configured import as_setup_error
 from wispgate.tools.python import python_handler
 from wispgate.wire.chat import conversation
 from wispgate.wire.fields import parse_raw
@@ -67,11 +68,7 @@ class Hooks:
         return any(self._hooks_at(agent, point) for point in points)
 
     async def apply(
-        self,
-        point: Point,
-        value: T,
-        context: HookContext,
-        check: Callable[[T], object] | None = None,
+        self, point: Point, value: T, context: HookContext, check: Callable[[T], object] | None = None
     ) -> T:
         """Pass a value through the hooks at a point. A hook that returns None passes on what it was given."""
         for name, hook in self._hooks_at(context.agent, point):
@@ -122,13 +119,9 @@ def hook_context_for(caller: Caller, run_id: str | None, **fields: Any) -> HookC
 
 def _load_hooks(hooks: HooksConfig, config: Config, setting: str) -> dict[str, list[_Hook]]:
     loaded: dict[str, list[Any]] = {}
-    for point in HooksConfig.__struct_fields__:
-        try:
-            loaded[point] = [
-                (name, python_handler(name, config.path.parent)) for name in getattr(hooks, point)
-            ]
-        except ValueError as error:
-            raise SetupError(f"{config.path}: {setting}.{point}: {error}") from None
+    for point, names in asdict(hooks).items():
+        with as_setup_error(config, f"{setting}.{point}"):
+            loaded[point] = [(name, python_handler(name, config.path.parent)) for name in names]
     return loaded
 
 

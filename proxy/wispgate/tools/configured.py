@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from wispgate.config import Config, Settings, ToolConfig
+from wispgate.config import Config, ToolConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import SetupError
 from wispgate.core.ids import digest
@@ -22,9 +22,14 @@ class ConfiguredTools(LocalToolSource):
     """Imports and checks the config's tools, which needs no store. Raises `SetupError`."""
 
     def __init__(self, config: Config, clients: HttpClients) -> None:
-        self.signer = _signer_for(config.settings)
-        """None unless a tool has `auth: signed`."""
-        entries = config.settings.tools.items()
+        settings = config.settings
+        entries = settings.tools.items()
+        self.signer: ToolCallSigner | None = None
+        """Signs the identity tokens of tools with `auth: signed`, if there are any."""
+        if any(tool.http and tool.http.auth == "signed" for _, tool in entries):
+            from wispgate.access.auth import tool_signing  # joserfc is slow to import
+
+            self.signer = tool_signing.ToolCallSigner(settings.secret_key, settings.public_url)
         loaded = {name: _load_tool(name, tool, config, clients, self.signer) for name, tool in entries}
         self.tools: dict[str, Tool] = loaded | config.app_tools
         self.names = self.tools.keys()
@@ -36,14 +41,6 @@ class ConfiguredTools(LocalToolSource):
         return [(tool, {"source": "config"}) for tool in self.tools.values()]
 
 
-def _signer_for(settings: Settings) -> "ToolCallSigner | None":
-    if not any(tool.http and tool.http.auth == "signed" for tool in settings.tools.values()):
-        return None
-    from wispgate.access.auth.tool_signing import ToolCallSigner  # joserfc is slow to import
-
-    return ToolCallSigner(settings.secret_key, settings.public_url)
-
-
 def _load_tool(
     name: str, tool: ToolConfig, config: Config, clients: HttpClients, signer: "ToolCallSigner | None"
 ) -> Tool:
@@ -52,9 +49,9 @@ def _load_tool(
     from wispgate.tools.json_schema.schema import Schema
 
     limits = config.settings.limits
-    with _as_setup_error(config, f"tools.{name}.parameters"):
+    with as_setup_error(config, f"tools.{name}.parameters"):
         schema = Schema(tool.parameters)
-    with _as_setup_error(config, f"tools.{name}.{'http' if tool.http else 'python'}"):
+    with as_setup_error(config, f"tools.{name}.{'http' if tool.http else 'python'}"):
         if tool.http:
             handler = http_handler(name, tool.http, schema.definition, clients, limits.tool_result, signer)
         else:
@@ -73,7 +70,8 @@ def _load_tool(
 
 
 @contextmanager
-def _as_setup_error(config: Config, setting: str) -> Iterator[None]:
+def as_setup_error(config: Config, setting: str) -> Iterator[None]:
+    """Report a `ValueError` as an error in one setting of the config."""
     try:
         yield
     except ValueError as error:

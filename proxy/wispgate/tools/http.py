@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit, urlunsplit
 
@@ -22,8 +23,10 @@ _PLACEHOLDER = re.compile(r"\{([^{}\s\"]+)\}")
 _CLAIM_PREFIX = "user.claims."
 # httpx takes no longer URL, and encoding megabytes only to learn that would hold up the event loop.
 _MAX_ENCODED_CHARS = 65_536
-_SAFE_IN_HEADER = "".join(map(chr, range(0x21, 0x7F))).replace("%", "").replace('"', "")
 _IDENTITY_HEADER = "x-wispgate-identity"
+_SAFE_IN_HEADER = "".join(map(chr, range(0x21, 0x7F))).replace("%", "").replace('"', "")
+_encode_for_header = partial(quote, safe=_SAFE_IN_HEADER)
+_encode_for_url = partial(quote, safe="")
 
 
 def http_handler(
@@ -82,9 +85,7 @@ class RequestTemplate:
             raise ValueError("`url` must start with http:// or https:// and a host")
         if "{" in self._url.netloc:
             raise ValueError("a placeholder can't be part of the URL's host; put it after the first /")
-        names = (
-            name for text in (config.url, *config.headers.values()) for name in _PLACEHOLDER.findall(text)
-        )
+        names = _PLACEHOLDER.findall(" ".join([config.url, *config.headers.values()]))
         self._placeholder_arguments = {name for name in names if not _is_user_placeholder(name)}
         for name in self._placeholder_arguments:
             if name not in parameters.get("properties", {}):
@@ -201,14 +202,6 @@ def _encode_query(arguments: dict[str, Any]) -> str:
     lists = {name: value if isinstance(value, list) else [value] for name, value in arguments.items()}
     pairs = [(name, _to_text(item)) for name, items in lists.items() for item in items if item is not None]
     return urlencode(pairs, quote_via=quote)
-
-
-def _encode_for_url(text: str) -> str:
-    return quote(text, safe="")
-
-
-def _encode_for_header(text: str) -> str:
-    return quote(text, safe=_SAFE_IN_HEADER)
 
 
 def _encode_for_header_part(text: str) -> str:

@@ -66,7 +66,7 @@ class MemoryFiles:
 
     @property
     def size(self) -> int:
-        index = self._index
+        index = self._index  # Read once, since another thread may reset it.
         stamp = self._stamp
         return (index.size if index else 0) + (2 * stamp[0] if stamp else 0)
 
@@ -176,7 +176,9 @@ class FileBackend:
         self._home = Path(config.memory_dir, _folder_name(agent))
         self._limit = config.max_memories
         self._cache = IndexCache[MemoryFiles]()
-        self._shared = _SharedFolderCheck(shared_by, agent, self._home) if shared_by else None
+        self._shared_by = shared_by
+        self._folder_id_key = f"memory-folder/{digest(agent)}"
+        self._is_confirmed = False
 
     async def add(self, caller: Caller, exchange: Exchange) -> None:
         await self._require_shared()
@@ -211,8 +213,23 @@ class FileBackend:
         await self._require_shared()  # last: what this replica has goes in any case
 
     async def _require_shared(self) -> None:
-        if self._shared:
-            await self._shared.require()
+        """Check that every replica's `memory_dir` is the same folder, or an erasure would miss some.
+
+        The first folder to be used gets an id, which the store keeps too.
+        """
+        if self._is_confirmed or not (store := self._shared_by):
+            return
+        file = self._home / ".folder-id"
+        ours = await asyncio.to_thread(_read_or_create_id, file)
+        while not (record := await store.get(self._folder_id_key)):
+            with suppress(ConflictError):
+                await store.commit(Put(self._folder_id_key, ours.encode(), if_version=0), durable=True)
+        if (theirs := record.value.decode()) != ours:
+            raise NotSharedError(
+                f"{self._home} is not the folder that this agent's memories are in. Give all replicas one "
+                f"shared memory_dir. If this folder replaces the other, write {theirs} into {file}."
+            )
+        self._is_confirmed = True
 
     def _folder(self, caller: Caller) -> Path:
         assert caller.user_id is not None
@@ -241,39 +258,12 @@ class FileBackend:
             return await asyncio.to_thread(locked, files)
 
 
-class _SharedFolderCheck:
-    """Checks that every replica's `memory_dir` is the same folder, or an erasure would miss some.
-
-    The first folder to be used gets an id, which the store keeps too.
-    """
-
-    def __init__(self, store: Store, agent: str, folder: Path) -> None:
-        self._store = store
-        self._key = f"memory-folder/{digest(agent)}"
-        self._file = folder / ".folder-id"
-        self._is_confirmed = False
-
-    async def require(self) -> None:
-        if self._is_confirmed:
-            return
-        ours = await asyncio.to_thread(self._read_or_create_id)
-        while not (record := await self._store.get(self._key)):
-            with suppress(ConflictError):
-                await self._store.commit(Put(self._key, ours.encode(), if_version=0), durable=True)
-        if (theirs := record.value.decode()) != ours:
-            raise NotSharedError(
-                f"{self._file.parent} is not the folder that this agent's memories are in. Give all "
-                f"replicas one shared memory_dir. If this folder replaces the other, write {theirs} "
-                f"into {self._file}."
-            )
-        self._is_confirmed = True
-
-    def _read_or_create_id(self) -> str:
-        self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with FileLock(f"{self._file}.lock", timeout=10):
-            if not self._file.exists():
-                self._file.write_text(new_id("folder"))
-            return self._file.read_text().strip()
+def _read_or_create_id(file: Path) -> str:
+    file.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with FileLock(f"{file}.lock", timeout=10):
+        if not file.exists():
+            file.write_text(new_id("folder"))
+        return file.read_text().strip()
 
 
 def _lock_number(folder: Path) -> int:

@@ -81,16 +81,15 @@ class Memory:
 
         If files or a class fail, that is logged, and the agent answers without them.
         """
-        if caller.user_id is not None:
-            with suppress(MemoryFailedError), self._log_failures("recall"):
-                query = _truncate(said)
-                found = await self._backend.search(caller, query, _MAX_RECALLED)
-                present = {digest(*map(_truncate, pair)) for pair in _exchanges_in(conversation)}
-                new = [item for item in found.exchanges if digest(item.said, item.answer) not in present]
-                shown = {
-                    line for message in conversation if message.memory for line in message.text.split("\n")
-                }
-                return _build_prompt(replace(found, exchanges=new), query, self._tokens, shown)
+        if caller.user_id is None:
+            return None
+        with suppress(MemoryFailedError), self._log_failures("recall"):
+            query = _truncate(said)
+            found = await self._backend.search(caller, query, _MAX_RECALLED)
+            present = {digest(*map(_truncate, pair)) for pair in _exchanges_in(conversation)}
+            new = [item for item in found.exchanges if digest(item.said, item.answer) not in present]
+            shown = {line for message in conversation if message.memory for line in message.text.split("\n")}
+            return _build_prompt(replace(found, exchanges=new), query, self._tokens, shown)
         return None
 
     async def remember(
@@ -186,9 +185,7 @@ def _truncate(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _build_prompt(
-    found: SearchResult, query: str, max_tokens: int, shown: Container[str] = ()
-) -> Message | None:
+def _build_prompt(found: SearchResult, query: str, max_tokens: int, shown: Container[str]) -> Message | None:
     """Put what was found into one message with its taint labels, leaving out lines already `shown`."""
     room = max_tokens * BYTES_PER_TOKEN - len(_HEADING)
     query_terms = search_terms(query)
@@ -197,7 +194,7 @@ def _build_prompt(
     line = _json_line(notes=_excerpt(found.notes, query_terms, room // 2))
     if found.notes and len(line) < room and line.decode() not in shown:
         lines = [line]
-        room = room - len(line) - 1
+        room -= len(line) + 1
     chosen: dict[tuple[str, str], tuple[Exchange, bytes]] = {}
     for exchange in found.exchanges:
         if sum(min(len(text.encode()), excerpt_bytes) for text in (exchange.said, exchange.answer)) > room:
@@ -207,7 +204,7 @@ def _build_prompt(
         line = _json_line(date=exchange.created_at[:10], user=said, you=answer)
         if len(line) < room and (said, answer) not in chosen and line.decode() not in shown:
             chosen[said, answer] = (exchange, line)
-            room = room - len(line) - 1
+            room -= len(line) + 1
     # In the order they happened, so that a correction follows what it corrects.
     lines += [line for _, line in sorted(chosen.values(), key=lambda pair: pair[0].created_at)]
     if not lines:

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from wispgate.access.storage import receipts, user_index
 from wispgate.access.storage.shares import Shares
-from wispgate.access.storage.user_index import expiry_for
 from wispgate.agents.memory.backend import Exchange, SearchResult
 from wispgate.agents.memory.index import IndexCache, SearchIndex
 from wispgate.agents.scope import scope_for
@@ -72,7 +71,7 @@ class StoreBackend:
             rank = _rank(number)
             value = msgspec.json.encode(replace(exchange, id=rank + exchange.id))
             indexes = {_index_name(scope): rank} | user_index.index_entry(caller.user_id, caller.key_id, key)
-            put = Put(key, value, 0, expiry_for(caller, self._config.memory_retention), indexes)
+            put = Put(key, value, 0, user_index.expiry_for(caller, self._config.memory_retention), indexes)
             with suppress(ConflictError):
                 # Never refused: its run was admitted, and the share stops the user's next one.
                 changes = await self._shares.charge_changes(caller, put, kind=f"memory/{self._agent}")

@@ -1,21 +1,20 @@
-"""Binds the tools that skills declare to the config's handlers, and stores the restrictions they add."""
+"""Binds the tools that skills declare to the config's handlers, which they can only restrict."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
-import msgspec
 from msgspec import Struct
 
 from wispgate.config import Config
 from wispgate.config.yaml.convert import convert
 from wispgate.config.yaml.node import Node
-from wispgate.core.errors import SetupError
 from wispgate.core.ids import digest
 from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import Tier
 from wispgate.policy import Label
-from wispgate.store import Put, Store
+from wispgate.tools.configured import as_setup_error
 from wispgate.tools.definition import Tool, Validator
 from wispgate.tools.python import python_handler
 
@@ -38,10 +37,8 @@ def load_handlers(config: Config, agent: str) -> dict[str, Tool]:
     """Load the agent's `handlers` as tools, which skills then describe. Raises `SetupError`."""
     tools = {}
     for name, entry in config.settings.agents[agent].handlers.items():
-        try:
+        with as_setup_error(config, f"agents.{agent}.handlers.{name}.python"):
             handler = python_handler(entry.python, config.path.parent)
-        except ValueError as error:
-            raise SetupError(f"{config.path}: agents.{agent}.handlers.{name}.python: {error}") from None
         tools[name] = Tool(
             spec=ToolSpec(name, "", {"type": "object", "properties": {}}),
             tier=entry.tier,
@@ -98,7 +95,7 @@ def bind(declared: ToolDeclaration, node: Node, handlers: Mapping[str, Tool]) ->
         with node["parameters"].locate_errors():
             schema = Schema(declared.parameters)
         parameters = schema.definition
-        validate = _chain_validators(schema.validate, base.validate)
+        validate = partial(_validate_both, schema.validate, base.validate)
     tier = max(base.tier, declared.tier or base.tier, key=get_args(Tier).index)
     return replace(
         base,
@@ -120,36 +117,9 @@ def restricts(declared: ToolDeclaration, base: Tool) -> bool:
     )
 
 
-def _chain_validators(first: Validator, second: Validator) -> Validator:
-    async def validate(arguments: dict[str, Any]) -> str | None:
-        return await first(arguments) or await second(arguments)
-
-    return validate
+async def _validate_both(first: Validator, second: Validator, arguments: dict[str, Any]) -> str | None:
+    return await first(arguments) or await second(arguments)
 
 
 async def _accept_any(arguments: dict[str, Any]) -> None:
     return None
-
-
-Restrictions = dict[str, ToolDeclaration]
-"""By tool, the last declaration that raised its tier, added a label or narrowed its arguments."""
-
-
-class StoredRestrictions:
-    """Stores one agent's restrictions for all replicas, so that they outlast the skills' files.
-
-    A file that is renamed, truncated or missing from a deployment looks like one that was never there.
-    """
-
-    def __init__(self, store: Store, agent: str) -> None:
-        self._store = store
-        self._key = f"skill-restrictions/{agent}"
-
-    async def load(self) -> tuple[Restrictions, int]:
-        """Return the restrictions, with the version that `save` needs."""
-        record = await self._store.get(self._key)
-        return (msgspec.json.decode(record.value, type=Restrictions), record.version) if record else ({}, 0)
-
-    async def save(self, restrictions: Restrictions, version: int) -> None:
-        """Save the restrictions. Raises `ConflictError` if another process saved first."""
-        await self._store.commit(Put(self._key, msgspec.json.encode(restrictions), version), durable=True)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+import msgspec
 import structlog
 
 from wispgate.agents.skills import binding, files
-from wispgate.agents.skills.binding import Restrictions, StoredRestrictions
 from wispgate.agents.skills.skill import Skill, fits_prompt, parse_skill
 from wispgate.config import Config
 from wispgate.config.schema.agents import STARTER_SKILLS
@@ -20,13 +20,16 @@ from wispgate.config.schema.built_ins import BUILT_IN_TOOLS
 from wispgate.config.yaml.node import Node
 from wispgate.core import globs
 from wispgate.core.errors import SetupError
-from wispgate.store import ConflictError
+from wispgate.store import ConflictError, Put, Store
 from wispgate.tools.definition import Tool
 
 _FRESH_SECONDS = 1
 _UNAVAILABLE = "This tool is unavailable until the operator mends a skill file that may restrict it."
 
 log = structlog.get_logger()
+
+Restrictions = dict[str, binding.ToolDeclaration]
+"""By tool, the last declaration that raised its tier, added a label or narrowed its arguments."""
 
 
 @dataclass(slots=True)
@@ -50,7 +53,7 @@ class _ParsedSkill:
     skill: Skill
     front: Node
     tools: list[tuple[Node, Tool]]
-    declared: list[binding.ToolDeclaration]
+    restrictions: Restrictions
     warnings: list[str]
 
 
@@ -70,18 +73,25 @@ class SkillLibrary:
         self._stale_at = 0.0
         self._refreshing = asyncio.Lock()
 
-    async def refresh(self, stored: StoredRestrictions) -> None:
-        """Reread the files once a second at most, off the event loop."""
+    async def refresh(self, store: Store) -> None:
+        """Reread the files once a second at most, off the event loop.
+
+        Restrictions are stored for all replicas, so that they outlast the files: one that is renamed,
+        truncated or missing from a deployment looks like one that was never there.
+        """
         async with self._refreshing:
             if self._is_stored and time.monotonic() < self._stale_at:
                 return
-            known, version = await stored.load()
+            key = f"skill-restrictions/{self._agent}"
+            record = await store.get(key)
+            known = msgspec.json.decode(record.value, type=Restrictions) if record else {}
             unsaved = {} if self._is_stored else self.snapshot.restrictions
             self.install(await asyncio.to_thread(self.read, known | unsaved))
             self._is_stored = False
             with suppress(ConflictError):  # The next refresh merges the two.
                 if self.snapshot.restrictions != known:
-                    await stored.save(self.snapshot.restrictions, version)
+                    encoded = msgspec.json.encode(self.snapshot.restrictions)
+                    await store.commit(Put(key, encoded, record.version if record else 0), durable=True)
                 self._is_stored = True
 
     def install(self, snapshot: SkillSnapshot) -> None:
@@ -112,9 +122,7 @@ class SkillLibrary:
                     name for name in self._handlers if words is None or name in words
                 )
             else:
-                snapshot.restrictions |= {
-                    item.name: item for item in parsed.declared if self._restricts(item)
-                }
+                snapshot.restrictions |= parsed.restrictions
         self._keep_restrictions(snapshot, earlier or {})
         self._block_tools(snapshot)
         self._parsed = {path: self._parsed[path] for path in paths if path in self._parsed}
@@ -178,13 +186,14 @@ class SkillLibrary:
     def _parse(self, text: str, path: Path) -> _ParsedSkill:
         skill, front = parse_skill(text, path)
         binding.require_indented(front)
-        parsed = _ParsedSkill(skill, front, [], [], [])
+        parsed = _ParsedSkill(skill, front, [], {}, [])
         warn = parsed.warnings.append
         for node in front["tools"].items():
             declared = binding.parse_declaration(node)
             if tool := binding.bind(declared, node, self._handlers):
                 parsed.tools.append((node, tool))
-                parsed.declared.append(declared)
+                if self._restricts(declared):
+                    parsed.restrictions[declared.name] = declared
                 if declared.tier and declared.tier != tool.tier:
                     fix = "set its tier in the config"
                     message = f"a skill can't lower a tier, so {declared.name} stays {tool.tier}; {fix}"

@@ -1,6 +1,5 @@
 """One skill: how it is parsed from Markdown, and how it is rendered in a prompt."""
 
-import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -56,13 +55,10 @@ def parse_skill(text: str, path: Path) -> tuple[Skill, Node]:
         raise front["name"].error(f"a name has {_MAX_NAME_CHARS} characters at most; shorten it")
     if not (body or front["tools"].is_set):
         raise front.error("this skill is empty; write its instructions below the front matter")
-    description = one_line(convert(front["description"], str)) or _first_line(body)
+    first_line = body.partition("\n")[0].lstrip("#")
+    description = one_line(convert(front["description"], str)) or one_line(first_line)
     name = unicodedata.normalize("NFC", name)
     return Skill(name, description[:_MAX_DESCRIPTION_CHARS], body, folder=folder), front
-
-
-def _first_line(body: str) -> str:
-    return one_line(re.sub(r"^#+", "", body.partition("\n")[0]))
 
 
 def fits_prompt(skills: Collection[Skill], max_tokens: int) -> bool:

@@ -13,10 +13,8 @@ import msgspec
 
 from wispgate.access.storage import receipts, user_index
 from wispgate.access.storage.shares import FillLimit, ShareFullError, Shares
-from wispgate.access.storage.user_index import expiry_for
 from wispgate.agents.scope import scope_for
 from wispgate.agents.skills import files
-from wispgate.agents.skills.binding import StoredRestrictions
 from wispgate.agents.skills.library import SkillLibrary
 from wispgate.agents.skills.skill import Skill, one_line, render_section, render_skill, skill_key
 from wispgate.config import Config, LimitsConfig
@@ -27,39 +25,25 @@ from wispgate.core.ids import digest
 from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import Handler, InternalCallContext, Tier, ToolError, ToolResult
 from wispgate.store import ConflictError, Delete, Put, Record, Store
+from wispgate.tools.built_in.base import tool_spec
 from wispgate.tools.definition import Tool
 
-_LOAD_SPEC = ToolSpec(
+_OFFSET = {"type": "integer", "minimum": 0, "description": "Where a long text's last part said to read on."}
+_FILE = {"type": "string", "maxLength": 1000, "description": "A path within the skill."}
+_LOAD_SPEC = tool_spec(
     LOAD_SKILL,
     "Read a skill's instructions, or one of the files that they refer to.",
-    {
-        "type": "object",
-        "properties": {
-            "name": {"type": "string", "maxLength": 200},
-            "file": {"type": "string", "maxLength": 1000, "description": "A path within the skill."},
-            "offset": {
-                "type": "integer",
-                "minimum": 0,
-                "description": "Where a long text's last part said to read on.",
-            },
-        },
-        "required": ["name"],
-        "additionalProperties": False,
-    },
+    required={"name": {"type": "string", "maxLength": 200}},
+    optional={"file": _FILE, "offset": _OFFSET},
 )
-_WRITE_SPEC = ToolSpec(
+_WRITE_SPEC = tool_spec(
     WRITE_SKILL,
     "Save instructions that you will have in all later conversations with this user. Use it when they ask "
     "you to learn a way of doing something. It replaces their skill of the same name.",
-    {
-        "type": "object",
-        "properties": {
-            "name": {"type": "string", "pattern": r"^[^\s/\\.][^\s/\\]*$", "maxLength": 64},
-            "description": {"type": "string", "maxLength": 300, "description": "When to use it."},
-            "instructions": {"type": "string", "description": "Markdown. Empty to remove the skill."},
-        },
-        "required": ["name", "description", "instructions"],
-        "additionalProperties": False,
+    required={
+        "name": {"type": "string", "pattern": r"^[^\s/\\.][^\s/\\]*$", "maxLength": 64},
+        "description": {"type": "string", "maxLength": 300, "description": "When to use it."},
+        "instructions": {"type": "string", "description": "Markdown. Empty to remove the skill."},
     },
 )
 _CONTINUED = "\n[Continued: call load_skill again with the same arguments and offset {} (of {}).]"
@@ -77,11 +61,11 @@ class SkillSet:
         self._page_chars = min(limits.tool_result_chars, limits.tool_result // 4)  # UTF-8's longest
         self._library = SkillLibrary(config, agent, tools)
         self._library.install(self._library.read())
-        self._restrictions = StoredRestrictions(store, agent)
+        self._store = store
         self.user_skills = UserSkills(store, agent, self._config.max_user_skills, limits)
 
     async def refresh(self) -> None:
-        await self._library.refresh(self._restrictions)
+        await self._library.refresh(self._store)
 
     def tools(self) -> Mapping[str, Tool]:
         """Return the tools that skills declare, and `write_skill`. A caller needs a grant for these."""
@@ -105,7 +89,8 @@ class SkillSet:
 
     async def _skills_of_user(self, caller: Caller) -> list[Skill]:
         saved = await self.user_skills.list_for(caller) if self._config.write_skill else []
-        return [item.skill for item in saved if skill_key(item.name) not in self._library.snapshot.skills]
+        skills = (Skill(s.name, s.description, s.instructions, s.labels, is_user_skill=True) for s in saved)
+        return [skill for skill in skills if skill.key not in self._library.snapshot.skills]
 
     async def _load(self, args: dict[str, Any], context: InternalCallContext) -> ToolResult:
         users = {skill.key: skill for skill in await self._skills_of_user(context.caller)}
@@ -183,10 +168,6 @@ class UserSkill(msgspec.Struct, frozen=True):
     labels: frozenset[str]
     written_at: float = msgspec.field(default_factory=time.time)
 
-    @property
-    def skill(self) -> Skill:
-        return Skill(self.name, self.description, self.instructions, self.labels, is_user_skill=True)
-
 
 _DECODER = msgspec.json.Decoder(UserSkill)
 
@@ -222,7 +203,7 @@ class UserSkills:
                 key = next(slot for slot in slots if slot not in taken)
                 version = 0
             indexes = {self._index(caller): key} | user_index.index_entry(caller.user_id, caller.key_id, key)
-            put = Put(key, msgspec.json.encode(skill), version, expiry_for(caller), indexes)
+            put = Put(key, msgspec.json.encode(skill), version, user_index.expiry_for(caller), indexes)
             changes = await self._shares.charge_changes(caller, put)
             try:
                 await self._shares.commit(caller, FillLimit.SAVED, *changes, durable=True)

@@ -41,14 +41,18 @@ def built_in(
     extra_timeout: float = 0,
 ) -> Callable[[Handler], BuiltIn]:
     """Turn a handler into the built-in tool of the same name, given the schemas of its arguments."""
-    properties = required | (optional or {})
-    schema = {"properties": properties, "required": list(required), "additionalProperties": False}
 
     def decorate(handler: Handler) -> BuiltIn:
-        spec = ToolSpec(handler.__name__, description, {"type": "object", **schema})
+        spec = tool_spec(handler.__name__, description, required, optional)
         return BuiltIn(spec, handler, validate, extra_timeout)
 
     return decorate
+
+
+def tool_spec(name: str, description: str, required: Args, optional: Args | None = None) -> ToolSpec:
+    properties = required | (optional or {})
+    schema = {"properties": properties, "required": list(required), "additionalProperties": False}
+    return ToolSpec(name, description, {"type": "object", **schema})
 
 
 def string(max_length: int, description: str = "", *, min_length: int = 1) -> Args:

@@ -26,17 +26,8 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _SKIPPED_TAGS = {
-    "script",
-    "style",
-    "template",
-    "noscript",
-    "svg",
-    "iframe",
-    "nav",
-    "footer",
-    "select",
-    "button",
-}
+    "script", "style", "template", "noscript", "svg", "iframe", "nav", "footer", "select", "button",
+}  # fmt: skip
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _PARAGRAPHS = "p div section article header aside blockquote figure table ul ol dl form details hr"
 _OPENINGS = {

@@ -17,12 +17,11 @@ from wispgate.tools.source import LocalToolSource
 
 # Each tool's module, by the tool's name or else by its set. Any other is named for the tool.
 _MODULES: dict[str | None, str] = {
-    "calculate": "arithmetic",
     "spawn_subagent": "waiting",
-    "utilities": "conversions",
+    "utilities": "utilities",
     "files": "user_data",
     "kv": "user_data",
-    "plans": "plans",
+    "plans": "user_data",
     "waiting": "waiting",
 }
 
@@ -56,7 +55,8 @@ def _load(name: str, deps: BuiltInDeps) -> Tool:
     from wispgate.tools.json_schema.schema import Schema
 
     traits = BUILT_IN_TOOLS[name]
-    built_in = _find(name, deps)
+    module = import_module(f"{__package__}.{_MODULES.get(name) or _MODULES.get(traits.set, name)}")
+    built_in: BuiltIn = next(tool for tool in module.build_tools(deps) if tool.spec.name == name)
     schema = Schema(built_in.spec.parameters)
 
     async def validate(arguments: Args) -> str | None:
@@ -73,10 +73,3 @@ def _load(name: str, deps: BuiltInDeps) -> Tool:
         timeout=deps.settings.limits.tool_call + built_in.extra_timeout,
         fingerprint=digest(name, "built in"),
     )
-
-
-def _find(name: str, deps: BuiltInDeps) -> BuiltIn:
-    module_name = _MODULES.get(name) or _MODULES.get(BUILT_IN_TOOLS[name].set, name)
-    module = import_module(f"{__package__}.{module_name}")
-    tools: list[BuiltIn] = module.build_tools(deps)
-    return next(tool for tool in tools if tool.spec.name == name)

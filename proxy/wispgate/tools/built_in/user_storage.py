@@ -81,7 +81,7 @@ class UserStorage:
         """Save the edited item and return its size. `edit` is called again after each write conflict."""
         root = self._root_key(context)
         caller = context.caller
-        expires_at = user_index.expiry_for(context.caller)
+        expires_at = user_index.expiry_for(caller)
 
         def put(key: str, value: object, version: int | None = None, **indexes: str) -> Put:
             indexed = indexes | user_index.index_entry(caller.user_id, caller.key_id, key)

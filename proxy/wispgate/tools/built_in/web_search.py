@@ -1,8 +1,6 @@
 """The `web_search` tool, which calls SearXNG, Brave or Tavily."""
 
 import html
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,6 +16,7 @@ from wispgate.wire import compression, json
 _MAX_TITLE_CHARS = 200
 _MAX_SNIPPET_CHARS = 1000
 _MAX_RESPONSE_BYTES = 4 * MIB
+_DEFAULT_URLS = {"brave": "https://api.search.brave.com", "tavily": "https://api.tavily.com"}
 _BRAVE_MAX_WORDS = 50
 _TAVILY_MIN_CHARS = 2
 _WRONG_KEY = "Its `api_key` may be wrong."
@@ -51,49 +50,13 @@ class _SearchResponse(msgspec.Struct):
     web: "_SearchResponse | None" = None
 
 
-@dataclass(frozen=True, slots=True)
-class _SearchRequest:
-    path: str
-    fields: Args
-    headers: dict[str, str] = field(default_factory=dict)
-    is_post: bool = False
-
-
-def _searxng(query: str, count: int, period: str | None, key: str) -> _SearchRequest:
-    # Its limiter refuses a request that lacks any of these. `format` still decides what comes back.
-    headers = {
-        "accept": "application/json, text/html;q=0.1",
-        "accept-encoding": "gzip",
-        "accept-language": "*",
-    }
-    return _SearchRequest("/search", {"q": query, "format": "json", "time_range": period}, headers)
-
-
-def _brave(query: str, count: int, period: str | None, key: str) -> _SearchRequest:
-    fields = {"q": query, "count": count, "freshness": period and f"p{period[0]}", "text_decorations": False}
-    return _SearchRequest("/res/v1/web/search", fields, {"x-subscription-token": key})
-
-
-def _tavily(query: str, count: int, period: str | None, key: str) -> _SearchRequest:
-    headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
-    return _SearchRequest(
-        "/search", {"query": query, "max_results": count, "time_range": period}, headers, True
-    )
-
-
-_PROVIDERS: dict[str, tuple[str, Callable[[str, int, str | None, str], _SearchRequest]]] = {
-    "searxng": ("", _searxng),
-    "brave": ("https://api.search.brave.com", _brave),
-    "tavily": ("https://api.tavily.com", _tavily),
-}
 _DECODER = msgspec.json.Decoder(_SearchResponse)
 
 
 def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
     config = deps.settings.built_in.web_search
     assert config
-    default_url, build_request = _PROVIDERS[config.provider]
-    base = httpx.URL(config.base_url or default_url)
+    base = httpx.URL(config.base_url or _DEFAULT_URLS.get(config.provider, ""))
     # The model can choose where SearXNG redirects, with a query such as `!!w secret`.
     guard = EgressGuard(
         deps.clients, max_bytes=_MAX_RESPONSE_BYTES, timeout=config.timeout, stays_on_origin=True
@@ -109,14 +72,15 @@ def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
     )
     async def web_search(args: Args, context: CallContext) -> Args:
         count = int(args.get("count", 5))
-        request = build_request(args["query"], count, args.get("period"), config.api_key)
-        fields = {name: value for name, value in request.fields.items() if value is not None}
-        url = base.copy_with(path=base.path.rstrip("/").removesuffix(request.path) + request.path)
+        path, fields, headers = _build_request(config.provider, config.api_key, args, count)
+        fields = {name: value for name, value in fields.items() if value is not None}
+        url = base.copy_with(path=base.path.rstrip("/").removesuffix(path) + path)
+        is_post = "content-type" in headers
         try:
             response = await egress.fetch(
-                str(url if request.is_post else url.copy_merge_params(fields)),
-                body=json.encode(fields) if request.is_post else None,
-                headers={"accept": "application/json", **request.headers},
+                str(url if is_post else url.copy_merge_params(fields)),
+                body=json.encode(fields) if is_post else None,
+                headers={"accept": "application/json", **headers},
             )
         except EgressError as error:
             raise ToolError(f"The search failed: {error}") from None
@@ -126,6 +90,23 @@ def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
         return {"results": [_hit_to_json(hit, config.provider) for hit in hits[:count]]}
 
     return [web_search]
+
+
+def _build_request(provider: str, key: str, args: Args, count: int) -> tuple[str, Args, dict[str, str]]:
+    """Return the path, fields and headers of a search in the provider's API."""
+    query = args["query"]
+    period = args.get("period")
+    if provider == "brave":
+        freshness = period and f"p{period[0]}"
+        fields = {"q": query, "count": count, "freshness": freshness, "text_decorations": False}
+        return "/res/v1/web/search", fields, {"x-subscription-token": key}
+    if provider == "tavily":
+        headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
+        return "/search", {"query": query, "max_results": count, "time_range": period}, headers
+    # SearXNG's limiter refuses a request that lacks any of these. `format` still decides what comes back.
+    accept = "application/json, text/html;q=0.1"
+    headers = {"accept": accept, "accept-encoding": "gzip", "accept-language": "*"}
+    return "/search", {"q": query, "format": "json", "time_range": period}, headers
 
 
 def _validate_query(provider: str, args: Args) -> str | None:

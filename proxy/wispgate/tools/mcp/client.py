@@ -152,12 +152,9 @@ class ServerClient:
         self.session.begin_listing(max_tools)
         return self.session
 
-    def retire_listing_session(self) -> None:
+    def retire(self) -> None:
         if self.session:
             self.session.retire()
-
-    def retire(self) -> None:
-        self.retire_listing_session()
         if self._user_sessions:
             self._user_sessions.retire()
 
@@ -204,7 +201,7 @@ class ServerClient:
             case MCPError(code=code) if code != types.PARSE_ERROR:
                 message = self.scrub(cause.message)[:2000].rstrip(".")
                 return ServerError(f"The MCP server {self.name} failed: {message}.")
-            case transport.NotAcceptedError() | transport.BadResponseError() | transport.TooLargeError():
+            case transport.NotAcceptedError() | transport.BadResponseError():
                 reason = str(cause)
             case httpx2.ConnectError() | httpx2.ConnectTimeout():
                 reason = "it can't be reached, or its certificate is not trusted"

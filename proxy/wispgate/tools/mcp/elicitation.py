@@ -43,12 +43,10 @@ class Form(Struct, frozen=True):
         return {name: field for name, field in properties if isinstance(field, dict)}
 
     def text(self) -> str:
-        lines = [
-            self.message,
-            *(f"- {name}: {_describe_field(field)}" for name, field in self.fields.items()),
-        ]
+        lines = [f"- {name}: {_describe_field(field)}" for name, field in self.fields.items()]
+        question = "\n".join([self.message, *lines])[:_MAX_QUESTION_CHARS]
         instruction = {0: "`yes`", 1: "the value"}.get(len(self.fields), "a line of `name: value` for each")
-        return "\n".join(lines)[:_MAX_QUESTION_CHARS] + f"\n\nAnswer with {instruction}, or `decline`."
+        return f"{question}\n\nAnswer with {instruction}, or `decline`."
 
     async def response_to(self, answer: Any) -> dict[str, Any]:
         """Build MCP's result from an object of values or from typed text. Raises `ValueError` if invalid."""
@@ -150,9 +148,8 @@ class HeldCall:
             if self._first.done() and not self._channel:
                 return CANCEL
             hold = min(_MAX_HOLD_SECONDS, self._deps.approval_expiry)
-            self._deadline.reschedule(
-                asyncio.get_running_loop().time() + hold + _GRACE_SECONDS + self._timeout
-            )
+            now = asyncio.get_running_loop().time()
+            self._deadline.reschedule(now + hold + _GRACE_SECONDS + self._timeout)
             channel = new_id("held")
             await self._publish(InputRequired({"": form}, until=time.time() + hold, held=channel))
             self._channel = channel

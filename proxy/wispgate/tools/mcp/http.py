@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -28,7 +28,6 @@ from wispgate.tools.mcp.transport import (
     RejectedError,
     SessionLostError,
     Throttle,
-    TooLargeError,
 )
 from wispgate.wire.json import replace_lone_surrogates
 
@@ -43,6 +42,9 @@ _DRAIN_SECONDS = 0.05
 _LINES_PER_SECOND = 6000
 _BYTES_PER_SECOND = 50 * MIB
 _SLICE_BYTES = 16 * 1024
+_ssl_context = cache(httpx2.create_ssl_context)
+
+_BodyFilter = Callable[[AsyncIterator[bytes], int], AsyncIterator[bytes]]
 
 
 class HttpTransports:
@@ -58,9 +60,12 @@ class HttpTransports:
     @asynccontextmanager
     async def streamable(self, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
         async def note_refusal(response: httpx2.Response) -> None:
-            self._may_have_sse |= response.request.method == "POST" and _suggests_sse(response)
+            request = response.request
+            # A server with only the HTTP+SSE transport refuses `initialize` in this way.
+            if request.method == "POST" and response.status_code in (400, 404, 405):
+                self._may_have_sse |= _parse_message(request.content).method == "initialize"
             # All users share a connection of a revision without sessions, so it must not keep one by cookie.
-            if response.request.headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS:
+            if request.headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS:
                 http.cookies.clear()
 
         http = self._client(httpx2.AsyncClient, note_refusal, partial(_check_response, self._max_bytes))
@@ -112,7 +117,25 @@ class HttpTransports:
 
     async def _throttle_events(self, response: httpx2.Response) -> None:
         if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-            response.stream = _ThrottledEvents(response, self._throttle, self._max_bytes)
+            _filter_body(response, self._throttle_lines, self._max_bytes)
+
+    async def _throttle_lines(self, chunks: AsyncIterator[bytes], max_line: int) -> AsyncIterator[bytes]:
+        """Pass events on at a bounded rate, since the SDK parses each and starts a task for it.
+
+        Whole lines are passed, in order to repair a split emoji, for which the SDK would refuse the message.
+        """
+        partial_line = bytearray()
+        async for received in chunks:
+            for start in range(0, len(received), _SLICE_BYTES):
+                chunk = received[start : start + _SLICE_BYTES]
+                lines = max(chunk.count(b"\n"), chunk.count(b"\r"))
+                await self._throttle.charge(lines / _LINES_PER_SECOND + len(chunk) / _BYTES_PER_SECOND)
+                end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+                if end or len(partial_line) > max_line:  # The SDK refuses a line that is too long.
+                    yield replace_lone_surrogates(bytes(partial_line) + chunk[:end])
+                    partial_line.clear()
+                partial_line += chunk[end:]
+        yield bytes(partial_line)
 
     async def _authorize(self, request: httpx2.Request) -> None:
         if token := self._token():
@@ -172,9 +195,11 @@ async def _check_response(max_bytes: int, response: httpx2.Response) -> None:
     status = response.status_code
     request = response.request
     content_type = response.headers.get("content-type", "").lower()
-    has_events = response.is_success and content_type.startswith("text/event-stream")  # The SDK bounds each.
-    response.stream = _DrainedBody(response) if has_events else _BoundedBody(response, max_bytes)
-    is_mcp = has_events or (response.is_success and content_type.startswith("application/json"))
+    if response.is_success and content_type.startswith("text/event-stream"):
+        _drain_on_close(response)
+        return  # The SDK bounds each event.
+    _filter_body(response, _bound_size, max_bytes)
+    is_mcp = response.is_success and content_type.startswith("application/json")
     # A GET resumes a call that was taken, so its refusal says nothing of that call.
     if is_mcp or response.is_redirect or request.method != "POST":
         return
@@ -198,7 +223,7 @@ async def _check_sse_response(max_bytes: int, response: httpx2.Response) -> None
     is_get = response.request.method == "GET"
     if is_get and response.is_success:
         return  # The SDK bounds each event.
-    response.stream = _BoundedBody(response, max_bytes)
+    _filter_body(response, _bound_size, max_bytes)
     _raise_if_credential_rejected(response)
     if is_get or response.is_success or response.is_redirect:
         return
@@ -233,17 +258,6 @@ async def _watch_for_end(messages: Any, on_end: Callable[[], None]) -> AsyncIter
             tasks.cancel_scope.cancel()
 
 
-@cache
-def _ssl_context() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
-
-
-def _suggests_sse(response: httpx2.Response) -> bool:
-    """Return whether `initialize` was refused as it is by a server with only the HTTP+SSE transport."""
-    is_refused = response.status_code in (400, 404, 405)
-    return is_refused and _parse_message(response.request.content).method == "initialize"
-
-
 def _raise_if_credential_rejected(response: httpx2.Response) -> None:
     status = response.status_code
     if status in (401, 403):
@@ -264,79 +278,53 @@ def _parse_message(body: bytes) -> _RpcMessage:
     return _RpcMessage()
 
 
-def _take_body(response: httpx2.Response) -> httpx2.Response:
-    """Return a copy that reads and decompresses the body, which `response` then gets already decoded."""
-    copy = httpx2.Response(response.status_code, headers=response.headers, stream=response.stream)
+@dataclass(slots=True)
+class _Body(httpx2.AsyncByteStream):
+    """Stands in for a response's own stream."""
+
+    chunks: AsyncIterator[bytes]
+    close: Callable[[], Awaitable[None]]
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self.chunks
+
+    async def aclose(self) -> None:
+        await self.close()
+
+
+def _filter_body(response: httpx2.Response, apply: _BodyFilter, max_bytes: int) -> None:
+    """Pass a body through a filter. It is decompressed first, so that a limit is on the full size."""
+    original = httpx2.Response(response.status_code, headers=response.headers, stream=response.stream)
     response.headers.pop("content-encoding", None)
-    return copy
+    response.stream = _Body(apply(original.aiter_bytes(), max_bytes), original.aclose)
 
 
-class _BoundedBody(httpx2.AsyncByteStream):
-    """A body with a size limit. It decompresses, so that the limit is on the full size."""
-
-    def __init__(self, response: httpx2.Response, max_bytes: int) -> None:
-        self._original = _take_body(response)
-        self._max_bytes = max_bytes
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        chunks = []
-        async for chunk in self._original.aiter_bytes():
-            size += len(chunk)
-            if size > self._max_bytes:
-                raise TooLargeError(f"its answer is larger than {self._max_bytes} bytes (limits.mcp_message)")
-            chunks.append(chunk)
-        yield replace_lone_surrogates(b"".join(chunks))
-
-    async def aclose(self) -> None:
-        await self._original.aclose()
+async def _bound_size(chunks: AsyncIterator[bytes], max_bytes: int) -> AsyncIterator[bytes]:
+    body = bytearray()
+    async for chunk in chunks:
+        if len(body) + len(chunk) > max_bytes:
+            raise BadResponseError(f"its answer is larger than {max_bytes} bytes (limits.mcp_message)")
+        body += chunk
+    yield replace_lone_surrogates(bytes(body))
 
 
-class _ThrottledEvents(httpx2.AsyncByteStream):
-    """Passes events on at a bounded rate, since the SDK parses each and starts a task for it.
+def _drain_on_close(response: httpx2.Response) -> None:
+    """Have the body read to its end, so that its connection is reused. The SDK stops at a result."""
+    stream = response.stream
+    assert isinstance(stream, httpx2.AsyncByteStream)
+    chunks = aiter(stream)
 
-    It passes whole lines, so that it can repair a split emoji, for which the SDK would refuse the message.
-    """
-
-    def __init__(self, response: httpx2.Response, throttle: Throttle, max_line: int) -> None:
-        self._original = _take_body(response)
-        self._throttle = throttle
-        self._max_line = max_line
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        partial_line = bytearray()
-        async for received in self._original.aiter_bytes():
-            for start in range(0, len(received), _SLICE_BYTES):
-                chunk = received[start : start + _SLICE_BYTES]
-                lines = max(chunk.count(b"\n"), chunk.count(b"\r"))
-                await self._throttle.charge(lines / _LINES_PER_SECOND + len(chunk) / _BYTES_PER_SECOND)
-                end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
-                if end or len(partial_line) > self._max_line:  # The SDK refuses a line that is too long.
-                    yield replace_lone_surrogates(bytes(partial_line) + chunk[:end])
-                    partial_line.clear()
-                partial_line += chunk[end:]
-        yield bytes(partial_line)
-
-    async def aclose(self) -> None:
-        await self._original.aclose()
-
-
-class _DrainedBody(httpx2.AsyncByteStream):
-    """A body that is drained on closing, so that its connection is reused. The SDK stops at a result."""
-
-    def __init__(self, response: httpx2.Response) -> None:
-        assert isinstance(response.stream, httpx2.AsyncByteStream)
-        self._stream = response.stream
-        self._chunks = aiter(response.stream)
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._chunks:
+    async def read() -> AsyncIterator[bytes]:
+        # A generator of its own, so that a reader which closes it leaves `chunks` open.
+        async for chunk in chunks:
             yield chunk
 
-    async def aclose(self) -> None:
+    async def drain() -> None:
         try:
             with anyio.move_on_after(_DRAIN_SECONDS), suppress(httpx2.RequestError):
-                async for _ in self._chunks:
+                async for _ in chunks:
                     pass
         finally:
-            await self._stream.aclose()
+            await stream.aclose()
+
+    response.stream = _Body(read(), drain)

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any
 
 import msgspec
 import structlog
@@ -18,7 +17,7 @@ from wispgate.core.ids import digest
 from wispgate.core.messages import ToolSpec
 from wispgate.core.tool import CONNECT, NotConnectedError, ToolError
 from wispgate.core.units import HOUR, MINUTE
-from wispgate.tools.definition import Tool, Validator
+from wispgate.tools.definition import Tool
 from wispgate.tools.json_schema.schema import Schema
 from wispgate.tools.json_schema.untrusted import MAX_SCHEMA_BYTES
 from wispgate.tools.mcp import calls, pins
@@ -109,7 +108,8 @@ class ToolListCache:
             async with asyncio.timeout(self._deps.limits.mcp_connect):
                 self._succeed(await read_tool_list(self.client, self._viewer))
         except TimeoutError:
-            self.client.retire_listing_session()
+            if session := self.client.session:
+                session.retire()
             message = f"The MCP server {name} did not list its tools in time (limits.mcp_connect)."
             self._fail(ToolError(message))
         except (ToolError, GatewayError) as error:
@@ -167,6 +167,7 @@ async def _read_pages(
     client: ServerClient, tool_list: ToolList, sdk: ClientSession
 ) -> tuple[list[types.Tool], list[str]]:
     """Return the well-formed tools on all pages, and the names of all tools listed."""
+    name = client.name
     limits = client.deps.limits
     max_tools = limits.mcp_tools
     session = client.begin_listing(max_tools)
@@ -184,9 +185,7 @@ async def _read_pages(
         tools += page.tools
         bytes_left -= len(page.model_dump_json(exclude_unset=True))
         if bytes_left < 0:
-            raise ToolError(
-                f"The MCP server {client.name}'s list of tools is too large (limits.mcp_message)."
-            )
+            raise ToolError(f"The MCP server {name}'s list of tools is too large (limits.mcp_message).")
         tool_list.ttl = min(tool_list.ttl, page.ttl_ms / 1000 if is_modern else MINUTE)
         if len(session.names_listed) > max_tools:
             break
@@ -194,9 +193,7 @@ async def _read_pages(
         cursor = page.next_cursor if is_modern else page.next_cursor or None
         if cursor is None:
             return tools, session.names_listed
-    raise ToolError(
-        f"The MCP server {client.name} lists more than {max_tools} tools or pages (limits.mcp_tools)."
-    )
+    raise ToolError(f"The MCP server {name} lists more than {max_tools} tools or pages (limits.mcp_tools).")
 
 
 def _select_usable(
@@ -250,22 +247,21 @@ def _to_definition(client: ServerClient, tool: types.Tool) -> ToolDefinition:
 
 
 @lru_cache(maxsize=4096)
-def _compile_schema(encoded: bytes) -> tuple[dict[str, Any], Validator]:
+def _compile_schema(encoded: bytes) -> Schema:
     """Compile a schema. The result is cached, because every user's list has much the same schemas."""
-    schema = Schema(msgspec.json.decode(encoded))
-    return schema.definition, schema.validate
+    return Schema(msgspec.json.decode(encoded))
 
 
 def _to_tool(client: ServerClient, definition: ToolDefinition) -> Tool:
     config = client.config
     name = f"{client.name}__{definition.name}"
-    parameters, validate = _compile_schema(msgspec.json.encode(definition.parameters))
+    schema = _compile_schema(msgspec.json.encode(definition.parameters))
     tier = pins.tier_for(definition, config)
     return Tool(
-        spec=ToolSpec(name, definition.description, parameters),
+        spec=ToolSpec(name, definition.description, schema.definition),
         tier=tier,
         labels=pins.labels_for(definition, config),
-        validate=validate,
+        validate=schema.validate,
         handler=partial(calls.call_tool, client, definition.name),
         timeout=client.timeout,
         fingerprint=digest(name, tier, definition.hash, config.url, config.command, config.args),

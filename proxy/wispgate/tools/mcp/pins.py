@@ -134,51 +134,46 @@ async def check_list(
     At most `max_new` new tools are stored for review, so that a server can't fill the store with names.
     """
     while True:
+        room = max_new
+        withheld: dict[str, str] = {}
+        changes: list[Change] = []
+        # The marker makes an empty first list count. A store from before the marker has only its pins.
+        marker = f"mcp-listed/{server}"
+        is_first = False
+        if not await store.get(marker):
+            is_first = not await store.scan(_all_index(server), limit=1)
+            changes.append(Put(marker, b"{}", 0))
+
+        names = {tool.name for tool in listed}
+        for review in await _scan(store, _review_index(server)):
+            pin = _decode_pin(review)
+            room -= pin.is_new
+            if pin.definition.name not in names and (updated := pin.no_longer_served_to(viewer)) != pin:
+                changes.append(_save_change(server, updated, review))
+
+        records = await store.get_many([_pin_key(server, tool.name) for tool in listed])
+        for definition, record in zip(listed, records, strict=True):
+            old = _decode_pin(record) if record else Pin(definition, ())
+            if definition.hash in old.accepted:
+                pin = old.no_longer_served_to(viewer)
+            elif follow or is_first:
+                pin = old.with_accepted(definition)
+                changes.append(_audit_change("mcp_tool_pinned", None, server, definition))
+            else:
+                withheld[definition.name] = old.reason
+                if not record:
+                    room -= 1
+                    if room < 0:
+                        continue
+                pin = old.with_pending(definition, viewer)
+                if all(other.hash != definition.hash for other in old.pending):
+                    changes.append(_audit_change("mcp_tool_withheld", None, server, definition))
+            if pin != old:
+                changes.append(_save_change(server, pin, record))
         with suppress(ConflictError):
-            return await _check_list(store, server, listed, viewer, follow, max_new)
-
-
-async def _check_list(
-    store: Store, server: str, listed: Sequence[ToolDefinition], viewer: str, follow: bool, max_new: int
-) -> dict[str, str]:
-    withheld: dict[str, str] = {}
-    changes: list[Change] = []
-    # The marker makes an empty first list count. A store from before the marker has only its pins.
-    marker = f"mcp-listed/{server}"
-    is_first = False
-    if not await store.get(marker):
-        is_first = not await store.scan(_all_index(server), limit=1)
-        changes.append(Put(marker, b"{}", 0))
-
-    names = {tool.name for tool in listed}
-    for review in await _scan(store, _review_index(server)):
-        pin = _decode_pin(review)
-        max_new -= pin.is_new
-        if pin.definition.name not in names and (updated := pin.no_longer_served_to(viewer)) != pin:
-            changes.append(_save_change(server, updated, review))
-
-    records = await store.get_many([_pin_key(server, tool.name) for tool in listed])
-    for definition, record in zip(listed, records, strict=True):
-        old = _decode_pin(record) if record else Pin(definition, ())
-        if definition.hash in old.accepted:
-            pin = old.no_longer_served_to(viewer)
-        elif follow or is_first:
-            pin = old.with_accepted(definition)
-            changes.append(_audit_change("mcp_tool_pinned", None, server, definition))
-        else:
-            withheld[definition.name] = old.reason
-            if not record:
-                max_new -= 1
-                if max_new < 0:
-                    continue
-            pin = old.with_pending(definition, viewer)
-            if all(other.hash != definition.hash for other in old.pending):
-                changes.append(_audit_change("mcp_tool_withheld", None, server, definition))
-        if pin != old:
-            changes.append(_save_change(server, pin, record))
-    if changes:
-        await store.commit(*changes)
-    return withheld
+            if changes:
+                await store.commit(*changes)
+            return withheld
 
 
 async def decide(
@@ -263,6 +258,5 @@ def _save_change(server: str, pin: Pin, old: Record | None) -> Change:
 def _audit_change(
     kind: audit.RecordType, by: Caller | None, server: str, definition: ToolDefinition
 ) -> Change:
-    return audit.record(
-        kind, by, server=server, function=f"{server}__{definition.name}", hash=definition.hash
-    )
+    tool = f"{server}__{definition.name}"
+    return audit.record(kind, by, server=server, function=tool, hash=definition.hash)

@@ -98,9 +98,39 @@ class McpServer(ToolServer):
         return tool_list.tools.get(name)
 
     async def describe(self, timeout: float | None = None) -> Json:
+        """Report on the server. With OAuth only its users can reach it, so report what they were served."""
         is_fresh = await self._reread(timeout)
+        config = self.config
+        prefix = self._prefix
         pinned = await pins.list_pins(self.deps.store, self.name)
-        return _build_report(self.name, self.config, pinned, self.shared_list, is_fresh=is_fresh)
+        pinned = [pin for pin in pinned if pins.is_allowed(pin.definition.name, config)]
+        if cache := self.shared_list:
+            state = "connecting" if not is_fresh else "down" if cache.failure else "ready"
+            listed = cache.tool_list.tools.items()
+            tools = [_tool_json(name, tool.spec, tool.tier, tool.labels) for name, tool in listed]
+            withheld = cache.tool_list.detailed_reasons()
+        else:
+            state = "per_user"
+            known = (pin.definition for pin in pinned if not pin.is_new)
+            tools = [
+                _tool_json(prefix + tool.name, tool, tier_for(tool, config), labels_for(tool, config))
+                for tool in known
+            ]
+            partly = f"{pins.CHANGED} for some user; those who are shown the pinned one keep it"
+            served = (pin for pin in pinned if pin.served)
+            withheld = {prefix + pin.definition.name: pin.reason if pin.is_new else partly for pin in served}
+        # Without a list from the server, nobody can say which pending definitions it serves.
+        pending = [(pin, new) for pin in pinned for new in pin.pending if state in ("ready", "per_user")]
+        return {
+            "name": self.name,
+            "state": state,
+            "error": str(cache.failure) if cache and cache.failure else None,
+            "revision": cache.tool_list.revision if cache else None,
+            "tools": tools,
+            "withheld": [{"name": name, "reason": reason} for name, reason in withheld.items()],
+            "changes": [self._change_json(pin, new) for pin, new in pending if pin.is_served(new)],
+            "outdated": [self._change_json(pin, new) for pin, new in pending if not pin.is_served(new)],
+        }
 
     async def decide(self, hashes: list[str], by: Caller, *, accept: bool) -> list[str]:
         await self._reread()
@@ -122,6 +152,19 @@ class McpServer(ToolServer):
         viewers = {pin.served.viewer for pin in pinned if pin.served}
         caches = [self._by_grant[viewer] for viewer in viewers & self._by_grant.keys()]
         return all(await asyncio.gather(*(cache.reread(timeout) for cache in caches)))
+
+    def _change_json(self, pin: Pin, new: ToolDefinition) -> Json:
+        old = None if pin.is_new else pin.definition
+        return {
+            "name": self._prefix + new.name,
+            "hash": new.hash,
+            "old": msgspec.to_builtins(old),
+            "new": msgspec.to_builtins(new),
+            "old_tier": tier_for(old, self.config) if old else None,
+            "new_tier": tier_for(new, self.config),
+            "old_labels": sorted(labels_for(old, self.config)) if old else None,
+            "new_labels": sorted(labels_for(new, self.config)),
+        }
 
     def _caches(self) -> list[ToolListCache]:
         return [self.shared_list] if self.shared_list else list(self._by_grant.values())
@@ -173,58 +216,6 @@ class McpServer(ToolServer):
     async def _connect(self, caller: Caller, arguments: Json, context: CallContext) -> str:
         (await self._connected_cache(caller)).require_tool_list()
         return f"The user has connected {self.name}. Its tools can be used now."
-
-
-def _build_report(
-    server: str, config: McpServerConfig, pinned: list[Pin], cache: ToolListCache | None, *, is_fresh: bool
-) -> Json:
-    """Describe a server. With OAuth only its users can reach it, so report what they were served."""
-    prefix = f"{server}__"
-    state = "per_user"
-    if cache:
-        state = "connecting" if not is_fresh else "down" if cache.failure else "ready"
-    pinned = [pin for pin in pinned if pins.is_allowed(pin.definition.name, config)]
-    if cache:
-        listed = cache.tool_list.tools.items()
-        tools = [_tool_json(name, tool.spec, tool.tier, tool.labels) for name, tool in listed]
-        withheld = cache.tool_list.detailed_reasons()
-    else:
-        known = (pin.definition for pin in pinned if not pin.is_new)
-        tools = [
-            _tool_json(prefix + tool.name, tool, tier_for(tool, config), labels_for(tool, config))
-            for tool in known
-        ]
-        partly = f"{pins.CHANGED} for some user; those who are shown the pinned one keep it"
-        served = (pin for pin in pinned if pin.served)
-        withheld = {prefix + pin.definition.name: pin.reason if pin.is_new else partly for pin in served}
-    # Without a list from the server, nobody can say which pending definitions it serves.
-    pending = [(pin, new) for pin in pinned for new in pin.pending if state in ("ready", "per_user")]
-    return {
-        "name": server,
-        "state": state,
-        "error": str(cache.failure) if cache and cache.failure else None,
-        "revision": cache.tool_list.revision if cache else None,
-        "tools": tools,
-        "withheld": [{"name": name, "reason": reason} for name, reason in withheld.items()],
-        "changes": [_change_json(prefix, pin, new, config) for pin, new in pending if pin.is_served(new)],
-        "outdated": [
-            _change_json(prefix, pin, new, config) for pin, new in pending if not pin.is_served(new)
-        ],
-    }
-
-
-def _change_json(prefix: str, pin: Pin, new: ToolDefinition, config: McpServerConfig) -> Json:
-    old = None if pin.is_new else pin.definition
-    return {
-        "name": prefix + new.name,
-        "hash": new.hash,
-        "old": msgspec.to_builtins(old),
-        "new": msgspec.to_builtins(new),
-        "old_tier": tier_for(old, config) if old else None,
-        "new_tier": tier_for(new, config),
-        "old_labels": sorted(labels_for(old, config)) if old else None,
-        "new_labels": sorted(labels_for(new, config)),
-    }
 
 
 def _tool_json(name: str, spec: ToolSpec | ToolDefinition, tier: Tier, labels: frozenset[str]) -> Json:

@@ -51,6 +51,9 @@ _LOG_LINES_PER_MINUTE = 200
 
 log = structlog.get_logger()
 
+_Sender = MemoryObjectSendStream[SessionMessage]
+_Receiver = MemoryObjectReceiveStream[SessionMessage]
+
 
 @asynccontextmanager
 async def connect(
@@ -108,11 +111,7 @@ class _Program:
         self._rates = {method: RateLimit(_UNSOLICITED_PER_SECOND, 1) for method in _METHODS_WE_USE}
         self._other_requests = RateLimit(_UNSOLICITED_PER_SECOND, 1)
 
-    async def exchange(
-        self,
-        to_client: MemoryObjectSendStream[SessionMessage],
-        from_client: MemoryObjectReceiveStream[SessionMessage],
-    ) -> None:
+    async def exchange(self, to_client: _Sender, from_client: _Receiver) -> None:
         """Run until the program exits or has to be replaced. The calls under way then fail."""
         with to_client, from_client:
             try:
@@ -130,7 +129,7 @@ class _Program:
             finally:
                 self._retire()
 
-    async def _read(self, to_client: MemoryObjectSendStream[SessionMessage]) -> None:
+    async def _read(self, to_client: _Sender) -> None:
         throttle = Throttle()
         line = _Line(self._max_bytes)
         while True:
@@ -186,7 +185,7 @@ class _Program:
         self._unanswered.discard(str(request_id))
         return is_awaited
 
-    async def _write(self, from_client: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    async def _write(self, from_client: _Receiver) -> None:
         async for item in from_client:
             match message := item.message:
                 case types.JSONRPCRequest():
@@ -214,7 +213,9 @@ class _Program:
         """
         while True:
             await self._called.wait()
-            if await self._answers_within(self._timeout * 0.5):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._timeout * 0.5):
+                    await self._answered.wait()
                 continue
             # Ends just before the call's own timeout, so that the next call finds it retired.
             with suppress(TimeoutError):
@@ -224,12 +225,6 @@ class _Program:
                 continue
             log.warning("mcp program stopped", server=self._name, cause="it answers nothing")
             return self._retire()
-
-    async def _answers_within(self, seconds: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                return await self._answered.wait()
-        return False
 
 
 class _Line:

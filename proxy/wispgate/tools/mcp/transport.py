@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import dataclass
 
 import httpx2
 
@@ -12,11 +13,7 @@ _BURST_SECONDS = 0.5
 
 # The SDK hides a response's status, but passes on a `RequestError` as the cause of that one call's failure.
 class BadResponseError(httpx2.RequestError):
-    """The response is unusable, and the server may have acted on the request."""
-
-
-class TooLargeError(httpx2.RequestError):
-    """The response exceeds `limits.mcp_message`."""
+    """The response is unusable or too large, and the server may have acted on the request."""
 
 
 class NotAcceptedError(httpx2.RequestError):
@@ -36,11 +33,11 @@ class RejectedError(NotAcceptedError):
         self.token = token
 
 
+@dataclass(slots=True)
 class Throttle:
     """Slows a reader down. The server then blocks on its full pipe or socket, and nothing piles up here."""
 
-    def __init__(self) -> None:
-        self._free_at = 0.0
+    _free_at: float = 0
 
     async def charge(self, seconds: float) -> None:
         """Count work as taking this long, and sleep once the reader is ahead of the clock."""
@@ -49,18 +46,18 @@ class Throttle:
         await asyncio.sleep(max(0, self._free_at - now))
 
 
+@dataclass(slots=True)
 class RateLimit:
     """Admits `limit` events in each period of `seconds`."""
 
-    def __init__(self, limit: int, seconds: float) -> None:
-        self._limit = limit
-        self._seconds = seconds
-        self._period_ends = 0.0
-        self._count = 0
+    limit: int
+    seconds: float
+    _period_ends: float = 0
+    _count: int = 0
 
     def admit(self) -> bool:
         if (now := time.monotonic()) >= self._period_ends:
-            self._period_ends = now + self._seconds
+            self._period_ends = now + self.seconds
             self._count = 0
         self._count += 1
-        return self._count <= self._limit
+        return self._count <= self.limit

@@ -1,14 +1,19 @@
-"""Built-in tools that convert values: times, colours, hashes, base64 and QR codes. Also UUIDs."""
+"""The `utilities` tool set: UUIDs, hashes, base64, QR codes, times, colours and arithmetic."""
 
+import ast
 import asyncio
 import base64
 import colorsys
 import hashlib
+import math
+import operator
 import re
 import uuid
+from collections.abc import Callable
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from functools import cache
+from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from wispgate.core.tool import CallContext, ToolError
@@ -21,13 +26,18 @@ _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 _COLORS = "#f80, #ff8800, #ff880080, rgb(255, 136, 0), hsl(32 100% 50% / 0.5) or hsv(32, 100%, 100%)"
 _HEX_COLOR = re.compile(r"#?([0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})")
 _COLOR_FUNCTION = re.compile(r"(rgb|hsl|hsv)a?\((.*)\)")
+_MAX_DIGITS = 1000
+_TOO_LARGE = 10**_MAX_DIGITS
+_MAX_FACTORIAL = 449
+_EXPRESSION_CHARS = re.compile(r"[a-zA-Z0-9_ .,()+*/%^-]+")
 
 Color = tuple[float, float, float, float]
 """Red, green, blue and alpha, each from 0 to 1."""
 
 
 def build_tools(deps: BuiltInDeps) -> list[BuiltIn]:
-    return [generate_uuid, hash_text, encode_base64, decode_base64, make_qr_code, get_time, convert_color]
+    encodings = [hash_text, encode_base64, decode_base64, make_qr_code]
+    return [generate_uuid, *encodings, get_time, convert_color, calculate]
 
 
 @built_in("Make random UUIDs (version 4).", {}, {"count": integer(1, 100)})
@@ -187,3 +197,88 @@ def _parse_fraction(part: str, full: int) -> float:
 
 def _percent(fraction: float) -> str:
     return f"{round(fraction * 100, 1):g}%"
+
+
+def _power(base: float, exponent: float) -> Any:
+    if abs(base) > 1 and exponent * math.log10(abs(base)) > _MAX_DIGITS:
+        raise OverflowError
+    return base**exponent
+
+
+def _factorial(number: int) -> int:
+    if number > _MAX_FACTORIAL:
+        raise OverflowError
+    return math.factorial(number)
+
+
+def _round(number: float, digits: int | None = None) -> float:
+    if abs(digits or 0) > _MAX_DIGITS:  # `round` would work out 10 ** digits
+        raise OverflowError
+    return round(number, digits)
+
+
+_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
+}
+_FROM_MATH = "sqrt exp log log2 log10 sin cos tan asin acos atan atan2 degrees radians floor ceil gcd"
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "round": _round,
+    "factorial": _factorial,
+    **{name: getattr(math, name) for name in _FROM_MATH.split()},
+}
+_CONSTANTS = {"pi": math.pi, "e": math.e}
+_GRAMMAR = f"numbers, brackets, + - * / // % ** (or ^), pi, e and these functions: {', '.join(_FUNCTIONS)}"
+
+
+@built_in(f"Work out an arithmetic expression. It may hold {_GRAMMAR}.", {"expression": string(1000)})
+async def calculate(args: Args, context: CallContext) -> Args:
+    """Evaluate the parsed expression here, without `eval`, and bound each step in advance."""
+    source = " ".join(args["expression"].split())
+    try:
+        if not _EXPRESSION_CHARS.fullmatch(source):
+            raise SyntaxError
+        value = _evaluate(ast.parse(source.replace("^", "**"), mode="eval").body)
+    except SyntaxError:
+        raise ToolError(f"That is not an expression. Use only {_GRAMMAR}.") from None
+    except (RecursionError, MemoryError):
+        raise ToolError("The expression is nested too deeply.") from None
+    except ZeroDivisionError:
+        raise ToolError("The expression divides by zero.") from None
+    except OverflowError:
+        raise ToolError(f"A number is too large: past {_MAX_DIGITS} digits, or 1e308 if not whole.") from None
+    except (ValueError, TypeError) as error:
+        raise ToolError(f"The expression has no value: {error}.") from None
+    # 15 digits are what a float holds for certain, so 0.1 + 0.2 gives 0.3.
+    return {"result": value if isinstance(value, int) else float(f"{value:.15g}")}
+
+
+def _evaluate(node: ast.expr) -> float:
+    match node:
+        case ast.Constant(number) if type(number) in (int, float):
+            value: Any = number
+        case ast.Name(name) if name in _CONSTANTS:
+            value = _CONSTANTS[name]
+        case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
+            value = _OPERATORS[type(sign)](_evaluate(operand))
+        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+            value = _OPERATORS[type(sign)](_evaluate(left), _evaluate(right))
+        case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
+            value = _FUNCTIONS[name](*map(_evaluate, arguments))
+        case _:
+            raise SyntaxError
+    if isinstance(value, complex):
+        raise ValueError("it is not a real number")
+    if not abs(value) < _TOO_LARGE:
+        raise OverflowError
+    return value  # type: ignore[no-any-return]
