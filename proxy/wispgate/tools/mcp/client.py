@@ -69,10 +69,13 @@ class McpDeps:
         return session
 
     async def close(self) -> None:
+        # Tasks first, so that a call is cancelled while its session is open, and no task opens another.
+        await asyncio.gather(self.tasks.close(), self._close_sessions())
+
+    async def _close_sessions(self) -> None:
         for session in self._sessions:
             session.close()
-        closing = (session.task for session in self._sessions)
-        await asyncio.gather(self.tasks.close(), *closing, return_exceptions=True)
+        await asyncio.gather(*(session.task for session in self._sessions), return_exceptions=True)
 
 
 class ServerError(ToolError):
@@ -149,12 +152,9 @@ class ServerClient:
         self.session.begin_listing(max_tools)
         return self.session
 
-    def retire_listing_session(self) -> None:
+    def retire(self) -> None:
         if self.session:
             self.session.retire()
-
-    def retire(self) -> None:
-        self.retire_listing_session()
         if self._user_sessions:
             self._user_sessions.retire()
 
@@ -201,7 +201,7 @@ class ServerClient:
             case MCPError(code=code) if code != types.PARSE_ERROR:
                 message = self.scrub(cause.message)[:2000].rstrip(".")
                 return ServerError(f"The MCP server {self.name} failed: {message}.")
-            case transport.NotAcceptedError() | transport.BadResponseError() | transport.TooLargeError():
+            case transport.NotAcceptedError() | transport.BadResponseError():
                 reason = str(cause)
             case httpx2.ConnectError() | httpx2.ConnectTimeout():
                 reason = "it can't be reached, or its certificate is not trusted"
