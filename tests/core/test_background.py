@@ -43,6 +43,13 @@ async def test_a_lasting_failure_is_logged_once_and_its_end_too():
     ]
 
 
+async def test_failures_that_take_turns_are_each_logged_once():
+    assert await run_steps(KeyError("a"), OSError("full"), KeyError("a"), OSError("full")) == [
+        ("sweep failed", "KeyError: 'a'"),
+        ("sweep failed", "OSError: full"),
+    ]
+
+
 async def test_an_outage_is_left_to_the_store_to_log():
     assert await run_steps(StoreDownError(), None) == []
 

@@ -22,10 +22,10 @@ RETRY_SECONDS = 1.0
 async def repeat(name: str, step: Step, *, every: Interval, retry_seconds: float | None = None) -> NoReturn:
     """Run `step` now, and again after each interval, until cancelled.
 
-    A failure is logged as "NAME failed". One that persists is logged once, and "NAME resumed" marks its end.
+    A failure is logged as "NAME failed". Each kind is logged once, until "NAME resumed" marks a success.
     `retry_seconds` replaces `RETRY_SECONDS` for a step that must recover sooner.
     """
-    logged_failure: type[Exception] | None = None
+    logged_failures: set[type[Exception]] = set()
     while True:
         shortest_pause = RETRY_SECONDS if retry_seconds is None else retry_seconds
         try:
@@ -33,13 +33,13 @@ async def repeat(name: str, step: Step, *, every: Interval, retry_seconds: float
         except StoreDownError:
             pass  # The store logs its own outages.
         except Exception as error:
-            if type(error) is not logged_failure:
+            if type(error) not in logged_failures:
                 _log_failure(name, error)
-            logged_failure = type(error)
+            logged_failures.add(type(error))
         else:
-            if logged_failure:
+            if logged_failures:
                 log.info(f"{name} resumed")
-            logged_failure = None
+            logged_failures.clear()
             shortest_pause = 0
         await asyncio.sleep(max(every() if callable(every) else every, shortest_pause))
 
