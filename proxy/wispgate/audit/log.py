@@ -41,6 +41,7 @@ class AuditLog:
         self._store = store
         self._queue: list[Append] = []
         self._is_writing = False
+        self._write_lock = asyncio.Lock()
         self._sealer = Sealer(store)
         self._secrets = Secrets(())
         self._tasks = BackgroundTasks()
@@ -92,7 +93,8 @@ class AuditLog:
 
     async def close(self) -> None:
         """Stop the background tasks, then write and seal what is left."""
-        await self._tasks.close()
+        async with self._write_lock:  # A batch that was cancelled and then failed would vanish unlogged.
+            await self._tasks.close()
         try:
             await self.flush()
             if self._is_serving:
@@ -181,7 +183,8 @@ class AuditLog:
             while self._queue:
                 await asyncio.sleep(_BATCH_SECONDS)
                 try:
-                    await self.flush()
+                    async with self._write_lock:
+                        await self.flush()
                 except StoreDownError:
                     await asyncio.sleep(1)
         finally:
