@@ -28,7 +28,6 @@ from msgspec.structs import replace
 
 from wispgate.audit import export
 from wispgate.audit.chain import Chain, Checkpoint
-from wispgate.audit.export import Heading
 from wispgate.audit.records import LOG
 from wispgate.audit.seals import CLEANUP_INDEX, PAGE, ChainEnd, blocks_after, rank, read_end
 from wispgate.core.errors import SetupError
@@ -194,10 +193,8 @@ def list_archives(directory: Path) -> list[Path]:
 
 def sorted_archives(paths: Iterable[Path]) -> list[Path]:
     """Return these files and those in these directories, ordered by the record that each starts at."""
-    files: list[Path] = []
-    for path in paths:
-        files += list_archives(path) if path.is_dir() else [path]
-    return sorted(set(files), key=lambda path: (_start_position(path), path))
+    files = {file for path in paths for file in (list_archives(path) if path.is_dir() else [path])}
+    return sorted(files, key=lambda path: (_start_position(path), path))
 
 
 def read_lines(path: Path) -> Generator[bytes]:
@@ -233,7 +230,7 @@ def _start_position(path: Path) -> int:
     with closing(read_lines(path)) as lines:
         first = next((line for line in lines if line.strip()), b"")
     try:
-        return msgspec.json.decode(first, type=Heading).after
+        return msgspec.json.decode(first, type=export.Heading).after
     except ValueError:
         raise SetupError(
             f"{path} doesn't begin with the heading of an archive or of `wispgate audit export`."

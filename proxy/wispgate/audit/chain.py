@@ -101,7 +101,6 @@ class Chain:
         return Checkpoint(position, seal, now, self.sign(purpose, position, seal, now))
 
     def has_signed_checkpoint(self, purpose: Purpose, point: Checkpoint) -> bool:
-        """True if one of our keys signed this checkpoint for this purpose."""
         return self.has_signed(point.proof, purpose, point.id, point.seal, point.timestamp)
 
     def erase(self, position: int, value: bytes, by: int) -> bytes:
@@ -112,9 +111,8 @@ class Chain:
         return b'%b,"erased":%b}' % (record.lasting, json.encode(erasure))
 
     def has_erased(self, position: int, record: SealedParts) -> bool:
-        return self.has_signed(
-            record.erasure_proof, "erased", position, record.digest.hex(), record.erased_by
-        )
+        digest = record.digest.hex()
+        return self.has_signed(record.erasure_proof, "erased", position, digest, record.erased_by)
 
 
 def from_hex(seal: str) -> bytes:

@@ -22,7 +22,7 @@ _IDENTITY_FIELDS = [(("user", "for_user"), ("key_id", "key")), (("decided_by_use
 
 
 @dataclass(slots=True)
-class Erasure:
+class RecordEraser:
     """Erases a user from the records before `by`, the position of its `user_erased` record."""
 
     chain: Chain
@@ -90,8 +90,7 @@ class Erasure:
                 gzip.GzipFile("", "wb", 6, raw) if path.suffix == ".gz" else nullcontext(raw) as file,
                 closing(archives.read_lines(path)) as lines,
             ):
-                for line in lines:
-                    file.write(self._erased_line(line))
+                file.writelines(map(self._erased_line, lines))
             mode = path.stat().st_mode
             with suppress(FileNotFoundError):  # Another erasure removed the draft.
                 archives.publish_draft(draft, path)

@@ -88,7 +88,7 @@ async def read_pages(store: Store, heading: Heading, limit: int | None = None) -
             return
         yield [format_line(entry.position, entry.value, seals.get(entry.position, b"")) for entry in entries]
         after = entries[-1].position
-        remaining = remaining - len(entries)
+        remaining -= len(entries)
         await asyncio.sleep(0)  # SQLite's reads never yield to the event loop.
 
 

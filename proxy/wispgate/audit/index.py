@@ -26,9 +26,6 @@ class _Subjects(Struct):
     owner: str | None = None
 
 
-_SUBJECTS = msgspec.json.Decoder(_Subjects)
-
-
 class _PageFields(Struct, gc=False):
     type: str | None = None
     key_id: str | None = None
@@ -39,6 +36,7 @@ class _PageFields(Struct, gc=False):
 PAGE_FIELDS = _PageFields.__struct_fields__
 
 _ROW_BYTES = 4 * len(PAGE_FIELDS)
+_decode_subjects = msgspec.json.Decoder(_Subjects).decode
 _decode_page_fields = msgspec.json.Decoder(_PageFields).decode
 
 
@@ -58,7 +56,7 @@ def add_changes(entries: list[Entry]) -> list[Put]:
         # Most records are of relayed requests, and are not worth parsing.
         if b'"run_id":' in entry.value or b'"owner":' in entry.value:
             try:
-                subjects = _SUBJECTS.decode(entry.value)
+                subjects = _decode_subjects(entry.value)
             except (ValueError, RecursionError):
                 continue
             runs[subjects.run_id].append(entry.position)

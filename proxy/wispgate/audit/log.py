@@ -1,6 +1,7 @@
 """The audit log as the rest of the gateway uses it."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,19 +10,20 @@ from typing import Any
 import msgspec
 import structlog
 
-from wispgate.audit import erasure, export, records, verification
+from wispgate.audit import erasure, export, records
 from wispgate.audit.archives import Retention
 from wispgate.audit.chain import Chain, Checkpoint
 from wispgate.audit.redaction import RedactionRules
 from wispgate.audit.sealer import Sealer
-from wispgate.audit.seals import LAST_CHECKPOINT, PAGE, read_end
+from wispgate.audit.seals import LAST_CHECKPOINT, PAGE, read_end, try_decode
 from wispgate.audit.search import Filter, newest_first, search
-from wispgate.audit.verification import Report, verify_store
+from wispgate.audit.verification import Report, Verified, verify_store
 from wispgate.config import Config
 from wispgate.core.background import BackgroundTasks
 from wispgate.core.caller import MASTER, Caller
 from wispgate.core.errors import GatewayError, SetupError
 from wispgate.core.sanitize import Secrets
+from wispgate.core.units import iso_time
 from wispgate.store import Append, Put, Store, StoreDownError, StoreFullError
 
 SEAL_SECONDS = 1.0
@@ -30,6 +32,7 @@ RETENTION_SECONDS = 2.0
 _BATCH_SECONDS = 0.05
 _LAST_SEAL_SECONDS = 2.0
 _MAX_QUEUED = 100_000
+_LAST_VERIFIED = "audit-verified"
 
 log = structlog.get_logger()
 
@@ -137,12 +140,17 @@ class AuditLog:
         except SetupError as error:
             raise GatewayError(409, "archive_unreadable", str(error)) from None
         if self._is_serving:  # A command may have been run with another key.
+            text = msgspec.json.encode(Verified(iso_time(time.time()), report)).decode()
+            signed = msgspec.json.encode([text, self._chain.sign("verified", text)])
             with suppress(StoreDownError):
-                await verification.save_last_verified(self._store, self._chain, report)
+                await self._store.commit(Put(_LAST_VERIFIED, signed))
         return report
 
-    async def last_verified(self) -> verification.Verified | None:
-        return await verification.load_last_verified(self._store, self._chain)
+    async def last_verified(self) -> Verified | None:
+        stored = await self._store.get(_LAST_VERIFIED)
+        text, proof = (stored and try_decode(stored, tuple[str, str])) or ("", "")
+        is_signed = self._chain.has_signed(proof, "verified", text)
+        return msgspec.json.decode(text, type=Verified) if is_signed else None
 
     async def erase_user(self, user: str, *, key_id: str | None = None, by: Caller = MASTER) -> int:
         """Erase the personal fields of a user's records in the store and the archives, and count them.
@@ -154,10 +162,10 @@ class AuditLog:
         await self.flush()
         [position] = await self._store.commit(records.record("user_erased", by, key=key_id), durable=True)
         await self._sealer.catch_up(self._chain)
-        job = erasure.Erasure(self._chain, user, key_id, by=position)
-        await job.from_store(self._store)
-        await asyncio.to_thread(job.from_archives, self._retention.directory)
-        return len(job.erased)
+        eraser = erasure.RecordEraser(self._chain, user, key_id, by=position)
+        await eraser.from_store(self._store)
+        await asyncio.to_thread(eraser.from_archives, self._retention.directory)
+        return len(eraser.erased)
 
     async def _flush_unless_full(self) -> None:
         """Flush, unless the store is full. It can still be read then, which is when an operator needs to."""

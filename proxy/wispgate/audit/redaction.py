@@ -78,9 +78,7 @@ class Redaction:
     def add_secrets_from(self, arguments: str) -> None:
         """Also redact the secret values in a call's arguments, which an error or a result may quote."""
         try:
-            values = set(
-                self._secret_values(msgspec.json.decode(json.replace_lone_surrogates(arguments.encode())))
-            )
+            values = set(self._secret_values(_decode(arguments)))
         except (ValueError, RecursionError):  # The gate refuses such arguments without quoting them.
             return
         values = {text for text in values if len(text) >= _MIN_SECRET_CHARS}
@@ -124,9 +122,7 @@ class Redaction:
             literal = scalar[1] or scalar[0]
             colon = scalar[2]
             offset = scalar.end()
-            found = (
-                msgspec.json.decode(json.replace_lone_surrogates(literal.encode())) if scalar[1] else literal
-            )
+            found = _decode(literal) if scalar[1] else literal
             is_string_value = scalar[1] and not colon
             clean = self.redact_text(found, min_length) if is_string_value else self._mask_matches(found)
             yield literal if clean == found else json.encode(clean).decode()
@@ -166,10 +162,8 @@ class Redaction:
         """Return where a value ends. A quote or bracket that is never closed takes the rest of the text."""
         if opening := _OPENING_QUOTE.match(text, offset):
             escapes, quote = opening.groups()
-            rest = (
-                rf"(?s).*?(?<!\\){escapes * 2}{quote}" if escapes else rf"(?s)(?:[^{quote}\\]++|\\.)*+{quote}"
-            )
-            closing = regex.match(rest, text, pos=opening.end(), timeout=self._time_left())
+            body = rf".*?(?<!\\){escapes * 2}" if escapes else rf"(?:[^{quote}\\]++|\\.)*+"
+            closing = regex.match(f"(?s){body}{quote}", text, pos=opening.end(), timeout=self._time_left())
             return closing.end() if closing else len(text)
         if text.startswith(("[", "{"), offset) and not text.startswith(MASK, offset):
             depth = 0
@@ -210,6 +204,10 @@ class Redaction:
 def _normalise(name: str) -> str:
     """Normalise a field's name, so that api_key, apiKey and API-Key are the same."""
     return name.translate(_NOT_IN_NAMES).lower()
+
+
+def _decode(text: str) -> Any:
+    return msgspec.json.decode(json.replace_lone_surrogates(text.encode()))
 
 
 def _is_json(text: str) -> bool:

@@ -6,7 +6,6 @@ or is killed has changed nothing.
 
 import asyncio
 import time
-from contextlib import suppress
 
 import structlog
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from wispgate.audit import index
 from wispgate.audit.chain import Chain, from_hex, sealed_parts
 from wispgate.audit.records import record
 from wispgate.audit.seals import PAGE, ChainEnd, SealBlock, blocks_after, is_full, read_end, read_page
-from wispgate.store import ConflictError, Entry, Store
+from wispgate.store import ConflictError, Store
 
 log = structlog.get_logger()
 
@@ -30,12 +29,12 @@ class Sealer:
         """Seal everything now in the log. With `stop_on_conflict`, stop if another replica is sealing too."""
         async with self._lock:
             while True:
-                with suppress(ConflictError):
-                    if await self._step(chain):
-                        continue
-                    return
-                if stop_on_conflict:
-                    return
+                try:
+                    if not await self._step(chain):
+                        return
+                except ConflictError:
+                    if stop_on_conflict:
+                        return
 
     async def _step(self, chain: Chain) -> bool:
         """Seal one page, and return whether there may be more."""
@@ -50,9 +49,15 @@ class Sealer:
             return False
         # A block has no gaps. One left by tampering stays between two blocks, for verification to find.
         entries = [entry for i, entry in enumerate(page) if entry.position == page[0].position + i]
-        block = _seal_block(chain, head, entries)
-        point = chain.checkpoint("head", block.last, block.seal_of(block.last).hex())
-        new_head = replace(head, point=point, total=block.total)
+        seal = from_hex(head.point.seal)
+        seals = []
+        for entry in entries:
+            seal = chain.seal(seal, entry.position, sealed_parts(entry.value))
+            seals.append(seal)
+        total = head.total + sum(len(entry.value) for entry in entries)
+        block = SealBlock(entries[0].position, b"".join(seals), total, time.time())
+        point = chain.checkpoint("head", block.last, seal.hex())
+        new_head = replace(head, point=point, total=total)
         await self._store.commit(new_head.save_change(), block.save_change(), *index.add_changes(entries))
         self._last_seen = block.last
         if block.last // PAGE > head.point.id // PAGE:
@@ -67,14 +72,3 @@ class Sealer:
         await self._store.commit(signed.save_change(), evidence, durable=True)
         self._last_seen = head.point.id
         log.error("audit chain broken", head=head.point.id, last_seen=last_seen, fix="wispgate audit verify")
-
-
-def _seal_block(chain: Chain, head: ChainEnd, entries: list[Entry]) -> SealBlock:
-    seal = from_hex(head.point.seal)
-    seals = []
-    total = head.total
-    for entry in entries:
-        seal = chain.seal(seal, entry.position, sealed_parts(entry.value))
-        seals.append(seal)
-        total += len(entry.value)
-    return SealBlock(entries[0].position, b"".join(seals), total, time.time())

@@ -1,7 +1,6 @@
-"""Verifies exports, archives and the store against the hash chain, and keeps the latest result."""
+"""Verifies exports, archives and the store against the hash chain."""
 
 import asyncio
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from itertools import islice
@@ -16,13 +15,11 @@ from wispgate.audit.chain import Chain, Checkpoint, from_hex, sealed_parts
 from wispgate.audit.export import Heading, parse_line
 from wispgate.audit.seals import LAST_CHECKPOINT, PAGE, is_full, read_page, try_decode
 from wispgate.core.errors import SetupError
-from wispgate.core.units import iso_time
-from wispgate.store import FORMAT, Put, Store
+from wispgate.store import FORMAT, Store
 
 MAX_FAULTS = 20
 
 _ATTEMPTS = 3
-_LAST_VERIFIED_KEY = "audit-verified"
 _CHAIN_BROKEN = b'"type":"chain_broken"'
 
 FaultKind = Literal[
@@ -132,20 +129,15 @@ async def _verify_store_once(
     return verifier.finish(unsealed)
 
 
+async def _read_file(verifier: "Verifier", path: Path) -> None:
+    with closing(archives.read_lines(path)) as lines:
+        while page := await asyncio.to_thread(lambda: list(islice(lines, PAGE))):
+            verifier.read(str(path), page)
+
+
 def _unread_archives(directory: Path, done: set[Path]) -> list[Path]:
     paths = archives.list_archives(directory) if directory.exists() else []
     return archives.sorted_archives(set(paths) - done)
-
-
-async def save_last_verified(store: Store, chain: Chain, report: Report) -> None:
-    text = msgspec.json.encode(Verified(iso_time(time.time()), report)).decode()
-    await store.commit(Put(_LAST_VERIFIED_KEY, msgspec.json.encode([text, chain.sign("verified", text)])))
-
-
-async def load_last_verified(store: Store, chain: Chain) -> Verified | None:
-    stored = await store.get(_LAST_VERIFIED_KEY)
-    text, proof = (stored and try_decode(stored, tuple[str, str])) or ("", "")
-    return msgspec.json.decode(text, type=Verified) if chain.has_signed(proof, "verified", text) else None
 
 
 class Verifier:
@@ -263,11 +255,8 @@ class Verifier:
         self._position = position
         self._seal = seal
         self._report.through = max(self._report.through, position)
-        if (
-            position in self._expected_seals
-            and self._expected_seals.pop(position) != {seal}
-            and seal is not None
-        ):
+        expected = self._expected_seals.pop(position, None)
+        if expected and seal is not None and expected != {seal}:
             self._add_fault("rewritten", position)
 
     def _expect_seal(self, position: int, seal: str) -> None:
@@ -286,9 +275,3 @@ class Verifier:
             report.faults.append(Fault(kind, first, last, place))
         else:
             report.more_faults += 1
-
-
-async def _read_file(verifier: Verifier, path: Path) -> None:
-    with closing(archives.read_lines(path)) as lines:
-        while page := await asyncio.to_thread(lambda: list(islice(lines, PAGE))):
-            verifier.read(str(path), page)

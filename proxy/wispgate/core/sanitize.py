@@ -60,14 +60,7 @@ def _character_pattern(character: str) -> str:
         return character
     code = ord(character)
     percent = "".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))
-    escaped = {
-        percent,
-        f"\\u{code:04x}",
-        f"&#{code};",
-        f"&#x{code:x};",
-        f"\\{character}",
-        quote_plus(character),
-    }
-    escaped |= {json.dumps(character)[1:-1], html.escape(character)}
-    forms = sorted(escaped - {character}, key=len, reverse=True)
+    numeric = {percent, f"\\u{code:04x}", f"&#{code};", f"&#x{code:x};"}
+    symbolic = {f"\\{character}", quote_plus(character), json.dumps(character)[1:-1], html.escape(character)}
+    forms = sorted((numeric | symbolic) - {character}, key=len, reverse=True)
     return f"(?:(?i:{'|'.join(map(re.escape, forms))})|{re.escape(character)})"

@@ -1,4 +1,4 @@
-"""The types that pass between the gate and a tool's handler: its context, results, errors and waits."""
+"""The types that the gateway exchanges with tools' handlers and with hooks: contexts, results and errors."""
 
 import threading
 from collections.abc import Awaitable, Callable, Mapping
@@ -152,3 +152,21 @@ class Resumed:
 
 
 Handler = Callable[[dict[str, Any], InternalCallContext], Awaitable[Any]]
+
+
+class Refused(Exception):
+    """Raised by a hook to block what it was given. The message reaches the client, or a tool's model."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HookContext:
+    """The second argument of a hook."""
+
+    run_id: str | None = None
+    user: User | None = None
+    key_id: str | None = None
+    agent: str | None = None
+    call_id: str | None = None
+    """The id of the tool call that the hook is about, or of the call that spawned the subagent."""
+    tool: str | None = None
+    tier: Tier | None = None

@@ -57,7 +57,8 @@ def choose_model(requested: str | None) -> RealModel | None:
 def _detect_model() -> RealModel | None:
     """Choose by environment variables alone, probing no port that the user didn't name."""
     for provider, model in DEFAULT_MODELS.items():
-        if _key_variable(provider):
+        # Only the first: GOOGLE_API_KEY is often a key for something else.
+        if _getenv(PROVIDERS[provider].key_variables[0]):
             return _hosted_model(provider, model)
     try:
         return _ollama_model("") if _getenv("OLLAMA_HOST") else None
@@ -67,8 +68,9 @@ def _detect_model() -> RealModel | None:
 
 
 def _hosted_model(provider: str, model: str) -> RealModel:
-    if not (variable := _key_variable(provider)):
-        raise click.ClickException(f"--model {provider} needs {PROVIDERS[provider].key_variables[0]}.")
+    variable = PROVIDERS[provider].key_variables[0]
+    if not _getenv(variable):
+        raise click.ClickException(f"--model {provider} needs {variable}.")
     config: dict[str, Any] = {"provider": provider, "model": model, "api_key": f"${{{variable}}}"}
     source = variable
     # As in the providers' SDKs. A key that was issued by a proxy must not go to the provider.
@@ -116,12 +118,6 @@ def _first_model_with_tools(url: str) -> str:
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError, AttributeError):
         problem = "didn't list its models. Check that it is running"
     raise click.ClickException(f"Ollama at {escape_unprintable(url)} {problem}.")
-
-
-def _key_variable(provider: str) -> str | None:
-    # Not GOOGLE_API_KEY, which is often a key for something else.
-    name = PROVIDERS[provider].key_variables[0]
-    return name if _getenv(name) else None
 
 
 def _getenv(name: str) -> str:

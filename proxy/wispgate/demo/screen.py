@@ -47,7 +47,8 @@ class Screen:
         # The speaker is named with the first piece, because a dialog may open before it.
         for position, piece in enumerate(pieces):
             if position == 0:
-                self._print_speaker(speaker)
+                style = f"bold {_COLOURS[speaker]}"
+                self._console.out(f"{_MARGIN}{speaker:{_SPEAKER_WIDTH}}", style=style, end="")
             self._console.out(piece.replace("\n", f"\n{_MARGIN}{'':{_SPEAKER_WIDTH}}"), end="")
             self._pause(_WORD_DELAY)
         self._console.line()
@@ -86,9 +87,6 @@ class Screen:
         for row in rows:
             table.add_row(*row)
         self._print_indented(table)
-
-    def _print_speaker(self, speaker: str) -> None:
-        self._console.out(f"{_MARGIN}{speaker:{_SPEAKER_WIDTH}}", style=f"bold {_COLOURS[speaker]}", end="")
 
     def _print_indented(self, content: RenderableType) -> None:
         self._console.print(Padding.indent(content, len(_MARGIN)))

@@ -26,9 +26,6 @@ _REAL_MODEL = """\
 For a real model, put OPENAI_API_KEY in .env and uncomment gpt-6.2-sol in wispgate.yaml. \
 Anthropic, Gemini, Ollama and any OpenAI-compatible server work too."""
 
-ConfirmDialog = Callable[[str, str], bool]
-"""The page's dialog. It is given a tool's name and the call's arguments."""
-
 
 def run(screen: Screen, write_starter: Callable[[Path], object]) -> None:
     screen.box("Wispgate", _OPENING)
@@ -75,14 +72,11 @@ def _run_conversation(screen: Screen, page: httpx.Client) -> None:
 def _show_audit_trail(screen: Screen, operator: httpx.Client) -> None:
     screen.step("The audit trail", "Every step is on record. These are the delete's.")
     trail = operator.get("/admin/audit", params={"function": "delete_task"}).raise_for_status().json()["data"]
-    rows = (
-        [record["timestamp"][11:], record["user"], record["type"], _record_detail(record)] for record in trail
-    )
+    rows = []
+    for record in trail:
+        detail = next((_one_line(record[name]) for name in ("result", "error", "args") if name in record), "")
+        rows.append([record["timestamp"][11:], record["user"], record["type"], detail])
     screen.table(["time", "user", "record", "detail"], rows)
-
-
-def _record_detail(record: dict[str, Any]) -> str:
-    return next((_one_line(record[name]) for name in ("result", "error", "args") if name in record), "")
 
 
 def _one_line(value: Any) -> str:
@@ -102,11 +96,12 @@ def _activation_commands() -> list[str]:
 class PageAgent:
     """Does all that an agent in a web page must: it streams chat completions, and confirms stubs."""
 
-    def __init__(self, http: httpx.Client, model: str, confirm: ConfirmDialog) -> None:
+    def __init__(self, http: httpx.Client, model: str, confirm: Callable[[str, str], bool]) -> None:
         self.tools: list[dict[str, Any]] = http.get("/v1/tools").raise_for_status().json()["data"]
         self.run_id = ""
         self._http = http
         self._confirm = confirm
+        """The page's dialog. It is given a tool's name and the call's arguments."""
         self._request = {"model": model, "stream": True, "tools": list(map(_stub_for, self.tools))}
         self._history: list[dict[str, Any]] = []
 

@@ -94,18 +94,16 @@ class AuthorizationServer(Struct, frozen=True, kw_only=True, tag="oauth"):
 
     async def redeem(self, egress: EgressGuard, code: str, callback: str, verifier: str) -> OAuthTokens:
         fields = {"code": code, "redirect_uri": callback, "code_verifier": verifier}
-        return await self._exchange(
-            egress, "authorization_code", OAuthTokens("", scopes=self.scopes), **fields
-        )
+        defaults = OAuthTokens("", scopes=self.scopes)
+        return await self._exchange(egress, "authorization_code", defaults, **fields)
 
     async def refresh(self, egress: EgressGuard, old: OAuthTokens) -> OAuthTokens:
         return await self._exchange(egress, "refresh_token", old, refresh_token=old.refresh)
 
     async def client_credentials(self, egress: EgressGuard) -> OAuthTokens:
         """Get tokens for the gateway itself, with the client credentials grant."""
-        return await self._exchange(
-            egress, "client_credentials", OAuthTokens(""), scope=" ".join(self.scopes)
-        )
+        scope = " ".join(self.scopes)
+        return await self._exchange(egress, "client_credentials", OAuthTokens(""), scope=scope)
 
     async def revoke(self, egress: EgressGuard, tokens: OAuthTokens) -> bool:
         """Ask the server to revoke the tokens, and return whether it confirmed that."""

@@ -33,9 +33,8 @@ class _Request(Struct):
 
     @property
     def conversation(self) -> list[_Message]:
-        return self.messages or (
-            [_Message("user", self.input)] if isinstance(self.input, str) else self.input
-        )
+        inputs = [_Message("user", self.input)] if isinstance(self.input, str) else self.input
+        return self.messages or inputs
 
 
 def new_code() -> str:

@@ -156,7 +156,7 @@ class SignInFlow:
         key = _step_key("link", ticket)
         indexes = {_links_index(caller, name): f"{iso_time(time.time())} {key}"}
         record = audit.record("connection_requested", caller, connection=name, call_id=link.call_id)
-        await self.store.commit(self._step_change(key, link, caller, expires_at, indexes), record)
+        await self.store.commit(self._step_change(key, link, caller, expires_at, **indexes), record)
         return f"{self.registry.public_url}/oauth/connect?ticket={ticket}"
 
     async def open(self, ticket: str) -> str:
@@ -253,16 +253,9 @@ class SignInFlow:
         """True if the config still has this connection, at the same URL."""
         return name in self.servers and self.servers[name].url == url
 
-    def _step_change(
-        self,
-        key: str,
-        value: object,
-        caller: Caller,
-        expires_at: float,
-        indexes: dict[str, str] | None = None,
-    ) -> Put:
+    def _step_change(self, key: str, value: object, caller: Caller, expires_at: float, **indexes: str) -> Put:
         indexed = user_index.index_entry(caller.user_id, caller.key_id, key)
-        return self.vault.save_change(key, value, expires_at, indexed | (indexes or {}))
+        return self.vault.save_change(key, value, expires_at, indexed | indexes)
 
     async def _consume(self, key: str, kind: type[T]) -> T | None:
         """Read a record and delete it, so that only one caller gets it."""

@@ -79,6 +79,7 @@ class OpenId:
     def __init__(self, config: OidcConfig, callback: str, clients: HttpClients) -> None:
         self._config = config
         self._callback = callback
+        # It trusts each endpoint that the issuer names, since the issuer can already make anyone an operator.
         self._egress = EgressGuard(clients)
         self._cached: _IssuerMetadata | None = None
         self._cached_until = 0.0
@@ -114,15 +115,13 @@ class OpenId:
         form = prepare_token_request(
             "authorization_code", code=code, redirect_uri=self._callback, code_verifier=attempt.verifier
         )
-        client = OAuthClient(self._config.client_id, self._config.client_secret, self._auth_method(metadata))
-        response = await client.post(self._egress_to(metadata.token_endpoint), metadata.token_endpoint, form)
-        return _convert(_TokenResponse, parse_response(response, "give its tokens"), "tokens")
-
-    def _auth_method(self, metadata: _IssuerMetadata) -> str:
-        if not self._config.client_secret:
-            return "none"
         supported = metadata.token_endpoint_auth_methods_supported or ("client_secret_basic",)
-        return "client_secret_basic" if "client_secret_basic" in supported else "client_secret_post"
+        method = "client_secret_basic" if "client_secret_basic" in supported else "client_secret_post"
+        secret = self._config.client_secret
+        client = OAuthClient(self._config.client_id, secret, method if secret else "none")
+        url = metadata.token_endpoint
+        response = await client.post(self._egress.trusting(url), url, form)
+        return _convert(_TokenResponse, parse_response(response, "give its tokens"), "tokens")
 
     async def _verify_id_token(
         self, metadata: _IssuerMetadata, attempt: SignInAttempt, tokens: _TokenResponse
@@ -132,9 +131,8 @@ class OpenId:
         published = (await self._fetch(metadata.jwks_uri, _KeySet, "keys")).keys
         try:
             token = parse_token(tokens.id_token)
-            if not any(
-                token.is_signed_by(jwk.key) for jwk in filter(None, map(import_signing_key, published))
-            ):
+            keys = filter(None, map(import_signing_key, published))
+            if not any(token.is_signed_by(jwk.key) for jwk in keys):
                 raise ValueError("its signature matches none of the issuer's keys")
             CodeIDToken(
                 token.claims,
@@ -173,12 +171,8 @@ class OpenId:
     async def _fetch(
         self, url: str, kind: type[T], description: str, headers: dict[str, str] | None = None
     ) -> T:
-        response = await fetch(self._egress_to(url), url, headers=headers)
+        response = await fetch(self._egress.trusting(url), url, headers=headers)
         return _convert(kind, parse_response(response, f"give its {description}"), description)
-
-    def _egress_to(self, endpoint: str) -> EgressGuard:
-        """Trust an endpoint that the issuer names, since the issuer can already make anyone an operator."""
-        return self._egress.trusting(endpoint)
 
 
 def _convert(kind: type[T], fields: dict[str, Any], description: str) -> T:

@@ -76,11 +76,8 @@ def entra_scopes(
         extra_scopes = ()
     # A server's challenge may name a scope as its tokens do, without the API.
     added = [f"{api}/{scope}" if api and "/" not in scope else scope for scope in _api_scopes(extra_scopes)]
-    return (
-        *scopes,
-        *(scope for scope in added if _scope_api(scope) == api and _is_one_scope(scope)),
-        "offline_access",
-    )
+    allowed = (scope for scope in added if _scope_api(scope) == api and _is_one_scope(scope))
+    return (*scopes, *allowed, "offline_access")
 
 
 def entra_token_scopes(scopes: Sequence[str]) -> list[str]:

@@ -113,16 +113,15 @@ def explain_decision(policy: Policy, call: CaseCall) -> dict[str, Any]:
     """Describe how a policy came to its decision, rule by rule."""
     facts = call.facts(policy)
     decision = policy.decide(facts)
-    if_enforced = policy.decide(facts, as_if_enforced=True)
+    enforced = policy.decide(facts, as_if_enforced=True)
+    would_differ = enforced.verdict != decision.verdict
     return {
         "verdict": decision.verdict,
         "decided_by": _decided_by(decision, facts),
         "reason": decision.reason,
         "approvers": decision.approvers.source if decision.approvers else None,
         "caps": ", ".join(f"{cap.limit} a {cap.per} (rule {cap.rule})" for cap in decision.caps) or None,
-        "if_enforced": f"{if_enforced.verdict}: {if_enforced.reason}"
-        if if_enforced.verdict != decision.verdict
-        else None,
+        "if_enforced": f"{enforced.verdict}: {enforced.reason}" if would_differ else None,
         "rules": [
             {"rule": rule.number, "place": rule.place, "outcome": _rule_outcome(rule, facts, decision)}
             for rule in policy.rules

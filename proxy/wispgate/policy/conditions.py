@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, Literal, get_args
@@ -66,17 +65,28 @@ class Condition:
         return hash(self.source)
 
     def holds(self, facts: Facts) -> bool:
-        return self._evaluate(facts.call_variables() | facts.run_variables(), UserWords(facts.said))
+        run_variables = {"run.labels": sorted(facts.run_labels), "run.executed": list(facts.executed)}
+        return self._evaluate(facts, run_variables, UserWords(facts.said))
 
     def admits(self, approver: Caller, facts: Facts) -> bool:
         """Evaluate an `approvers` condition. An approver who lacks a claim that it reads is not admitted."""
         approver_variables = {"approver.id": approver.user_id, "approver.claims": approver.claims}
         try:
-            return self._evaluate(facts.call_variables() | approver_variables, UserWords(()))
+            return self._evaluate(facts, approver_variables, UserWords(()))
         except ConditionError:
             return False
 
-    def _evaluate(self, values: Mapping[str, Any], words: UserWords) -> bool:
+    def _evaluate(self, facts: Facts, own_variables: dict[str, Any], words: UserWords) -> bool:
+        values = own_variables | {
+            "args": facts.arguments,
+            "tool.name": facts.tool,
+            "tool.tier": facts.tier,
+            "tool.labels": sorted(facts.tool_labels),
+            "user.id": facts.caller.user_id,
+            "user.claims": facts.caller.claims,
+            "key.id": facts.caller.key_id,
+            "key.kind": facts.caller.kind,
+        }
         used = {name: value for name, value in values.items() if name.partition(".")[0] in self.source}
         try:
             return self._program.run(used, words.include)

@@ -29,18 +29,3 @@ class Facts(Struct, frozen=True, kw_only=True):
     """The keys in an outbound call's arguments that its tool's schema doesn't name."""
     unsent_arguments: frozenset[str] = frozenset()
     """The arguments that an outbound tool uses without sending them out."""
-
-    def call_variables(self) -> dict[str, Any]:
-        return {
-            "args": self.arguments,
-            "tool.name": self.tool,
-            "tool.tier": self.tier,
-            "tool.labels": sorted(self.tool_labels),
-            "user.id": self.caller.user_id,
-            "user.claims": self.caller.claims,
-            "key.id": self.caller.key_id,
-            "key.kind": self.caller.kind,
-        }
-
-    def run_variables(self) -> dict[str, Any]:
-        return {"run.labels": sorted(self.run_labels), "run.executed": list(self.executed)}

@@ -56,7 +56,9 @@ class UserWords:
         while True:
             searched_from = start + 1
             start = text.find(needle, searched_from)
-            self._spend((start if start >= 0 else len(text)) - searched_from + len(needle) + _SEARCH_COST)
+            self._budget -= (start if start >= 0 else len(text)) - searched_from + len(needle) + _SEARCH_COST
+            if self._budget < 0:
+                raise ValueError("from_user() has too much to search")
             if start < 0:
                 return False
             end = start + len(needle)
@@ -64,11 +66,6 @@ class UserWords:
             after = text[end : end + _CONTEXT_CHARS]
             if _is_boundary(needle[0], before, _OPENERS) and _is_boundary(needle[-1], after, _CLOSERS):
                 return True
-
-    def _spend(self, characters: int) -> None:
-        self._budget -= characters
-        if self._budget < 0:
-            raise ValueError("from_user() has too much to search")
 
 
 def _is_boundary(edge: str, beyond: str, punctuation: str) -> bool:

@@ -84,9 +84,6 @@ class Rule(Struct, frozen=True, kw_only=True):
         """True if the rule is about this tool, whatever its condition says."""
         return self.client == (facts.tier == "client") and globs.matches(facts.tool, self.tools)
 
-    def matches(self, facts: Facts) -> bool:
-        return self.covers(facts) and (self.when is None or self.when.holds(facts))
-
 
 class Policy(Struct, frozen=True, kw_only=True):
     name: str = ""
@@ -124,7 +121,7 @@ class Policy(Struct, frozen=True, kw_only=True):
             if (rule.report_only and not as_if_enforced) or (decision and rule.then):
                 continue
             try:
-                if not rule.matches(facts):
+                if not rule.covers(facts) or (rule.when and not rule.when.holds(facts)):
                     continue
             except ConditionError as error:
                 reason = f"Rule {rule.number} of the policy can't judge this call, so it is refused: {error}."

@@ -1,7 +1,7 @@
 """Stores records, logs and meters, on SQLite or on Redis.
 
-Start at `base.py`, the contract that the rest of the gateway uses. To add a backend, subclass `Backend` in
-`backend.py` and add a line to `_BACKENDS` below.
+Start at `base.py`, the contract that the rest of the gateway uses. To add a backend, subclass its `Store`
+and add a line to `_BACKENDS` below.
 """
 
 import re
@@ -9,8 +9,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from wispgate.core.errors import SetupError, StoreDownError
-from wispgate.store.base import (
-    FORMAT,
+from wispgate.store.base import FORMAT, Store
+from wispgate.store.changes import (
     METER_MAX,
     Amend,
     Append,
@@ -26,7 +26,6 @@ from wispgate.store.base import (
     Record,
     Reserve,
     Settle,
-    Store,
     StoreFullError,
     Trim,
 )

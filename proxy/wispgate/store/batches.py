@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import structlog
 
 from wispgate.core.errors import StoreDownError
-from wispgate.store.base import StoreFullError
+from wispgate.store.changes import StoreFullError
 
 MAX_REQUESTS = 256
 MAX_BYTES = 4 * 2**20

@@ -33,16 +33,9 @@ client_options = combine(
 )
 
 
-def with_client(
-    command: AsyncCommand, *, needs_tools: bool = False, needs_agents: bool = False
-) -> Callable[..., None]:
+def with_client(command: AsyncCommand, **needs: Any) -> Callable[..., None]:
     """Add `client_options` to an async command, and pass it a `Client` as its first argument."""
-
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        run_with_client(command, needs_tools=needs_tools, needs_agents=needs_agents, **arguments)
-
-    return client_options(run)
+    return client_options(wraps(command)(partial(run_with_client, command, **needs)))
 
 
 with_tools_client = partial(with_client, needs_tools=True)

@@ -66,11 +66,8 @@ def _parse_url(url: str) -> httpx.URL:
         address = httpx.URL(url.strip().rstrip("/").removesuffix("/v1"))
     except (httpx.InvalidURL, UnicodeError):
         raise invalid from None
-    if (
-        address.scheme not in ("http", "https")
-        or not _HOST.fullmatch(address.host)
-        or not 0 <= (address.port or 0) < 2**16
-    ):
+    is_port = 0 <= (address.port or 0) < 2**16
+    if not (address.scheme in ("http", "https") and _HOST.fullmatch(address.host) and is_port):
         raise invalid
     return address
 

@@ -29,11 +29,9 @@ def approvals() -> None:
 @with_client
 async def list_approvals(client: Client, status: str, run_id: str | None, as_json: bool) -> None:
     """List approvals, newest first."""
-    is_all = status == "all"
-    found = await client.get_all(
-        "/v1/approvals", _PAGE_SIZE, status=None if is_all else status, run_id=run_id
-    )
-    if_empty = "There are no approvals." if is_all else f"There are no {status} approvals."
+    wanted = None if status == "all" else status
+    found = await client.get_all("/v1/approvals", _PAGE_SIZE, status=wanted, run_id=run_id)
+    if_empty = f"There are no {wanted} approvals." if wanted else "There are no approvals."
     print_listing(found, as_json, _COLUMNS, row_for=dict, if_empty=if_empty)
 
 

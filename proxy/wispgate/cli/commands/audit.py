@@ -1,23 +1,18 @@
 """`wispgate audit` lists the audit log, and exports and verifies its hash chain."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from wispgate.cli.client import Client, client_options, run_with_client, with_client
 from wispgate.cli.options import ListByDefaultGroup, json_option
 from wispgate.cli.terminal import CommandError, escape, print_json, print_result
-
-if TYPE_CHECKING:
-    from wispgate.audit.chain import Chain
 
 _PAGE_SIZE = 1000
 _EXPORT_PAGE_SIZE = 5000
@@ -45,22 +40,17 @@ def audit() -> None:
 @click.option("--follow", "-f", is_flag=True, help="Go on printing records as they are written.")
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, as JSON Lines.")
 @with_client
-async def list_records(client: Client, as_json: bool, **search: Any) -> None:
+async def list_records(
+    client: Client, after: int, limit: int | None, follow: bool, as_json: bool, **filters: Any
+) -> None:
     """Print the audit log, oldest first."""
-    async for record in _read_records(client, **search):
-        print_result(record, as_json, _print_record)
-
-
-async def _read_records(
-    client: Client, after: int, limit: int | None, follow: bool, **filters: Any
-) -> AsyncIterator[dict[str, Any]]:
     wait = _LONG_POLL_SECONDS if follow else 0
     remaining = limit or sys.maxsize
     while remaining:
         size = min(_PAGE_SIZE, remaining)
         page = await client.get("/admin/audit", after=after, limit=size, wait=wait, **filters)
         for record in page["data"]:
-            yield record
+            print_result(record, as_json, _print_record)
         if len(page["data"]) < size and not follow:
             break
         after = page["next"]
@@ -141,6 +131,7 @@ def verify(
     from msgspec import to_builtins
 
     from wispgate.audit.archives import read_checkpoints
+    from wispgate.audit.chain import Chain
     from wispgate.audit.verification import verify_files
 
     checkpoints = [point for path in checkpoint_files for point in read_checkpoints(path)]
@@ -154,13 +145,12 @@ def verify(
     elif archives:
         raise click.UsageError("Give PATHS or --archives. To check files with the store, export it too.")
     else:
-        report = verify_files(_load_chain(where["config_path"]), paths, checkpoints)
+        report = verify_files(Chain(*_secret_keys(where["config_path"])), paths, checkpoints)
         _print_report(to_builtins(report), as_json)
 
 
-def _load_chain(config_path: Path) -> Chain:
-    """Build the chain from an existing secret key. Never generate one, which would have sealed nothing."""
-    from wispgate.audit.chain import Chain
+def _secret_keys(config_path: Path) -> tuple[str, list[str]]:
+    """Return the secret key and the other ones. Never generate one, which would have sealed nothing."""
     from wispgate.config import existing_root_key, load_storage
 
     secret_key = os.environ.get("WISPGATE_SECRET_KEY", "").strip()
@@ -173,7 +163,7 @@ def _load_chain(config_path: Path) -> Chain:
         raise CommandError(
             "Verifying files needs the gateway's secret_key. Give --config, or set WISPGATE_SECRET_KEY."
         )
-    return Chain(secret_key, other_keys)
+    return secret_key, other_keys
 
 
 def _print_report(report: dict[str, Any], as_json: bool) -> None:
@@ -188,7 +178,8 @@ def _print_report(report: dict[str, Any], as_json: bool) -> None:
 
 
 def _report_lines(report: dict[str, Any]) -> Iterator[str]:
-    after, through = report["after"], report["through"]
+    after = report["after"]
+    through = report["through"]
     for fault in report["faults"]:
         yield f"{fault['place']}: {fault['message']}"
     if report["more_faults"]:

@@ -12,12 +12,7 @@ from wispgate.cli.options import ListByDefaultGroup, json_option
 from wispgate.cli.terminal import CommandError, escape, interruptible, note, print_fields, print_result
 from wispgate.core.tool import Tier
 
-_STATE_LABELS = {
-    "ready": "ready",
-    "down": "down",
-    "connecting": "connecting",
-    "per_user": "each user connects; these are the tools they were shown",
-}
+_STATE_LABELS = {"per_user": "each user connects; these are the tools they were shown"}
 
 
 @click.group(cls=ListByDefaultGroup)
@@ -47,7 +42,7 @@ def _print_server(server: dict[str, Any]) -> None:
     tools = server["tools"]
     fields = {
         "server": name,
-        "state": _STATE_LABELS[server["state"]],
+        "state": _STATE_LABELS.get(server["state"], server["state"]),
         "error": server["error"],
         "revision": server["revision"],
     }
@@ -134,9 +129,8 @@ def _print_change(change: dict[str, Any]) -> None:
         click.secho(f"{name} is a new tool. Its tier will be {change['new_tier']}.", bold=True)
         return
     if change["old_tier"] != change["new_tier"]:
-        click.secho(
-            f"The tier of {name} changes from {change['old_tier']} to {change['new_tier']}.", bold=True
-        )
+        before, after = change["old_tier"], change["new_tier"]
+        click.secho(f"The tier of {name} changes from {before} to {after}.", bold=True)
     if change["old_labels"] != change["new_labels"]:
         before, after = (", ".join(change[side]) or "none" for side in ("old_labels", "new_labels"))
         click.secho(f"The flow labels of {name} change from {before} to {after}.", bold=True)

@@ -130,9 +130,8 @@ class PolicySources:
         from wispgate.config.yaml.node import Node
         from wispgate.config.yaml.parse import read_yaml
 
-        is_explicit = (
-            click.get_current_context().get_parameter_source("config_path") != ParameterSource.DEFAULT
-        )
+        source = click.get_current_context().get_parameter_source("config_path")
+        is_explicit = source != ParameterSource.DEFAULT
         self._variables = {**os.environ, **read_dotenv(config_path.parent / ".env", os.environ)}
         config = read_yaml(config_path) if is_explicit or config_path.exists() else Node(None, config_path)
         self._config = expand_variables(config, self._variables)

@@ -30,12 +30,12 @@ _COUNT_HEADINGS = {
 @with_client
 async def usage(client: Client, as_json: bool, **query: Any) -> None:
     """Show spend by key, user, model and day."""
-    report = await client.get("/admin/usage", **query)
-    print_result(report, as_json, _print_usage)
+    print_result(await client.get("/admin/usage", **query), as_json, _print_usage)
 
 
 def _print_usage(report: dict[str, Any]) -> None:
-    rows, total = report["data"], report["total"]
+    rows = report["data"]
+    total = report["total"]
     if not rows:
         note("There are no such model calls.")
         return

@@ -41,24 +41,17 @@ def csp_directives(gateway: str) -> str:
 
 def create_app(url: str, callback: str) -> Starlette:
     auth_server = _AuthorizationServer(url, callback)
+    registration = {"enabled": True, "valid_scopes": [_SCOPE], "default_scopes": [_SCOPE]}
     settings = {
         "issuer_url": url,
         "resource_server_url": f"{url}/mcp",
         "validate_token_resource": True,
         "required_scopes": [_SCOPE],
-        "client_registration_options": {
-            "enabled": True,
-            "valid_scopes": [_SCOPE],
-            "default_scopes": [_SCOPE],
-        },
+        "client_registration_options": registration,
         "revocation_options": {"enabled": True},
     }
-    server = MCPServer(
-        "Notes",
-        auth_server_provider=auth_server,
-        auth=AuthSettings.model_validate(settings),
-        log_level="ERROR",
-    )
+    auth = AuthSettings.model_validate(settings)
+    server = MCPServer("Notes", auth_server_provider=auth_server, auth=auth, log_level="ERROR")
 
     @server.tool()
     def search(query: str) -> dict[str, Any]:

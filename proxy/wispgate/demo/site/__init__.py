@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from secrets import compare_digest
 from typing import Any
 
 import httpx
@@ -150,7 +149,7 @@ class _TaskApi:
 
     def _authorized_list(self, request: Request) -> _TaskList:
         """Return the user's list, to the gateway alone, so that the page can't bypass the gate."""
-        if not compare_digest(request.headers.get("authorization", "").encode(), self._credential):
+        if not secrets.compare_digest(request.headers.get("authorization", "").encode(), self._credential):
             raise HTTPException(401, "Only the gateway may call this API.")
         return self._lists[request.path_params["user"]]
 

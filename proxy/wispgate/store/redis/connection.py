@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
 from redis.asyncio.connection import AbstractConnection, ConnectionPool, SSLConnection, parse_url
-from redis.exceptions import OutOfMemoryError, RedisError
+from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
 
 from wispgate.core.errors import StoreDownError
-from wispgate.store.base import StoreFullError
+from wispgate.store.changes import StoreFullError
 
 TIMEOUT_SECONDS = 2.0
 _TICK_SECONDS = 0.1
@@ -41,6 +41,15 @@ class RedisPool:
 
     async def call(self, *command: str | bytes | int) -> Any:
         return (await self.pipeline([command]))[0]
+
+    async def call_if_allowed(self, *command: str | bytes | int) -> Any:
+        """Send a command, and return None if Redis refuses it, as an ACL or a managed service may."""
+        try:
+            return await self.call(*command)
+        except StoreDownError as error:
+            if isinstance(error.__cause__, ResponseError):
+                return None
+            raise
 
     async def pipeline(self, commands: Sequence[Command], *, extra_seconds: float = 0) -> list[Any]:
         async with self.connection() as connection:

@@ -19,8 +19,8 @@ import re
 from importlib.resources import files
 from typing import Any
 
-from wispgate.store.backend import Outcome
-from wispgate.store.base import (
+from wispgate.store.base import Outcome
+from wispgate.store.changes import (
     LAST_POSITION,
     METER_MAX,
     Amend,

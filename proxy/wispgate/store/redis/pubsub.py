@@ -5,7 +5,7 @@ import secrets
 
 from msgspec import msgpack
 
-from wispgate.store.backend import LogWaiters
+from wispgate.store.base import LogWaiters
 from wispgate.store.redis.connection import RedisPool
 
 QUIET_SECONDS = 5.0
@@ -38,7 +38,9 @@ class PubSub:
                 message = await connection.read_response(timeout=QUIET_SECONDS)
                 match message:
                     case [b"message", _, body]:
-                        self._deliver(body)
+                        sender, logs = msgpack.decode(body, type=tuple[str, list[str]])
+                        if sender != self._sender:
+                            self._waiters.wake(logs)
                     case [b"subscribe", *_]:
                         self._waiters.wake_all()  # for whatever happened while we weren't listening
                     case None if pinged:
@@ -46,8 +48,3 @@ class PubSub:
                     case None:
                         await connection.send_command("PING")
                 pinged = message is None
-
-    def _deliver(self, body: bytes) -> None:
-        sender, logs = msgpack.decode(body, type=tuple[str, list[str]])
-        if sender != self._sender:
-            self._waiters.wake(logs)

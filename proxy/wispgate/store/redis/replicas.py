@@ -14,8 +14,7 @@ from msgspec import Struct
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ResponseError
 
-from wispgate.core.errors import StoreDownError
-from wispgate.store.base import NotReplicatedError, StoreFullError
+from wispgate.store.changes import NotReplicatedError, StoreFullError
 from wispgate.store.redis.connection import Command, RedisPool, exchange, parse_info
 from wispgate.store.redis.layout import REPLICAS_KEY
 
@@ -98,13 +97,8 @@ class Replicas:
 
     async def _count_by_waiting(self) -> int:
         """Count the replicas with WAIT, the only way without INFO. It sees only those that keep up."""
-        command = ("WAIT", _MORE_THAN_EXIST, int(_COUNTING_SECONDS * 1000))
-        try:
-            return int(await self._redis.call(*command))
-        except StoreDownError as error:
-            if isinstance(error.__cause__, ResponseError):
-                return 0
-            raise
+        count = await self._redis.call_if_allowed("WAIT", _MORE_THAN_EXIST, int(_COUNTING_SECONDS * 1000))
+        return int(count or 0)
 
 
 def _parse(replies: list[bytes | None]) -> tuple[_Expected, dict[str, str]]:

@@ -8,8 +8,7 @@ import structlog
 from redis.exceptions import AuthenticationError, ResponseError
 
 from wispgate.core.errors import SetupError, StoreDownError
-from wispgate.store.backend import refuse_newer_format
-from wispgate.store.base import FORMAT
+from wispgate.store.base import FORMAT, refuse_newer_format
 from wispgate.store.redis.connection import RedisPool, parse_info
 from wispgate.store.redis.layout import FORMAT_KEY
 
@@ -25,10 +24,17 @@ async def connect(url: str) -> tuple[RedisPool, bool]:
 
     Also return whether the account may use INFO, which an ACL with `-@dangerous` forbids.
     """
-    redis = _create_pool(url)
+    try:
+        redis = RedisPool(url)
+    except (ValueError, TypeError):
+        # The parser's message may quote part of the password.
+        raise SetupError(
+            "store: this isn't a valid Redis URL. Write redis://USER:PASSWORD@HOST:PORT/DB, "
+            "and percent-encode any / ? # or @ in the password."
+        ) from None
     place = f"store: the Redis at {redis.address}"
     try:
-        info = await _info(redis)
+        info = parse_info(await redis.call_if_allowed("INFO") or b"")
         _check_server(info or await _hello(redis), place)
         await _check_format(redis, place)
         if info:
@@ -46,27 +52,6 @@ async def connect(url: str) -> tuple[RedisPool, bool]:
             raise SetupError(f"{place} {_explain_failure(error.__cause__, redis)}") from None
         raise
     return redis, bool(info)
-
-
-def _create_pool(url: str) -> RedisPool:
-    try:
-        return RedisPool(url)
-    except (ValueError, TypeError):
-        # The parser's message may quote part of the password.
-        raise SetupError(
-            "store: this isn't a valid Redis URL. Write redis://USER:PASSWORD@HOST:PORT/DB, "
-            "and percent-encode any / ? # or @ in the password."
-        ) from None
-
-
-async def _info(redis: RedisPool) -> dict[str, str]:
-    """Return the server's INFO, or nothing if it refuses the command."""
-    try:
-        return parse_info(await redis.call("INFO"))
-    except StoreDownError as error:
-        if isinstance(error.__cause__, ResponseError):
-            return {}
-        raise
 
 
 async def _hello(redis: RedisPool) -> dict[str, str]:
@@ -158,15 +143,12 @@ async def rewrite_files(redis: RedisPool, *, has_info: bool) -> list[str]:
     has_aof = info.get("aof_enabled") == "1"
     if has_aof and not await _run_rewrite(redis, "BGREWRITEAOF", "aof_last_bgrewrite_status"):
         unreached.append("Redis's append-only file: it wasn't rewritten. Run BGREWRITEAOF in Redis.")
-    may_have_snapshot = await _may_have_snapshot(redis, info)
+    was_loaded = info.get("aof_enabled") == "0" and info.get("rdb_last_load_keys_loaded") != "0"
+    was_saved = info.get("rdb_saves") != "0"
+    may_have_snapshot = was_loaded or was_saved or await _read_setting(redis, "save") != b""
     if may_have_snapshot and not await _run_rewrite(redis, "BGSAVE", "rdb_last_bgsave_status"):
         unreached.append("Redis's snapshot, if it has one: it wasn't rewritten. Run BGSAVE in Redis.")
     return unreached
-
-
-async def _may_have_snapshot(redis: RedisPool, info: dict[str, str]) -> bool:
-    was_loaded = info.get("aof_enabled") == "0" and info.get("rdb_last_load_keys_loaded") != "0"
-    return was_loaded or info.get("rdb_saves") != "0" or await _read_setting(redis, "save") != b""
 
 
 async def _run_rewrite(redis: RedisPool, command: str, status: str) -> bool:

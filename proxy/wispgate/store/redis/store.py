@@ -10,8 +10,9 @@ from redis.asyncio.connection import AbstractConnection
 
 from wispgate.core.background import BackgroundTasks
 from wispgate.core.errors import SetupError, StoreDownError
-from wispgate.store.backend import Backend, Commit, Outcome
-from wispgate.store.base import (
+from wispgate.store.base import Commit, Outcome, Store
+from wispgate.store.batches import MAX_BYTES, Batcher
+from wispgate.store.changes import (
     NO_LIMIT,
     Change,
     Check,
@@ -23,13 +24,10 @@ from wispgate.store.base import (
     StoreFullError,
     Trim,
 )
-from wispgate.store.batches import MAX_BYTES, Batcher
 from wispgate.store.redis import layout, server
 from wispgate.store.redis.connection import Command, RedisPool, exchange, parse_info
-from wispgate.store.redis.layout import change_footprint
 from wispgate.store.redis.pubsub import PubSub
 from wispgate.store.redis.replicas import Replicas
-from wispgate.store.redis.server import connect
 
 POLL_SECONDS = 5.0
 RESUBSCRIBE_SECONDS = 0.5
@@ -40,7 +38,7 @@ SMALL_READ_BYTES = 256 * 2**10
 LARGE_READ_SECONDS = 4.0
 
 
-class RedisStore(Backend):
+class RedisStore(Store):
     def __init__(self, redis: RedisPool, *, has_info: bool) -> None:
         super().__init__()
         self._redis = redis
@@ -58,7 +56,7 @@ class RedisStore(Backend):
 
     @classmethod
     async def open(cls, url: str, data_dir: Path) -> Self:
-        redis, has_info = await connect(url)
+        redis, has_info = await server.connect(url)
         store = cls(redis, has_info=has_info)
         try:
             await store._replicas.refresh()
@@ -87,7 +85,7 @@ class RedisStore(Backend):
         return not max_memory or int(memory["used_memory"]) < max_memory * NEARLY_FULL
 
     def footprint(self, changes: Sequence[Change]) -> int:
-        return sum(map(change_footprint, changes))
+        return sum(map(layout.change_footprint, changes))
 
     async def _measure_capacity(self) -> int | None:
         if not self._has_info:
@@ -156,10 +154,7 @@ class RedisStore(Backend):
         message = self._pubsub.message_for({log for commit in commits for log in commit.logs})
         script = layout.COMMIT_REMOVALS_SCRIPT if all(map(_only_removes, commits)) else layout.COMMIT_SCRIPT
         command: Command = ("EVAL", script, 0, msgpack.encode(batch), message, *values)
-        if durable:
-            replies = await self._send_durable(command, durable)
-        else:
-            replies = await self._redis.call(*command)
+        replies = await (self._send_durable(command, durable) if durable else self._redis.call(*command))
         return [layout.decode_outcome(reply) for reply in replies[: len(commits)]]
 
     async def _send_durable(self, command: Command, commits: list[Commit]) -> Any:
@@ -205,9 +200,8 @@ class RedisStore(Backend):
 
     async def _disconnect(self) -> None:
         await self._replications.wait()
-        await self._reads.close()
-        await self._large_reads.close()
-        await self._probes.close()
+        for batcher in (self._reads, self._large_reads, self._probes):
+            await batcher.close()
         await self._redis.close()
 
     async def _poll(self) -> None:

@@ -19,8 +19,8 @@ import structlog
 from filelock import BaseFileLock, FileLock
 
 from wispgate.core.errors import SetupError, StoreDownError
-from wispgate.store.backend import refuse_newer_format
-from wispgate.store.base import FORMAT, StoreFullError
+from wispgate.store.base import FORMAT, refuse_newer_format
+from wispgate.store.changes import StoreFullError
 
 T = TypeVar("T")
 

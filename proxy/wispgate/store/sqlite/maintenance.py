@@ -19,6 +19,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -26,7 +27,7 @@ from typing import TypeVar
 from filelock import BaseFileLock, Timeout
 
 from wispgate.core.errors import StoreDownError
-from wispgate.store.backend import within_budget
+from wispgate.store.base import within_budget
 from wispgate.store.sqlite.connection import INCREMENTAL, LOCK_SECONDS, WriteConnection, maintenance_lock
 
 T = TypeVar("T")
@@ -79,16 +80,14 @@ def remove_expired(db: sqlite3.Connection, now: float, limit: int) -> None:
         db.execute(statement, bounds)
 
 
+@dataclass
 class Maintenance:
     """Compacts and scrubs the file in small steps, pausing between them for other writers."""
 
-    def __init__(
-        self, path: Path, writer: WriteConnection, query: Callable[[str], list[tuple[int, ...]]]
-    ) -> None:
-        self._path = path
-        self._writer = writer
-        self._query = query
-        self._is_stopped = False
+    _path: Path
+    _writer: WriteConnection
+    _query: Callable[[str], list[tuple[int, ...]]]
+    _is_stopped: bool = False
 
     def stop(self) -> None:
         """Make work in progress raise `StoreDownError` at its next pause."""
@@ -161,7 +160,9 @@ class Maintenance:
 
     async def _truncate_wal(self) -> bool:
         """Checkpoint and truncate the write-ahead log. Return False if a reader still needs it."""
-        return await self._writer.run(_checkpoint, wait=0.1)
+        checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
+        [(is_busy, _, _)] = await self._writer.run(lambda db: db.execute(checkpoint).fetchall(), wait=0.1)
+        return not is_busy
 
     async def _step(self, work: Callable[[sqlite3.Connection], T]) -> T:
         async with self._writer.transaction(durable=False) as db:
@@ -180,11 +181,6 @@ def _release_pages(db: sqlite3.Connection) -> None:
     db.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")  # `execute` would free only one
 
 
-def _checkpoint(db: sqlite3.Connection) -> bool:
-    [(is_busy, _, _)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    return not is_busy
-
-
 def start_rebuild(db: sqlite3.Connection, table: str) -> None:
     """Create `fresh` with the table's definition and indexes, and the triggers that keep it up to date."""
     query = "SELECT type, name, sql FROM sqlite_master WHERE tbl_name = ? AND sql NOTNULL ORDER BY type DESC"
@@ -201,11 +197,8 @@ def start_rebuild(db: sqlite3.Connection, table: str) -> None:
         db.execute(f"CREATE INDEX {name}__{secrets.token_hex(4)} ON fresh {definition}")
     copy = f"REPLACE INTO fresh VALUES ({', '.join(f'new.{name}' for name in _columns(db, table))})"
     same_row = " AND ".join(f"{name} = old.{name}" for name in _key_columns(db, table))
-    for event, action in {
-        "insert": copy,
-        "update": copy,
-        "delete": f"DELETE FROM fresh WHERE {same_row}",
-    }.items():
+    actions = {"insert": copy, "update": copy, "delete": f"DELETE FROM fresh WHERE {same_row}"}
+    for event, action in actions.items():
         db.execute(f"CREATE TRIGGER fresh_{event} AFTER {event} ON {table} BEGIN {action}; END")
 
 

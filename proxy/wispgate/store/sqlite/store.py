@@ -10,18 +10,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from wispgate.core.errors import StoreDownError
-from wispgate.store.backend import Backend, Commit, Outcome, within_budget
-from wispgate.store.base import Amend, Append, Change, Entry, Put, Reading, Record
-from wispgate.store.sqlite import maintenance, transaction
+from wispgate.store.base import Commit, Outcome, Store, within_budget
+from wispgate.store.changes import Amend, Append, Change, Entry, Put, Reading, Record
+from wispgate.store.sqlite import maintenance
 from wispgate.store.sqlite.connection import WriteConnection, open_file
-from wispgate.store.sqlite.maintenance import Maintenance
+from wispgate.store.sqlite.transaction import Transaction
 
 POLL_SECONDS = 0.05
 TIDY_SECONDS = 2.0
 SPARE_BYTES = 128 * 2**20
 
 _NOT_EXPIRED = "(expires_at IS NULL OR expires_at > ?)"
-
 
 PAGE_BYTES = 4096
 ROW_BYTES = 16
@@ -34,14 +33,14 @@ _MIN_LOCAL = (PAGE_BYTES - 12) * 32 // 255 - 23
 _OVERFLOW_PAYLOAD = PAGE_BYTES - 4
 
 
-class SqliteStore(Backend):
+class SqliteStore(Store):
     def __init__(self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:
         super().__init__()
         self._path = path
         self._writer = WriteConnection(writer)
         self._reader = reader
         self._polled_serial = self._last_serial()
-        self._maintenance = Maintenance(path, self._writer, self._query)
+        self._maintenance = maintenance.Maintenance(path, self._writer, self._query)
         self._tasks.repeat("store polling", self._poll_for_appends, every=POLL_SECONDS, retry_seconds=0)
         self._tasks.repeat("store maintenance", self._maintenance.tidy, every=TIDY_SECONDS)
 
@@ -65,9 +64,8 @@ class SqliteStore(Backend):
         return [Reading(*found[0]) if found else Reading() for found in rows]
 
     async def has_room(self) -> bool:
-        [(reusable,)] = self._query(
-            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        )
+        query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        [(reusable,)] = self._query(query)
         try:
             return shutil.disk_usage(self._path).free + int(reusable) >= SPARE_BYTES
         except OSError as error:
@@ -117,7 +115,7 @@ class SqliteStore(Backend):
 
     async def _apply(self, commits: list[Commit]) -> list[Outcome]:
         async with self._writer.transaction(durable=any(commit.durable for commit in commits)) as db:
-            return transaction.apply(db, commits)
+            return Transaction(db).apply(commits)
 
     async def _sweep(self, limit: int) -> bool:
         now = time.time()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from wispgate.store.backend import Commit, Outcome
-from wispgate.store.base import (
+from wispgate.store.base import Commit, Outcome
+from wispgate.store.changes import (
     LAST_POSITION,
     METER_MAX,
     Amend,
@@ -25,13 +25,6 @@ from wispgate.store.base import (
 )
 
 
-def apply(db: sqlite3.Connection, commits: list[Commit]) -> list[Outcome]:
-    transaction = _Transaction(db)
-    outcomes = [transaction.apply(commit.changes) for commit in commits]
-    transaction.flush()
-    return outcomes
-
-
 class _Meter(Struct):
     used: int = 0
     reserved: int = 0
@@ -44,7 +37,7 @@ class _Log(Struct):
     expires_at: float | None = None
 
 
-class _Transaction:
+class Transaction:
     """Applies one batch. Its commits mostly share meters and logs, so each is read and written once."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -55,14 +48,8 @@ class _Transaction:
         self._changed_meters: dict[str, _Meter] = {}
         self._logs: dict[str, _Log] = {}
 
-    def apply(self, changes: Sequence[Change]) -> Outcome:
-        """Apply or refuse one commit. All guards are checked first, so a refusal leaves nothing to undo."""
-        for change in changes:
-            if refusal := self._check_guard(change):
-                return refusal
-        return [self._apply_change(change) for change in changes]
-
-    def flush(self) -> None:
+    def apply(self, commits: list[Commit]) -> list[Outcome]:
+        outcomes = [self._apply_commit(commit.changes) for commit in commits]
         self._db.execute("UPDATE serial SET last = ?", (self._serial,))
         self._db.executemany(
             "REPLACE INTO meters VALUES (?, ?, ?, ?)",
@@ -70,6 +57,14 @@ class _Transaction:
         )
         for name, log in self._logs.items():
             self._save_log(name, log)
+        return outcomes
+
+    def _apply_commit(self, changes: Sequence[Change]) -> Outcome:
+        """Apply or refuse one commit. All guards are checked first, so a refusal leaves nothing to undo."""
+        for change in changes:
+            if refusal := self._check_guard(change):
+                return refusal
+        return [self._apply_change(change) for change in changes]
 
     def _check_guard(self, change: Change) -> ConflictError | OverLimitError | None:
         match change:
@@ -93,10 +88,12 @@ class _Transaction:
                 return self._append(change)
             case Delete():
                 self._db.execute("DELETE FROM records WHERE key = ?", (change.key,))
-            case Amend():
-                self._amend(change)
-            case Trim():
-                self._trim(change)
+            case Amend() if log := self._load_log(change.log):
+                update = "UPDATE entries SET value = ? WHERE log = ? AND position = ?"
+                self._db.execute(update, (change.value, log.id, min(change.position, LAST_POSITION)))
+            case Trim() if log := self._load_log(change.log):
+                delete = "DELETE FROM entries WHERE log = ? AND position <= ?"
+                self._db.execute(delete, (log.id, min(change.through, LAST_POSITION)))
         return 0
 
     def _current_version(self, key: str) -> int:
@@ -156,18 +153,6 @@ class _Transaction:
             (self._next_serial(), log.id, log.last_position, append.value),
         )
         return log.last_position
-
-    def _amend(self, amend: Amend) -> None:
-        if log := self._load_log(amend.log):
-            self._db.execute(
-                "UPDATE entries SET value = ? WHERE log = ? AND position = ?",
-                (amend.value, log.id, min(amend.position, LAST_POSITION)),
-            )
-
-    def _trim(self, trim: Trim) -> None:
-        if log := self._load_log(trim.log):
-            through = min(trim.through, LAST_POSITION)
-            self._db.execute("DELETE FROM entries WHERE log = ? AND position <= ?", (log.id, through))
 
     def _next_serial(self) -> int:
         self._serial += 1

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, aclosing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -36,22 +36,20 @@ class TurnResult:
         return {"response": self.response, **fields, "run_id": self.run["id"], "error": self.error}
 
 
+@dataclass
 class Conversation:
     """Keeps the history. The event loop runs only during a turn, so reading a message can simply block."""
 
-    def __init__(
-        self, loop: asyncio.Runner, client: Client, model: str, transcript: Transcript, yes: bool
-    ) -> None:
-        self.model = model
-        self._loop = loop
-        self._client = client
-        self._transcript = transcript
-        self._prompter = Prompter(client, transcript, yes=yes)
-        self._history: list[dict[str, Any]] = []
+    model: str
+    _loop: asyncio.Runner
+    _client: Client
+    _transcript: Transcript
+    _prompter: Prompter
+    _history: list[dict[str, Any]] = field(default_factory=list)
 
     def send(self, text: str) -> TurnResult:
         """Run one turn. Any exception cancels its run, which must not go on unseen."""
-        turn = Turn(self._client, self._transcript, self._prompter)
+        turn = ChatTurn(self._client, self._transcript, self._prompter)
         message = {"role": "user", "content": text}
         try:
             return self._loop.run(turn.run(self.model, [*self._history, message]))
@@ -100,7 +98,7 @@ def open_conversation(
             user = "local" if user is None else user
             key = loop.run(local.ensure_user_key(client, config.settings, user, model))
             http.headers.update(auth_header(key))
-        yield Conversation(loop, client, model, transcript, yes)
+        yield Conversation(model, loop, client, transcript, Prompter(client, transcript, yes))
 
 
 def _exit_on_signal(number: int, _: object) -> None:
@@ -126,21 +124,21 @@ async def _default_model(client: Client) -> str:
             raise CommandError(f"Choose one with --model: {', '.join(names)}.")
 
 
-class Turn:
+@dataclass
+class ChatTurn:
     """Starts one run and shows it from its events, since its reply hides the tool calls."""
 
-    def __init__(self, client: Client, transcript: Transcript, prompter: Prompter) -> None:
-        self._client = client
-        self._transcript = transcript
-        self._prompter = prompter
-        self._task: asyncio.Task[Any] | None = None
-        self._run_id = ""
-        self._round_text = ""
-        self._answer: str | None = None
-        self._finish_reason = "stop"
-        self._is_complete = False
-        self._is_refused = False
-        self._calls: list[dict[str, Any]] = []
+    _client: Client
+    _transcript: Transcript
+    _prompter: Prompter
+    _task: asyncio.Task[Any] | None = None
+    _run_id: str = ""
+    _round_text: str = ""
+    _answer: str | None = None
+    _finish_reason: str = "stop"
+    _is_complete: bool = False
+    _is_refused: bool = False
+    _calls: list[dict[str, Any]] = field(default_factory=list)
 
     async def run(self, model: str, messages: list[dict[str, Any]]) -> TurnResult:
         self._task = asyncio.current_task()

@@ -84,7 +84,9 @@ class NoTerminalError(Exception):
 
 
 class Prompter:
-    def __init__(self, client: Client, transcript: Transcript, *, yes: bool) -> None:
+    """Asks the user for the confirmations, answers and sign-ins that a run waits for."""
+
+    def __init__(self, client: Client, transcript: Transcript, yes: bool) -> None:
         self._client = client
         self._transcript = transcript
         self._assume_yes = yes

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from wispgate.access.billing.prices import needs_catalogue
-from wispgate.cli.commands.check.deployments import Deployment
+from wispgate.cli.commands.check.deployments import CheckTarget
 from wispgate.config import ModelConfig
 from wispgate.core.errors import Problem
 from wispgate.core.profile import normalize_model_name
@@ -141,7 +141,7 @@ def reasoning_settings(text: str) -> str | None:
     return _to_yaml({"reasoning": {"mode": "tag-based", "tag": found[1], **opened}})
 
 
-def for_remedies(remedies: Sequence[Remedy], deployment: Deployment, *, has_entry: bool) -> tuple[str, str]:
+def for_remedies(remedies: Sequence[Remedy], deployment: CheckTarget, *, has_entry: bool) -> tuple[str, str]:
     """Return an instruction, and the YAML with which the repaired calls would not have been refused.
 
     `has_entry` is false for LiteLLM's and Forge's files, where a model has no `profile` of its own.

@@ -16,7 +16,7 @@ _EMBEDDING_NAME = re.compile(r"embed(dings?)?(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Deployment:
+class CheckTarget:
     """One deployment of one model name, as the check sees it."""
 
     name: str
@@ -47,7 +47,7 @@ class Deployment:
         return None
 
 
-def select_deployments(settings: Settings, names: Sequence[str]) -> list[Deployment]:
+def select_deployments(settings: Settings, names: Sequence[str]) -> list[CheckTarget]:
     """Return the deployments of the named models and agents, or else of every model in the config."""
     agents = settings.agents
     if names:
@@ -68,7 +68,7 @@ def host_for(model: ModelConfig) -> str:
     return urlsplit(model.base_url).netloc.rpartition("@")[2]
 
 
-def _deployments_for(name: str, settings: Settings) -> Iterator[Deployment]:
+def _deployments_for(name: str, settings: Settings) -> Iterator[CheckTarget]:
     entry = entry_for(name, settings.models)
     if entry is None or ("*" in name and name != entry):
         known = ", ".join([*settings.models, *settings.agents]) or "none"
@@ -84,4 +84,4 @@ def _deployments_for(name: str, settings: Settings) -> Iterator[Deployment]:
             fallbacks=[],
             routing=RoutingConfig(retries=0),
         )
-        yield Deployment(name, entry, number if len(pool) > 1 else None, isolated)
+        yield CheckTarget(name, entry, number if len(pool) > 1 else None, isolated)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from wispgate.app import App, open_app
 from wispgate.cli.client import Client, json_or_none
 from wispgate.cli.client.transports import auth_header, loopback_client
-from wispgate.cli.commands.check.deployments import Deployment
+from wispgate.cli.commands.check.deployments import CheckTarget
 from wispgate.config import Config, LimitsConfig, RunsConfig, ensure_root_keys, load_config
 from wispgate.core.errors import GatewayError
 from wispgate.core.messages import extract_text
@@ -50,7 +50,7 @@ class TemporaryGateway:
         self._operator = Client(http)
         self.remedies: dict[str, list[Remedy]] = defaultdict(list)
         """What it took to repair refused calls, by model name."""
-        app.services.models.observe_repairs(self._note_repair)
+        app.services.models.observe_repairs(lambda model, remedies: self.remedies[model].extend(remedies))
 
     async def create_key(self, **fields: Any) -> str:
         # Hidden rounds are restored only for a key that has a user.
@@ -74,15 +74,17 @@ class TemporaryGateway:
         return response.json()
 
     async def chat(self, key: str, **request: Any) -> Reply:
+        request["stream"] = True
+        chunks = []
         # The model's own `timeout` is what is being checked, so the client has none.
         async with self._http.stream(
-            "POST",
-            "/v1/chat/completions",
-            json=request | {"stream": True},
-            headers=auth_header(key),
-            timeout=None,
+            "POST", "/v1/chat/completions", json=request, headers=auth_header(key), timeout=None
         ) as response:
-            body = await _read_body(response)
+            # The gateway breaks the connection after a stream's error event.
+            with suppress(httpx.RemoteProtocolError, httpx.ReadError):
+                async for chunk in response.aiter_bytes():
+                    chunks.append(chunk)
+        body = b"".join(chunks)
         if response.is_error:
             raise _error_for(json.loads(body), response.status_code)
         reply = _read_reply(body)
@@ -90,18 +92,15 @@ class TemporaryGateway:
             reply.run = await self._operator.get(f"/v1/runs/{run_id}")
         return reply
 
-    def _note_repair(self, model: str, remedies: list[Remedy]) -> None:
-        self.remedies[model] += remedies
-
 
 @asynccontextmanager
 async def open_gateway(
-    config: Config, deployments: Sequence[Deployment], tool: Tool
+    config: Config, deployments: Sequence[CheckTarget], tool: Tool
 ) -> AsyncIterator[TemporaryGateway]:
     """Serve each deployment under its label, on a loopback port and a store that is deleted afterwards."""
     with TemporaryDirectory(prefix="wispgate-check-") as folder:
         isolated = _isolated_config(config, Path(folder), deployments, tool)
-        # Without chores, no telemetry is exported.
+        # Without background tasks, no telemetry is exported.
         async with open_app(isolated, with_background_tasks=False) as app:
             listener = socket.create_server(("127.0.0.1", 0))
             server = HttpServer(app)
@@ -115,7 +114,7 @@ async def open_gateway(
                 await server.cut()
 
 
-def _isolated_config(config: Config, folder: Path, deployments: Sequence[Deployment], tool: Tool) -> Config:
+def _isolated_config(config: Config, folder: Path, deployments: Sequence[CheckTarget], tool: Tool) -> Config:
     """Build a config from an empty file and environment, with only the operator's models and limits."""
     path = folder / "wispgate.yaml"
     path.write_text("models: {}")
@@ -133,15 +132,6 @@ def _isolated_config(config: Config, folder: Path, deployments: Sequence[Deploym
     )
     all_secrets = empty.secrets | config.secrets
     return replace(empty, settings=settings, secrets=all_secrets, app_tools={tool.spec.name: tool})
-
-
-async def _read_body(response: httpx.Response) -> bytes:
-    chunks = []
-    # The gateway breaks the connection after a stream's error event.
-    with suppress(httpx.RemoteProtocolError, httpx.ReadError):
-        async for chunk in response.aiter_bytes():
-            chunks.append(chunk)
-    return b"".join(chunks)
 
 
 def _read_reply(body: bytes) -> Reply:

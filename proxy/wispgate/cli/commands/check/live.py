@@ -9,9 +9,9 @@ from contextlib import nullcontext
 import click
 
 from wispgate.cli.commands.check import weather
-from wispgate.cli.commands.check.deployments import Deployment, format_location, host_for, select_deployments
+from wispgate.cli.commands.check.deployments import CheckTarget, format_location, host_for, select_deployments
 from wispgate.cli.commands.check.gateway import open_gateway
-from wispgate.cli.commands.check.probe import Finding, Probe, Report
+from wispgate.cli.commands.check.probe import Finding, Probe, ProbeReport
 from wispgate.cli.terminal import format_usd, note
 from wispgate.config import Config
 from wispgate.config.importers import forge, litellm
@@ -45,17 +45,13 @@ def check_live(config: Config, names: Sequence[str], max_cost: float, timeout: f
         raise click.exceptions.Exit(1)
 
 
-def _cancel_on_sigterm() -> None:
-    """Have SIGTERM cancel this task, as Ctrl-C does, so that the temporary folder is removed."""
-    task = asyncio.current_task()
-    assert task
-    signal.signal(signal.SIGTERM, lambda *_: task.get_loop().call_soon_threadsafe(task.cancel))
-
-
 async def _check_all(
-    config: Config, deployments: list[Deployment], max_cost: float, timeout: float
-) -> list[Report]:
-    _cancel_on_sigterm()
+    config: Config, deployments: list[CheckTarget], max_cost: float, timeout: float
+) -> list[ProbeReport]:
+    # SIGTERM cancels this task, as Ctrl-C does, so that the temporary folder is removed.
+    main = asyncio.current_task()
+    assert main
+    signal.signal(signal.SIGTERM, lambda *_: main.get_loop().call_soon_threadsafe(main.cancel))
     secrets = Secrets(config.secrets)
     logs.configure_for_a_command(secrets)
     root = read_yaml(config.path)
@@ -63,16 +59,15 @@ async def _check_all(
     slots = asyncio.Semaphore(_MAX_CONCURRENT)
     host_locks = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
-    async def check(deployment: Deployment) -> Report:
+    async def check(deployment: CheckTarget) -> ProbeReport:
         if reason := deployment.reason_to_skip:
-            return Report(deployment, [Finding("skipped", "", reason)])
+            return ProbeReport(deployment, [Finding("skipped", "", reason)])
         # A self-hosted server may load one model at a time, and the others would time out behind it.
         is_self_hosted = deployment.model.base_url.startswith("http://")
         async with host_locks[host_for(deployment.model)] if is_self_hosted else nullcontext(), slots:
-            probe = Probe(gateway, deployment, secrets, has_entry=has_entries, timeout=timeout)
-            return await probe.run(max_cost)
+            return await Probe(gateway, deployment, secrets, has_entries, timeout).run(max_cost)
 
-    reports: list[Report] = []
+    reports: list[ProbeReport] = []
     to_check = [deployment for deployment in deployments if not deployment.reason_to_skip]
     async with open_gateway(config, to_check, weather.TOOL) as gateway:
         tasks = [asyncio.create_task(check(deployment)) for deployment in deployments]
@@ -95,7 +90,7 @@ async def _check_all(
     return reports
 
 
-def _print_report(report: Report, secrets: Secrets) -> None:
+def _print_report(report: ProbeReport, secrets: Secrets) -> None:
     def safe(text: str) -> str:
         return escape_unprintable(secrets.scrub(text))
 
@@ -114,7 +109,7 @@ def _print_report(report: Report, secrets: Secrets) -> None:
         click.echo(f"  {'used':{_STATUS_WIDTH}}{_format_usage(report)}")
 
 
-def _summarize(reports: list[Report]) -> str:
+def _summarize(reports: list[ProbeReport]) -> str:
     skipped = sum(bool(report.deployment.reason_to_skip) for report in reports)
     failed = sum(report.has_failed for report in reports)
     counts = f"{len(reports) - skipped - failed} passed, {failed} failed, {skipped} skipped."
@@ -122,7 +117,7 @@ def _summarize(reports: list[Report]) -> str:
     return f"{counts} Cost: {format_usd(sum(report.cost for report in reports))}{unpriced}."
 
 
-def _format_usage(report: Report) -> str:
+def _format_usage(report: ProbeReport) -> str:
     usages = [call["usage"] for call in report.calls]
     tokens_in = sum(usage["prompt_tokens"] for usage in usages)
     tokens_out = sum(usage["completion_tokens"] for usage in usages)

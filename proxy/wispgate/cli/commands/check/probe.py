@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from wispgate.cli.commands.check import advice, weather
-from wispgate.cli.commands.check.deployments import Deployment
+from wispgate.cli.commands.check.deployments import CheckTarget
 from wispgate.cli.commands.check.gateway import Reply, TemporaryGateway
 from wispgate.cli.commands.check.weather import Message
 from wispgate.core.errors import GatewayError
@@ -46,9 +46,9 @@ class Finding:
 
 
 @dataclass(slots=True)
-class Report:
-    deployment: Deployment
-    findings: list[Finding] = field(default_factory=list)
+class ProbeReport:
+    deployment: CheckTarget
+    findings: list[Finding]
     calls: list[dict[str, Any]] = field(default_factory=list)
     """The audit records of its model calls."""
 
@@ -73,42 +73,35 @@ class StepFailedError(Exception):
         self.fix = fix
 
 
+@dataclass
 class Probe:
     """Holds the conversation with one deployment, and collects its findings."""
 
-    def __init__(
-        self,
-        gateway: TemporaryGateway,
-        deployment: Deployment,
-        secrets: Secrets,
-        *,
-        has_entry: bool,
-        timeout: float,
-    ) -> None:
-        self._gateway = gateway
-        self._deployment = deployment
-        self._model = deployment.model
-        self._secrets = secrets
-        self._has_entry = has_entry
-        self._timeout = timeout
-        self._report = Report(deployment)
-        self._key = ""
-        self._is_priced = True
-        self._replies: list[Reply] = []
-        self._truncated_reply: Reply | None = None
-        self._history: list[Message] = []
-        """The conversation that the second turn continues, as a client would keep it."""
-        self._has_hidden_round = False
+    _gateway: TemporaryGateway
+    _deployment: CheckTarget
+    _secrets: Secrets
+    _has_entry: bool
+    _timeout: float
+    _key: str = ""
+    _is_priced: bool = True
+    _findings: list[Finding] = field(default_factory=list)
+    _replies: list[Reply] = field(default_factory=list)
+    _truncated_reply: Reply | None = None
+    _history: list[Message] = field(default_factory=list)
+    """The conversation that the second turn continues, as a client would keep it."""
+    _has_hidden_round: bool = False
 
-    async def run(self, max_cost: float) -> Report:
+    def __post_init__(self) -> None:
+        self._model = self._deployment.model
+
+    async def run(self, max_cost: float) -> ProbeReport:
         self._key = await self._gateway.create_key(max_budget=max_cost)
         await self._run_step(_STREAM, self._first_request())
         if self._history:
             await self._run_step(_TOOL_ROUND, self._tool_round())
             await self._run_step(_SECOND_TURN, self._second_turn())
-        self._report.calls = await self._gateway.model_calls(self._key)
-        self._report.findings += self._warnings()
-        return self._report
+        calls = await self._gateway.model_calls(self._key)
+        return ProbeReport(self._deployment, [*self._findings, *self._warnings(calls)], calls)
 
     async def _run_step(self, subject: str, step: Awaitable[None]) -> None:
         try:
@@ -254,9 +247,8 @@ class Probe:
         self._require_text(reply)
         # The client's history lacks the tool round, which the gateway has to put back.
         before = takewhile(lambda message: message != weather.FOLLOW_UP, reply.run["messages"])
-        if not any(
-            message["role"] == "tool" and weather.HUMIDITY in message["content"] for message in before
-        ):
+        results = (message["content"] for message in before if message["role"] == "tool")
+        if not any(weather.HUMIDITY in result for result in results):
             detail = "The gateway did not restore the tool round. This is a fault in Wispgate."
             raise StepFailedError(detail, "")
         if weather.HUMIDITY in reply.text:
@@ -287,10 +279,9 @@ class Probe:
         detail = f"{name} has reasoning but no text." if reply.has_reasoning else f"{name} is empty."
         raise StepFailedError(detail, "Use another `model`, or check the server's chat template.")
 
-    def _warnings(self) -> Iterator[Finding]:
+    def _warnings(self, calls: list[dict[str, Any]]) -> Iterator[Finding]:
         """Yield what the calls showed about the settings, besides whether each step worked."""
         model = self._model
-        calls = self._report.calls
         if remedies := self._gateway.remedies[self._deployment.label]:
             fix, yaml = advice.for_remedies(remedies, self._deployment, has_entry=self._has_entry)
             detail = "The provider refused a request, and took it once the gateway had changed it."
@@ -316,7 +307,7 @@ class Probe:
     def _add_finding(self, status: Status, subject: str, detail: str, fix: str = "") -> None:
         if subject == _STREAM and self._deployment.looks_like_embeddings:
             subject = _EMBEDDINGS
-        self._report.findings.append(Finding(status, subject, detail, fix))
+        self._findings.append(Finding(status, subject, detail, fix))
 
     def _quote(self, reply: Reply) -> str:
         # Scrubbed before it is cut, since half of a secret would not be recognised.
