@@ -85,6 +85,12 @@ def test_the_openapi_document_has_every_ordinary_route_and_its_body(gateway, key
     assert document["components"]["schemas"][name]["required"] == ["approve"]
 
 
+def test_the_openapi_document_keeps_the_released_name_of_a_renamed_class(gateway):
+    document = gateway.get("/openapi.json")
+    assert "max_budget" in document.json()["components"]["schemas"]["Allowance"]["properties"]
+    assert "UsageLimits" not in document.text
+
+
 def assert_described(document, operation, answer):
     responses, media_type = operation["responses"], answer.headers["content-type"].partition(";")[0]
     described = responses["default"] if answer.is_error else responses[str(answer.status_code)]

@@ -36,4 +36,4 @@ async def other(connect, store_url):
 
 @pytest.fixture
 def quick_sweeps(monkeypatch):
-    monkeypatch.setattr("wispgate.store.backend.SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr("wispgate.store.base.SWEEP_SECONDS", 0.02)

@@ -9,11 +9,10 @@ import os
 import signal
 from pathlib import Path
 
-from wispgate.store import Append, Delete, Put
-from wispgate.store.backend import Backend
+from wispgate.store import Append, Delete, Put, Store
 
 HERE = Path(__file__).parent
-_commit = Backend.commit
+_commit = Store.commit
 
 
 def names(changes):
@@ -51,4 +50,4 @@ def nothing(args, context):
     return None
 
 
-Backend.commit = commit
+Store.commit = commit
