@@ -82,6 +82,11 @@ def test_signing_in_is_no_answer_to_the_handlers_own_wait():
     assert (call.answer, call.awaited) == (None, SUSPEND.wait)
 
 
+def test_code_is_given_a_rejection_that_erasure_has_reworded():
+    reworded = ev.CallEnded(INNER, "rejected", "This call was rejected, so it did not run.")
+    assert call_after([START, USE, reworded]).answer == {"error": reworded.result}
+
+
 @pytest.mark.parametrize("events", [[END, START], [SUSPEND], [SIGN_IN, START], [START, USE, START]])
 def test_a_journal_that_the_gate_cannot_have_written_is_refused(events):
     with pytest.raises(ValueError, match=f"{CALL} can't"):

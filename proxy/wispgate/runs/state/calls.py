@@ -158,9 +158,7 @@ class Call:
         self.is_withheld = event.is_withheld
         self.labels |= event.labels
         if self.parent and self.is_made_by_code:
-            answer = (
-                {"result": event.result} if self.status == "executed" else msgspec.json.decode(event.result)
-            )
+            answer = {"result": event.result} if self.status == "executed" else _decode_error(event.result)
             self.parent.apply(ev.CallAnswered(self.parent.id, answer))
 
     def _move(self, trigger: Trigger) -> None:
@@ -268,3 +266,10 @@ class Round:
         output = [message] if self.text or turn.calls or turn.blocks else []
         images = (call.image_message() for call in self.calls if call.images)
         return [*output, *(call.message() for call in self.calls), *images, *self.after]
+
+
+def _decode_error(result: str) -> Any:
+    try:
+        return msgspec.json.decode(result)
+    except msgspec.DecodeError:  # Erasing an approver leaves plain text in place of their rejection.
+        return {"error": result}
