@@ -57,6 +57,7 @@ JOURNALS = {
     "its subagent was cut short": ([START, SPAWN, SUBAGENT_ANSWERS, ANSWER], "resumable", "waiting"),
     "cancelled before its code's call": ([START, USE, CANCEL, INNER_END], "ended", "errored"),
     "cancelled as it ended": ([START, END, CANCEL], "ended", "errored"),
+    "a read that outlived its cancellation": ([CANCEL, START, SUSPEND], "ended", "errored"),
 }
 
 
@@ -87,7 +88,7 @@ def test_code_is_given_a_rejection_that_erasure_has_reworded():
     assert call_after([START, USE, reworded]).answer == {"error": reworded.result}
 
 
-@pytest.mark.parametrize("events", [[END, START], [SUSPEND], [SIGN_IN, START], [START, USE, START]])
+@pytest.mark.parametrize("events", [[SUSPEND], [SIGN_IN, START], [START, USE, START]])
 def test_a_journal_that_the_gate_cannot_have_written_is_refused(events):
     with pytest.raises(ValueError, match=f"{CALL} can't"):
         call_after(events)

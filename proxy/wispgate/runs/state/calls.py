@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -54,8 +54,9 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     "nested": {"answer": "resumable", "end": "ended"},
     # A subagent's last turn is an answer, and an error replaces it if that turn was cut short.
     "resumable": _GATE | {"answer": "resumable"},
-    # A client may correct its result, and cancelling ends a call before those inside it.
-    "ended": {"end": "ended", "answer": "ended"},
+    # A client may correct its result, and cancelling ends a call before those inside it. A read whose hook
+    # or library swallowed the cancellation may commit further steps.
+    "ended": dict.fromkeys(get_args(Trigger), "ended"),
 }
 
 CallStatus = Literal["new", "waiting", "started"] | ev.Outcome
