@@ -15,9 +15,9 @@ from wispgate.config import Settings
 from wispgate.core.caller import Caller, Grant
 from wispgate.core.errors import GatewayError
 from wispgate.core.messages import Message
-from wispgate.runs.approvals.approvals import Approval, Approvals
-from wispgate.runs.journal import cancellation, index, messages
-from wispgate.runs.journal.reader import Batch, journal_key
+from wispgate.runs.approvals.approvals import INDEX_OF_ALL, Approval, Approvals
+from wispgate.runs.journal import cancellation, messages
+from wispgate.runs.journal.reader import Batch, journal_key, runs_for_owner
 from wispgate.runs.journal.writer import Journal
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run
@@ -26,7 +26,6 @@ from wispgate.wire import json
 
 _STOP_TIMEOUT = 10
 _PAGE_BYTES = 4 * 2**20
-_ALL_APPROVALS = "approvals/any/all"
 _REJECTED = "This call was rejected, so it did not run."
 
 _decode_approval = msgspec.json.Decoder(Approval).decode
@@ -76,9 +75,7 @@ async def erase_run(store: Store, settings: Settings, run_id: str) -> None:
     while journal := await Journal.open(store, settings, run_id):
         if not journal.is_leased:
             with suppress(ConflictError):
-                await receipts.delete(
-                    store, *journal.erase_changes(), *_drop_held_answers_changes(journal.run)
-                )
+                await receipts.delete(store, *journal.erase_changes(), *_held_answer_changes(journal.run))
                 return
         elif not is_stopping:
             await store.commit(*cancellation.request_changes(run_id))
@@ -95,7 +92,7 @@ async def erase_decisions(approvals: Approvals, user_id: str, key_id: str | None
     decided: list[str] = []
     reasons: defaultdict[str, set[str]] = defaultdict(set)
     after = None
-    while page := await store.scan(_ALL_APPROVALS, after=after, limit=200, max_bytes=_PAGE_BYTES):
+    while page := await store.scan(INDEX_OF_ALL, after=after, limit=200, max_bytes=_PAGE_BYTES):
         for approval in (_decode_approval(record.value) for record in page if needle in record.value):
             if _is_decided_by(approval, user_id, key_id):
                 decided.append(approval.id)
@@ -124,8 +121,8 @@ async def _erase_from_later_turns(approvals: Approvals, owner: str, reasons: set
         return replace(message, content=_REJECTED) if has_reason else message
 
     seen: set[str] = set()
-    async for run in index.runs_for_owner(approvals.store, owner):
-        for request in (event for event in run.events if isinstance(event, ev.RequestReceived)):
+    async for run in runs_for_owner(approvals.store, owner):
+        for request in run.requests():
             new = set(request.history) - seen
             await messages.rewrite(approvals.store, approvals.settings, request.caller, list(new), reword)
             seen |= new
@@ -137,15 +134,11 @@ async def _erase_decision(approvals: Approvals, approval_id: str, user_id: str, 
         approver = approval.approver
         if not (approver and _is_decided_by(approval, user_id, key_id)):
             return
-        anonymous = replace(
-            approval, approver=Caller(approver.kind, approver.key_id, Grant()), decision_reason=None
-        )
+        nobody = Caller(approver.kind, approver.key_id, Grant())
+        anonymous = approvals.save_change(replace(approval, approver=nobody, decision_reason=None))
+        reworded = await _reword_rejection_changes(approvals.store, approval)
         with suppress(ConflictError):
-            await approvals.store.commit(
-                approvals.save_change(anonymous),
-                *await _reword_rejection_changes(approvals.store, approval),
-                durable=True,
-            )
+            await approvals.store.commit(anonymous, *reworded, durable=True)
             return
 
 
@@ -164,17 +157,15 @@ async def _reword_rejection_changes(store: Store, approval: Approval) -> list[Ch
             for entry in entries:
                 batch = msgspec.json.decode(entry.value, type=Batch)
                 if (events := list(map(reword, batch.events))) != batch.events:
-                    changes.append(
-                        Amend(log, entry.position, msgspec.json.encode(replace(batch, events=events)))
-                    )
+                    value = msgspec.json.encode(replace(batch, events=events))
+                    changes.append(Amend(log, entry.position, value))
             after = entries[-1].position
     return changes
 
 
-def _drop_held_answers_changes(run: Run) -> list[Trim]:
+def _held_answer_changes(run: Run) -> list[Trim]:
     """Return the changes that drop answers to MCP servers' questions, left in transit by a dead process."""
     states = (event.state for event in run.events if isinstance(event, ev.CallSuspended))
-    prefixes = {
-        state["held"] for state in states if isinstance(state, dict) and isinstance(state.get("held"), str)
-    }
+    held = (state.get("held") for state in states if isinstance(state, dict))
+    prefixes = {prefix for prefix in held if isinstance(prefix, str)}
     return [Trim(f"{prefix}/{name}") for prefix in prefixes for name in ("response", "next")]

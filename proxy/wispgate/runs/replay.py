@@ -60,7 +60,8 @@ def find_differences(export: Export, policy: Policy) -> Iterator[Difference]:
     """Judge each call under another policy, as the run really stood: what else it would do is unknown."""
     run = _unstarted(export)
     counts = Counter[str]()
-    rejected = {e.call_id for e in export.journal if isinstance(e, ev.CallEnded) and e.outcome == "rejected"}
+    ends = (event for event in export.journal if isinstance(event, ev.CallEnded))
+    rejected = {end.call_id for end in ends if end.outcome == "rejected"}
     for event in export.journal:
         if isinstance(event, ev.PolicyEvaluated):
             call = run.calls[event.call_id]

@@ -23,6 +23,7 @@ from wispgate.runs.intake.request import ReplyCursor
 from wispgate.runs.journal.writer import LeaseLostError
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run
+from wispgate.runs.state.waits import ApprovalWait
 from wispgate.store import StoreDownError
 
 _READ_TIMEOUT = 30
@@ -69,7 +70,7 @@ class ReplyProjection:
         if self.waiting is None:
             return None
         is_over = self.waiting.asks_user or is_late
-        needs_decision = any(wait.approval_id for wait in self.waiting.waits)
+        needs_decision = any(isinstance(wait, ApprovalWait) for wait in self.waiting.waits)
         is_live = self._prompt.stream and not self._prompt.structured
         if self.waiting.notice != self._last_notice and (is_over or (needs_decision and is_live)):
             self._last_notice = self.waiting.notice
@@ -152,17 +153,13 @@ class LiveReply:
                 self.scheduler.mark_detached(self.cursor.run_id)
             raise
         except GatewayError as error:
-            if not (error.problem.invites_retry and (self.cursor.has_written or self.events.has_written)):
+            problem = error.problem
+            if not (problem.invites_retry and (self.cursor.has_written or self.events.has_written)):
                 raise
             # Clients retry by themselves, but a person should hear of a failure after a write.
             message = f"{error} A tool had already started a write: see /v1/runs/{self.cursor.run_id}."
-            raise GatewayError(
-                502,
-                error.problem.code,
-                message,
-                source=error.problem.source,
-                headers={"x-should-retry": "false"},
-            ) from None
+            headers = {"x-should-retry": "false"}
+            raise GatewayError(502, problem.code, message, source=problem.source, headers=headers) from None
 
     async def _follow(self, emit: Emit) -> Turn:
         projection = self.projection
@@ -171,7 +168,8 @@ class LiveReply:
                 timeout = self.cursor.hold_until - time.time() if projection.waiting else _READ_TIMEOUT
                 try:
                     turn = await self._project(self.events.feed(await subscription.next(max(0, timeout))))
-                    subscription.satisfied = turn is not None
+                    if turn:
+                        subscription.mark_satisfied()
                 finally:
                     if deltas := projection.drain():
                         await emit(deltas)
@@ -204,22 +202,13 @@ class StoredReply:
     @property
     def request(self) -> ev.RequestReceived:
         """The request that it answers."""
-        requests = (event for event in self.run.events[self.start :] if isinstance(event, ev.RequestReceived))
-        return next(requests, self.run.request)
-
-    @property
-    def has_handed_over(self) -> bool:
-        """True if it ended by handing calls to the client."""
-        return any(
-            isinstance(event, ev.RunSuspended) and event.handed for event in self.run.events[self.start :]
-        )
+        return next(self.run.requests(self.start), self.run.request)
 
     @property
     def was_answered(self) -> bool:
-        """True if the run has gone on from the calls that it handed over."""
-        return self.has_handed_over and not (
-            self.run.awaits_client_results and self.start == max(self.all_starts())
-        )
+        """True if it ended by handing calls to the client, and the run has gone on from those."""
+        is_waiting = self.run.awaits_client_results and self.start == max(self.all_starts())
+        return self.run.has_handed_over(self.start) and not is_waiting
 
     def all_starts(self) -> list[int]:
         """Return the `start` of each of the run's replies that has begun."""

@@ -17,24 +17,14 @@ from wispgate.access import usage
 from wispgate.access.storage import receipts, shares
 from wispgate.access.storage.receipts import Receipt
 from wispgate.config import Settings
+from wispgate.core.errors import StoreDownError
 from wispgate.core.ids import digest
 from wispgate.core.units import DAY, MIB, MINUTE, iso_time
+from wispgate.runs.approvals.approvals import INDEX_OF_ALL
 from wispgate.runs.gate import signals
-from wispgate.runs.journal import cancellation, index, messages, storage, timers
-from wispgate.runs.journal.reader import journal_key, record_key
-from wispgate.runs.state import events as ev
-from wispgate.store import (
-    Change,
-    Check,
-    ConflictError,
-    Delete,
-    Put,
-    Record,
-    Store,
-    StoreDownError,
-    StoreFullError,
-    Trim,
-)
+from wispgate.runs.journal import cancellation, messages, storage, timers
+from wispgate.runs.journal.reader import ended_and_begun_before, journal_key, record_key
+from wispgate.store import Change, Check, ConflictError, Delete, Put, Record, Store, StoreFullError, Trim
 
 SWEEP_SECONDS = 1
 GONE_SECONDS = 10 * MINUTE
@@ -43,7 +33,6 @@ GONE_SECONDS = 10 * MINUTE
 _PAUSE_SECONDS = 0.005
 _PAGE_SIZE = 100
 _MAX_COMMIT_BYTES = 16 * MIB
-_ALL_APPROVALS = "approvals/any/all"
 _RENEW_SECONDS = 30
 _LIFETIMES_INDEX = "lifetimes"
 _MAX_PROCESSES = 1000
@@ -124,9 +113,8 @@ class SharedLifetimes:
     async def _publish(self, own: Lifetimes) -> None:
         if own == self._published and time.monotonic() < self._renew_at:
             return
-        put = Put(
-            self._key, msgspec.json.encode(own), None, time.time() + 7 * DAY, {_LIFETIMES_INDEX: self._key}
-        )
+        indexes = {_LIFETIMES_INDEX: self._key}
+        put = Put(self._key, msgspec.json.encode(own), None, time.time() + 7 * DAY, indexes)
         with suppress(StoreFullError):  # Retention is what makes room.
             await self._store.commit(put)
         self._published = own
@@ -182,11 +170,8 @@ async def _release(store: Store, page: list[Receipt], lifetime: float) -> bool:
                 await usage.make_anonymous(store, receipt.key)
             changes += [Delete(receipt.key), *receipt.release_changes()]
             if run_id := run_ids.get(receipt.key):
-                changes += [
-                    Trim(journal_key(run_id)),
-                    cancellation.clear_change(run_id),
-                    Check(timers.key(run_id), 0),
-                ]
+                changes += [Trim(journal_key(run_id)), cancellation.clear_change(run_id)]
+                changes.append(Check(timers.key(run_id), 0))
             size += receipt.size
             if size > _MAX_COMMIT_BYTES:
                 break
@@ -201,7 +186,7 @@ async def _remove_approvals(store: Store, settings: Settings, retention: float) 
     cutoff = time.time() - retention
     after = None
     before = iso_time(max(0, cutoff - settings.approvals.expires))
-    while page := await store.scan(_ALL_APPROVALS, after=after, before=before, limit=_PAGE_SIZE):
+    while page := await store.scan(INDEX_OF_ALL, after=after, before=before, limit=_PAGE_SIZE):
         found = {record.key: msgspec.json.decode(record.value, type=_ApprovalDates) for record in page}
         await store.commit(*(Delete(key) for key, approval in found.items() if approval.expires_at < cutoff))
         last = found[page[-1].key]
@@ -211,20 +196,16 @@ async def _remove_approvals(store: Store, settings: Settings, retention: float) 
 
 async def _adopt_runs(store: Store, settings: Settings, retention: float) -> None:
     """Give receipts to old runs that were stored without one, and to their messages, so that they go too."""
-    async for run in index.ended_and_begun_before(store, time.time() - retention):
+    async for run in ended_and_begun_before(store, time.time() - retention):
         assert run.ended
         key = record_key(run.id)
-        now = time.time()
-        needed = {key: Receipt(key, kind=storage.KIND, since=run.ended.at)}
         if not (await receipts.find(store, [key]))[0]:
-            requests = (event for event in run.events if isinstance(event, ev.RequestReceived))
             # A later run may share a message, so its retention counts from now.
-            for message_key in {messages.key_for(id_) for request in requests for id_ in request.history}:
-                needed_until = now + messages.longest_wait(settings)
-                needed[message_key] = Receipt(
-                    message_key, kind=messages.KIND, since=now, needed_until=needed_until
-                )
-            await _add_missing_receipts(store, list(needed.values())[::-1])
+            now = time.time()
+            until = now + messages.longest_wait(settings)
+            keys = {messages.key_for(id_) for request in run.requests() for id_ in request.history}
+            needed = [Receipt(message, kind=messages.KIND, since=now, needed_until=until) for message in keys]
+            await _add_missing_receipts(store, [*needed, Receipt(key, kind=storage.KIND, since=run.ended.at)])
         await asyncio.sleep(_PAUSE_SECONDS)
 
 

@@ -5,6 +5,7 @@ import socket
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,35 +15,37 @@ from wispgate import audit
 from wispgate.access.auth.authenticator import Authenticator, Identity
 from wispgate.agents.agent import Agent
 from wispgate.agents.hooks import Hooks
-from wispgate.config import Config
+from wispgate.config import Config, Settings
 from wispgate.core.background import BackgroundTasks
 from wispgate.core.caller import Caller
-from wispgate.core.errors import GatewayError
+from wispgate.core.errors import GatewayError, not_found
 from wispgate.core.messages import Message, ToolCall, Turn
 from wispgate.core.sanitize import Secrets
 from wispgate.net.clients import HttpClients
 from wispgate.oauth.codes import unknown_code
+from wispgate.policy import Policy
 from wispgate.providers.model_client import ModelClient
 from wispgate.providers.output import Emit
 from wispgate.runs import erasure, retention
-from wispgate.runs.approvals import links, notices
-from wispgate.runs.approvals.approvals import Approval, Approvals, may_decide
-from wispgate.runs.approvals.approvals import Status as ApprovalStatus
+from wispgate.runs.approvals import notices
+from wispgate.runs.approvals.approvals import Approval, Approvals
 from wispgate.runs.context.taint import TaintTracker
 from wispgate.runs.engine import webhooks
-from wispgate.runs.engine.loop import RunDeps
+from wispgate.runs.engine.model_step import RunDeps
 from wispgate.runs.engine.scheduler import Scheduler
 from wispgate.runs.gate import checks, client_tools, signals
+from wispgate.runs.gate.approval_step import ApprovalStep
 from wispgate.runs.gate.gate import Gate
+from wispgate.runs.gate.suspension import Suspender
 from wispgate.runs.intake import direct_call, idempotency
 from wispgate.runs.intake.intake import FALLBACK_WAKE_SECONDS, Intake
 from wispgate.runs.intake.request import ReplyCursor, RunRequest
-from wispgate.runs.journal import cancellation, index, messages, reader, storage, timers
+from wispgate.runs.journal import cancellation, messages, reader, timers
 from wispgate.runs.replies import LiveReply, ReplyProjection
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run, Status
 from wispgate.runs.stream import RunEvent, RunEventStream
-from wispgate.store import ConflictError, Store
+from wispgate.store import Store
 from wispgate.tools.catalogue import Catalogue
 from wispgate.wire.client_api import ClientFunction
 
@@ -54,6 +57,7 @@ _CANCEL_TIMEOUT = 2
 _RECHECK_SECONDS = 10
 
 
+@dataclass(frozen=True, slots=True)
 class Runs:
     """Everything that a route may do with runs and approvals, under one config.
 
@@ -61,28 +65,17 @@ class Runs:
     that called it goes on to resume the run itself.
     """
 
-    def __init__(
-        self,
-        config: Config,
-        store: Store,
-        scheduler: Scheduler,
-        intake: Intake,
-        approvals: Approvals,
-        taint: TaintTracker,
-        authenticator: Authenticator,
-        catalogue: Catalogue,
-        connections: "Connections | None",
-    ) -> None:
-        self._settings = config.settings
-        self._policies = config.policies
-        self._store = store
-        self._scheduler = scheduler
-        self._intake = intake
-        self._approvals = approvals
-        self._taint = taint
-        self._authenticator = authenticator
-        self._catalogue = catalogue
-        self._connections = connections
+    approvals: Approvals
+    """For reading them. A decision goes through `decide`."""
+    _settings: Settings
+    _policies: Mapping[str, Policy]
+    _store: Store
+    _scheduler: Scheduler
+    _intake: Intake
+    _taint: TaintTracker
+    _authenticator: Authenticator
+    _catalogue: Catalogue
+    _connections: "Connections | None"
 
     # Starting
 
@@ -102,12 +95,8 @@ class Runs:
         """Put an earlier run's whole conversation before a request that sends only what is new."""
         # One message stands for the run's rounds, as it does for a client that keeps only text.
         last = run.events[-1]
-        notice = (
-            last.notice
-            if isinstance(last, ev.RunSuspended) and last.notice
-            else notices.compose(run.id, [], [])
-        )
-        stand_in = Message("assistant", notice, run_id=run.id)
+        notice = last.notice if isinstance(last, ev.RunSuspended) else ""
+        stand_in = Message("assistant", notice or notices.compose(run.id, [], []), run_id=run.id)
         history = await messages.load(self._store, run.request.history)
         return replace(request, prior_history=tuple(history), messages=[stand_in, *request.messages])
 
@@ -130,12 +119,9 @@ class Runs:
 
     def stream(self, identity: Identity, run_id: str, start: int = 0) -> RunEventStream:
         """Return an unfed stream of the run's events after the first `start`, as that reader may see them."""
-        return RunEventStream(
-            run_id,
-            start=start,
-            links=links.Links(self._settings, identity),
-            hide_reasoning=identity.caller.grant.hide_reasoning,  # The run may be another key's.
-        )
+        links = notices.Links(self._settings, identity)
+        grant = identity.caller.grant  # The reader's, since the run may be another key's.
+        return RunEventStream(run_id, start=start, links=links, hide_reasoning=grant.hide_reasoning)
 
     async def reply(
         self, identity: Identity, cursor: ReplyCursor, projection: ReplyProjection, emit: Emit
@@ -155,7 +141,7 @@ class Runs:
         yield stream.feed(run.events)
         if live and run.is_background:  # Any other run is kept going by its subscribers.
             with self._scheduler.subscribers(run.id).subscribe(len(run.events)) as subscription:
-                subscription.satisfied = True
+                subscription.mark_satisfied()
                 while True:
                     batch = await subscription.next(_RECHECK_SECONDS)
                     await self._authenticator.authenticate(credential)
@@ -171,26 +157,28 @@ class Runs:
             yield stream.feed(batch)
 
     async def mark_fetched(self, caller: Caller, run: Run) -> None:
-        """Note that the caller has read the run as it stands, which may count as delivering it."""
-        await idempotency.mark_fetched(self._store, caller, run)
+        """Count a completed background run as delivered if its own user reads it, since it has no reply."""
+        if run.is_background and run.status == "completed" and caller.owner == run.owner:
+            await idempotency.mark_delivered(self._store, run)
 
     # Reading
 
     async def get(self, caller: Caller, run_id: str) -> Run:
         """Return the run, or raise a 404 if there is none that the caller may see."""
-        return await reader.get_visible_run(self._store, caller, run_id)
+        if run := await self.find(caller, run_id):
+            return run
+        raise not_found("run", run_id)
 
     async def find(self, caller: Caller, run_id: str) -> Run | None:
         """Return the run, or None if there is none that the caller may see."""
         run = await reader.find_run(self._store, run_id)
         return run if run and caller.may_see(run.owner) else None
 
-    async def list_runs(
+    def list_runs(
         self, caller: Caller, *, status: Status | None, after: str | None, limit: int
     ) -> AsyncIterator[tuple[Run, str]]:
         """Yield the caller's runs, newest first, each with the `after` that leads past it."""
-        async for run in index.newest_first(self._store, caller, status, after, limit):
-            yield run, index.sort_key(run)
+        return reader.newest_first(self._store, caller, status, after, limit)
 
     async def history(self, run: Run) -> list[Message]:
         """Return the messages before the run's own, without memories, which may hold operators' notes."""
@@ -199,34 +187,9 @@ class Runs:
 
     # Approvals
 
-    async def get_approval(self, caller: Caller, approval_id: str) -> Approval:
-        """Return the approval, or raise a 404 if there is none that the caller may see."""
-        return await self._approvals.get_visible(caller, approval_id)
-
-    async def find_approval(self, approval_id: str) -> Approval | None:
-        """Return an approval without checking who asks. Only for one that the asker's own run waits for."""
-        return await self._approvals.get(approval_id)
-
-    async def list_approvals(
-        self,
-        caller: Caller,
-        *,
-        status: ApprovalStatus | None,
-        run_id: str | None,
-        after: str | None,
-        limit: int,
-    ) -> tuple[list[Approval], str | None]:
-        """Return a page of the caller's own and those it may decide, and the next page's `after`."""
-        return await self._approvals.list_page(
-            caller, status=status, run_id=run_id, before=after, limit=limit
-        )
-
     async def resolve_link(self, secret: str) -> tuple[Approval, Caller]:
         """Return the approval that a notice's link is for, and the caller as whom the link acts."""
-        return await links.resolve(self._approvals, self._authenticator, secret)
-
-    def can_decide(self, caller: Caller, approval: Approval) -> bool:
-        return approval.status == "pending" and may_decide(caller, approval)
+        return await notices.follow_link(self.approvals, self._authenticator, secret)
 
     async def decide(
         self,
@@ -239,8 +202,9 @@ class Runs:
         will_resume: bool = False,
     ) -> Approval:
         """Decide an approval, and return it as it stands afterwards: an earlier decision prevails."""
-        approval = await self._approvals.decide(
-            caller, approval_id, approve=approve, reason=reason, wake_in=_wake_delay(will_resume), via=via
+        wake_in = FALLBACK_WAKE_SECONDS if will_resume else 0
+        approval = await self.approvals.decide(
+            caller, approval_id, approve=approve, reason=reason, wake_in=wake_in, via=via
         )
         if not will_resume:
             self._scheduler.wake()
@@ -251,12 +215,14 @@ class Runs:
     async def signal(self, caller: Caller, run: Run, name: str, data: Any) -> None:
         """Send a run a signal, which is kept until one of its calls waits for it."""
         await self._require_grant_of(run, caller)
-        await self._store_signal(caller, run, name, data, wake_in=0)
+        await signals.send(self._store, self._settings, run, name, data, caller, wake_in=0)
         self._scheduler.wake()
 
     async def answer(self, caller: Caller, run: Run, data: Any) -> None:
         """Answer a run's question, for a request that goes on to resume the run under its own grant."""
-        await self._store_signal(caller, run, signals.ANSWER, data, wake_in=FALLBACK_WAKE_SECONDS)
+        await signals.send(
+            self._store, self._settings, run, signals.ANSWER, data, caller, FALLBACK_WAKE_SECONDS
+        )
 
     async def confirm_connection(
         self, caller: Caller, code: str, *, will_resume: bool = False
@@ -264,25 +230,12 @@ class Runs:
         """Confirm an OAuth grant, and signal the calls that wait for it. None if the code was used before."""
         if not self._connections:
             raise unknown_code()
-        signal_changes = partial(
-            signals.consent_granted_changes, self._settings, caller, _wake_delay(will_resume)
-        )
+        wake_in = FALLBACK_WAKE_SECONDS if will_resume else 0
+        signal_changes = partial(signals.consent_granted_changes, self._settings, caller, wake_in)
         grant = await self._connections.flows.confirm(caller, code, signal_changes)
         if not will_resume:
             self._scheduler.wake()
         return grant
-
-    async def _store_signal(self, caller: Caller, run: Run, name: str, data: Any, *, wake_in: float) -> None:
-        if run.ended:
-            raise GatewayError(409, "run_ended", f"This run is already {run.status}.")
-        await storage.require_room(self._store, self._settings.limits, run.initial_request.caller)
-        timer = timers.schedule_change(run.id, time.time() + wake_in)
-        record = audit.record("signal_sent", caller, run_id=run.id, signal=name)
-        try:
-            await signals.send(self._store, self._settings, run, name, data, caller, timer, record)
-        except ConflictError:
-            message = "The run has not yet taken the last signal of this name."
-            raise GatewayError(409, "signal_pending", message) from None
 
     async def _require_grant_of(self, run: Run, sender: Caller) -> None:
         """Refuse a signal from a narrower credential, since the model acts on it with the run's grant."""
@@ -329,7 +282,7 @@ class Runs:
 
     async def erase_decisions(self, user_id: str, key_id: str | None) -> None:
         """Take a user's name, claims and reasons off the approvals that they decided for others."""
-        await erasure.erase_decisions(self._approvals, user_id, key_id)
+        await erasure.erase_decisions(self.approvals, user_id, key_id)
 
 
 class RunRuntime:
@@ -357,18 +310,19 @@ class RunRuntime:
         self._config = config
         settings = config.settings
         approvals = Approvals(self._store, settings)
-        gate = Gate(
-            catalogue, config.policies, authenticator, approvals, secrets, settings, connections, hooks
-        )
+        authorizer = checks.Authorizer(catalogue, config.policies, authenticator, hooks, settings)
+        suspender = Suspender(catalogue, connections, settings)
+        gate = Gate(authorizer, ApprovalStep(approvals, settings), suspender, hooks, secrets, settings.limits)
         self._scheduler.reconfigure(RunDeps(settings, models, gate, catalogue, authenticator, hooks, agents))
         taint = TaintTracker(catalogue, config.policies)
         intake = Intake(self._store, self._scheduler, approvals, taint, agents, models, hooks)
         return Runs(
-            config,
+            approvals,
+            settings,
+            config.policies,
             self._store,
             self._scheduler,
             intake,
-            approvals,
             taint,
             authenticator,
             catalogue,
@@ -405,7 +359,3 @@ class RunRuntime:
         """Cancel everything. Runs that were still here are resumed when their leases end."""
         await self._tasks.close()
         await self._scheduler.close()
-
-
-def _wake_delay(will_resume: bool) -> float:
-    return FALLBACK_WAKE_SECONDS if will_resume else 0

@@ -8,19 +8,20 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.messages import Block, Delta, ServedBy, ToolCall, Turn
 from wispgate.core.usage import Usage
-from wispgate.runs.approvals import notices
-from wispgate.runs.approvals.links import Links
+from wispgate.runs.approvals.notices import Links
 from wispgate.runs.context.markup import filter_text
 from wispgate.runs.journal import cancellation
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call, CallStatus
 from wispgate.runs.state.run import Run, Status
-from wispgate.runs.state.waits import Wait
+from wispgate.runs.state.waits import ConfirmWait as ConfirmWait
+from wispgate.runs.state.waits import ConsentWait as ConsentWait
+from wispgate.runs.state.waits import QuestionWait as QuestionWait
+from wispgate.runs.state.waits import Wait as Wait
 
 
 class CallInfo(Struct, frozen=True, kw_only=True):
@@ -40,23 +41,6 @@ class CallInfo(Struct, frozen=True, kw_only=True):
     is_stub: bool
     """True if the client declared a stub of this server tool."""
     was_handed_over: bool
-
-
-class WaitInfo(Struct, frozen=True, kw_only=True):
-    """What a call waits for. The optional fields depend on `kind`."""
-
-    kind: str
-    call_id: str
-    tool: str
-    until: float
-    json: dict[str, Any]
-    """The public form, as the API and webhooks show it."""
-    approval_id: str | None = None
-    signal: str | None = None
-    question: str | None = None
-    server: str | None = None
-    schema: bytes | None = None
-    link: str | None = None
 
 
 class RunOutcome(Struct, frozen=True):
@@ -143,23 +127,28 @@ class CallResultEvent(RunEvent):
     images: tuple[str, ...]
 
 
-class WaitEvent(RunEvent):
+class SuspendEvent(RunEvent):
+    """The base of the two events that say that the run was suspended."""
+
+    waits: tuple[Wait, ...]
+    calls: dict[str, CallInfo]
+    """The calls that wait, by id."""
+
+
+class WaitEvent(SuspendEvent):
     """The run was suspended until a decision, a signal or a time."""
 
-    waits: tuple[WaitInfo, ...]
     notice: str
     """Tells a person what it waits for, with the approval links that this reader may have."""
     asks_user: bool
     """True if the user's next message answers it."""
 
 
-class HandoverEvent(RunEvent):
+class HandoverEvent(SuspendEvent):
     """The run was suspended until the client runs or confirms some calls. This ends a reply."""
 
-    waits: tuple[WaitInfo, ...]
     tool_calls: tuple[ToolCall, ...]
     """In the form that the client is sent."""
-    calls: tuple[CallInfo, ...]
 
 
 class EndEvent(RunEvent):
@@ -199,7 +188,7 @@ class RunEventStream:
     @property
     def has_written(self) -> bool:
         """True once a tool that may write has started."""
-        return self._run is not None and self._run.wrote
+        return self._run is not None and self._run.has_written
 
     def feed(self, journal: Iterable[ev.Event]) -> list[RunEvent]:
         """Apply the journal's next events, beginning with its first, and return their run events."""
@@ -244,15 +233,14 @@ class RunEventStream:
                 message = filter_text(raw) if raw and "untrusted" in run.labels else raw
                 return ProgressEvent(entry.call_id, entry.progress, entry.total, message, raw)
             case ev.CallEnded():
-                return CallResultEvent(
-                    describe_call(run, run.calls[entry.call_id]), entry.result, entry.images
-                )
-            case ev.RunSuspended() if entry.handed:
-                calls = tuple(describe_call(run, run.calls[call.id]) for call in entry.handed)
-                return HandoverEvent(describe_waits(run), entry.handed, calls)
+                call = describe_call(run, run.calls[entry.call_id])
+                return CallResultEvent(call, entry.result, entry.images)
             case ev.RunSuspended():
-                notice = notices.with_links(entry, self._links) if self._links else entry.notice
-                return WaitEvent(describe_waits(run), notice, entry.asks_user)
+                waiting = {wait.call_id: describe_call(run, run.calls[wait.call_id]) for wait in entry.waits}
+                if entry.handed:
+                    return HandoverEvent(entry.waits, waiting, entry.handed)
+                notice = self._links.add_to_notice(entry) if self._links else entry.notice
+                return WaitEvent(entry.waits, waiting, notice, entry.asks_user)
             case ev.RunEnded():
                 return EndEvent(describe_outcome(run))
         return None
@@ -271,17 +259,6 @@ def describe_call(run: Run, call: Call) -> CallInfo:
         is_stub=call.tool_call.name in run.request.stubs,
         was_handed_over=call.handed_at is not None,
     )
-
-
-def describe_wait(run: Run, wait: Wait) -> WaitInfo:
-    fields: dict[str, Any] = asdict(wait) | {"kind": wait.kind}
-    tool = run.calls[wait.call_id].tool_call.name
-    return WaitInfo(tool=tool, json=wait.to_json(tool), **fields)
-
-
-def describe_waits(run: Run) -> tuple[WaitInfo, ...]:
-    """Describe what the run waited for when it was last suspended."""
-    return tuple(describe_wait(run, wait) for wait in run.waits)
 
 
 def describe_outcome(run: Run) -> RunOutcome:

@@ -24,7 +24,7 @@ _MAX_ARGUMENT_DEPTH = 256
 
 def run_to_json(run: Run, history: list[Message], *, hide_reasoning: bool = False) -> dict[str, Any]:
     """Serialise a run. Its `messages` are the conversation as the model saw it, hidden rounds included."""
-    waits = stream.describe_waits(run) if run.status == "waiting" else ()
+    waits = run.waits if run.status == "waiting" else ()
     return {
         "id": run.id,
         "created_at": iso_time(run.initial_request.at),
@@ -32,7 +32,7 @@ def run_to_json(run: Run, history: list[Message], *, hide_reasoning: bool = Fals
         "user": run.initial_request.caller.user_id,
         "model": run.request.prompt.model or None,
         **_outcome_to_json(stream.describe_outcome(run)),
-        "waits": [wait.json for wait in waits],
+        "waits": [wait.to_json(run.calls[wait.call_id].tool_call.name) for wait in waits],
         "messages": [_message_to_json(message, hide_reasoning) for message in history + run.messages()],
         "tool_calls": [_call_to_json(stream.describe_call(run, call)) for call in run.calls.values()],
         "model_calls": sum(isinstance(event, ev.TurnEnded | ev.SubagentTurnEnded) for event in run.events),
@@ -64,11 +64,10 @@ def event_to_json(event: stream.RunEvent) -> dict[str, Any] | None:
                 "total": event.total,
                 "message": event.message,
             }
-        case stream.WaitEvent():
-            return {"type": "waiting", "waits": [wait.json for wait in event.waits], "tool_calls": []}
-        case stream.HandoverEvent():
-            waits = [wait.json for wait in event.waits]
-            return {"type": "waiting", "waits": waits, "tool_calls": list(map(encode_call, event.tool_calls))}
+        case stream.SuspendEvent():
+            waits = [wait.to_json(event.calls[wait.call_id].name) for wait in event.waits]
+            handed = event.tool_calls if isinstance(event, stream.HandoverEvent) else ()
+            return {"type": "waiting", "waits": waits, "tool_calls": list(map(encode_call, handed))}
         case stream.EndEvent():
             return {"type": "ended", **_outcome_to_json(event.outcome)}
     return None

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from wispgate.api.http.bodies import read_body
 from wispgate.api.http.context import RequestContext, context_for
+from wispgate.api.http.services import Services
 from wispgate.api.http.stream import ClientStream
 from wispgate.core.caller import Caller
 from wispgate.core.errors import bad_request
@@ -28,6 +29,7 @@ class ModelRequest:
     """A client's request for a model's turn, parsed only as far as choosing relay or run needs."""
 
     context: RequestContext
+    services: Services
     request: ClientRequest
     has_connection_code: bool
     stubs: tuple[str, ...] = ()
@@ -38,10 +40,11 @@ class ModelRequest:
         if scope.get("method") != "POST":
             raise MethodNotAllowedException("Use POST.", headers={"allow": "POST"})
         context = context_for(scope)
-        limits = context.services.settings.limits
+        services = context.services
+        limits = services.settings.limits
         body = await read_body(context, receive, limits.request_body)
         code = None
-        if context.services.connections:
+        if services.connections:
             body, code = codes.extract_code(body)
         request = request_type(
             body, max_depth=limits.json_depth, headers=context.headers, max_items=limits.request_items
@@ -52,19 +55,19 @@ class ModelRequest:
         for optional in request.optional_tools:
             if not _may_use_hosted_tool(context.caller, optional):
                 request.remove_optional_tool(optional)
-        model_request = cls(context, request, bool(code))
+        model_request = cls(context, services, request, bool(code))
         model_request.find_stubs()
         if code:
-            await context.services.runs.confirm_connection(context.caller, code, will_resume=True)
+            await services.runs.confirm_connection(context.caller, code, will_resume=True)
         return model_request
 
     def find_stubs(self) -> None:
         """Check the request's tools against the server's, and note which are stubs."""
-        self.stubs = self.context.services.runs.find_stubs(self.context.caller, self.request.functions)
+        self.stubs = self.services.runs.find_stubs(self.context.caller, self.request.functions)
 
     def needs_run(self) -> bool:
         """Return False if the request can be relayed. Raise if it needs a run, but can't have one."""
-        services = self.context.services
+        services = self.services
         caller = self.context.caller
         request = self.request
         is_gated = services.runs.is_gated(caller)
@@ -86,21 +89,20 @@ class ModelRequest:
 
     def resolve_agent(self, prompt: Prompt) -> Prompt:
         """If the prompt names an agent, put that agent's model in its place."""
-        agent = self.context.services.agents.get(prompt.model)
+        agent = self.services.agents.get(prompt.model)
         return replace(prompt, model=agent.config.model) if agent else prompt
 
     def to_run_request(self) -> RunRequest:
         """Parse the request in full, which only a run needs."""
         context = self.context
         prompt = self.request.prompt
-        codec = client_api_for(prompt.api)
+        api = client_api_for(prompt.api)
         fields = parse_raw(prompt.fields)
-        messages = codec.read_conversation(fields)
+        messages = api.read_conversation(fields)
         if self.stubs and fields.get("tools"):
-            tools = ((tool, codec.function_for(tool)) for tool in fields["tools"])
-            fields["tools"] = [
-                tool for tool, function in tools if not (function and function.name in self.stubs)
-            ]
+            tools = ((tool, api.function_for(tool)) for tool in fields["tools"])
+            own = (tool for tool, function in tools if not (function and function.name in self.stubs))
+            fields["tools"] = list(own)
         if context.caller.agent and (memory := fields.pop("memory", None)) is not None:
             if not isinstance(memory, bool):
                 raise bad_request("`memory` must be true or false.", "memory")
@@ -111,7 +113,7 @@ class ModelRequest:
             prompt=replace(prompt, fields=fields, client_tools=client_tools),
             messages=messages,
             stubs=self.stubs,
-            hold_until=context.arrived + context.services.settings.approvals.hold,
+            hold_until=context.arrived + self.services.settings.approvals.hold,
             background=self.request.background,
             idempotency_key=self._idempotency_key(),
             has_connection_code=self.has_connection_code,
@@ -120,8 +122,8 @@ class ModelRequest:
     async def start_run(self, request: RunRequest) -> ReplyCursor:
         """Start the run before the connection is watched, so that a disconnect can't leave it half begun."""
         context = self.context
-        context.add_headers(await context.services.models.deps.ledger.count_request(context.caller))
-        cursor = await context.services.runs.start(request)
+        context.add_headers(await self.services.ledger.count_request(context.caller))
+        cursor = await self.services.runs.start(request)
         context.record_run(cursor.run_id)
         context.response_headers.append((b"x-wispgate-run-id", cursor.run_id.encode()))
         return cursor
@@ -144,7 +146,7 @@ class ModelRequest:
                 buffered.extend(deltas)
 
         async def send() -> None:
-            turn = await context.services.runs.reply(context.reader, cursor, projection, emit)
+            turn = await self.services.runs.reply(context.reader, cursor, projection, emit)
             if is_stream:
                 await connection.end(writer.write_end(turn))
             else:
@@ -179,14 +181,13 @@ class Relay:
     async def _call_model(self) -> None:
         context = self._context
         writer = self._writer
-        listener = CallOptions(on_start=self._on_start, on_admitted=context.add_headers)
-        turn = await context.services.models.call(context.caller, self._prompt, listener)
+        options = CallOptions(on_start=self._on_start, on_admitted=context.add_headers)
+        turn = await context.services.models.call(context.caller, self._prompt, options)
         if self._prompt.stream:
             await self._connection.end(writer.STREAM_END if self._is_verbatim else writer.write_end(turn))
         else:
-            await self._connection.respond(
-                self._buffered[0].wire if self._is_verbatim else writer.write_body(self._buffered, turn)
-            )
+            body = self._buffered[0].wire if self._is_verbatim else writer.write_body(self._buffered, turn)
+            await self._connection.respond(body)
 
     def _on_start(self, served_by: ServedBy) -> Emit:
         """Choose how to pass on the output, now that it is known which model answers."""
@@ -197,9 +198,8 @@ class Relay:
         return self._forward if self._is_verbatim else self._translate
 
     def _forward(self, deltas: list[Delta]) -> Awaitable[None]:
-        return self._connection.write(
-            deltas[0].wire if len(deltas) == 1 else b"".join([delta.wire for delta in deltas])
-        )
+        data = deltas[0].wire if len(deltas) == 1 else b"".join([delta.wire for delta in deltas])
+        return self._connection.write(data)
 
     def _translate(self, deltas: list[Delta]) -> Awaitable[None]:
         return self._connection.write(b"".join(map(self._writer.write_delta, deltas)))

@@ -26,12 +26,8 @@ async def list_models(
         return {"object": "list", "data": [_model_to_json(context, name) for name in names]}
     page, has_more = _paginate(names, limit, after_id, before_id)
     bounds = {"first_id": next(iter(page), None), "last_id": next(reversed(page), None)}
-    return {
-        "object": "list",
-        "data": [_model_to_json(context, name) for name in page],
-        "has_more": has_more,
-        **bounds,
-    }
+    data = [_model_to_json(context, name) for name in page]
+    return {"object": "list", "data": data, "has_more": has_more, **bounds}
 
 
 @get(["/v1/models/{name:path}", "/models/{name:path}"], opt=CALLERS)

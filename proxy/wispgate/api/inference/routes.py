@@ -31,7 +31,7 @@ async def count_tokens(scope: Scope, receive: Receive, send: Send) -> None:
     """Count a request's tokens, with the server tools that it would be offered."""
     model_request = await ModelRequest.read(scope, receive, client_api_for("messages").request_type)
     context = model_request.context
-    services = context.services
+    services = model_request.services
     request = model_request.to_run_request()
     context.add_headers(await services.ledger.count_request(context.caller))
     tools = tuple(tool.spec for tool in await services.catalogue.granted(context.caller))
@@ -48,21 +48,20 @@ async def embeddings(scope: Scope, receive: Receive, send: Send) -> None:
     await Relay(model_request.context, model_request.request.prompt).serve(receive)
 
 
-async def _serve(scope: Scope, receive: Receive, codec: ClientApi) -> None:
+async def _serve(scope: Scope, receive: Receive, api: ClientApi) -> None:
     """Relay the request, or start a run and send its reply. A background run may be answered at once."""
-    model_request = await ModelRequest.read(scope, receive, codec.request_type)
+    model_request = await ModelRequest.read(scope, receive, api.request_type)
     context = model_request.context
     prompt = model_request.request.prompt
     if not model_request.needs_run():
         return await Relay(context, prompt).serve(receive)
     cursor = await model_request.start_run(model_request.to_run_request())
-    if model_request.request.background and (
-        not prompt.stream or "respond-async" in context.header(b"prefer")
-    ):
-        runs = context.services.runs
+    is_background = model_request.request.background
+    if is_background and (not prompt.stream or "respond-async" in context.header(b"prefer")):
+        runs = model_request.services.runs
         run = await runs.get(context.caller, cursor.run_id)
         return await send_json(context, json.encode(await render_run(runs, context.caller, run)), 202)
-    writer = codec.writer_type(token_hex(12), prompt)
+    writer = api.writer_type(token_hex(12), prompt)
     return await model_request.send_reply(cursor, ReplyProjection(prompt), writer, receive)
 
 

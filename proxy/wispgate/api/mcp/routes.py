@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from litestar import get
 from litestar.params import FromPath, FromQuery
@@ -13,9 +13,7 @@ from wispgate.api.http.auth import CALLERS, OPERATOR, model_route
 from wispgate.api.http.bodies import Body, post_json
 from wispgate.api.http.context import Context, context_for
 from wispgate.core.errors import not_found
-
-if TYPE_CHECKING:
-    from wispgate.tools.source import ToolServer
+from wispgate.tools.source import ToolServer
 
 _QUICK_TIMEOUT = 2
 
@@ -56,12 +54,11 @@ async def dismiss_changes(
     context: Context, name: FromPath[str], payload: Body[DefinitionHashes]
 ) -> dict[str, Any]:
     """Forgets the definitions that have these hashes, which were never accepted and are no longer served."""
-    return {
-        "dismissed": await _get_server(context, name).decide(payload.hashes, context.caller, accept=False)
-    }
+    dismissed = await _get_server(context, name).decide(payload.hashes, context.caller, accept=False)
+    return {"dismissed": dismissed}
 
 
-def _get_server(context: Context, name: str) -> "ToolServer":
+def _get_server(context: Context, name: str) -> ToolServer:
     if not (server := context.services.catalogue.servers.get(name)):
         raise not_found("server", name)
     return server

@@ -127,9 +127,8 @@ async def _run_handler(handler: Callable[..., Awaitable[T]], context: RequestCon
 async def _list_tools(context: RequestContext, mcp_context: Any, params: Any) -> types.ListToolsResult:
     granted = await context.services.catalogue.granted(context.caller)
     # A subagent needs a model, and these calls come from none.
-    return types.ListToolsResult(
-        tools=[_to_mcp_tool(tool) for tool in granted if tool.spec is not SUBAGENT_SPEC]
-    )
+    tools = [_to_mcp_tool(tool) for tool in granted if tool.spec is not SUBAGENT_SPEC]
+    return types.ListToolsResult(tools=tools)
 
 
 def _to_mcp_tool(tool: Tool) -> types.Tool:
@@ -149,15 +148,14 @@ async def _call_tool(
     runs = context.services.runs
     session = mcp_context.session
     forms = session.client_capabilities and session.client_capabilities.elicitation
-    can_ask = session.protocol_version in MODERN_PROTOCOL_VERSIONS and bool(
-        forms and (forms.form or not forms.url)
-    )
+    has_forms = bool(forms and (forms.form or not forms.url))
+    can_ask = has_forms and session.protocol_version in MODERN_PROTOCOL_VERSIONS
     arguments = msgspec.json.encode(params.arguments or {}, order="sorted").decode()
     assert mcp_context.request_id is not None
     tool_call = ToolCall("call_1", params.name, arguments)
     call = runs.direct_call(context.caller, tool_call, mcp_context.request_id, context.arrived)
     try:
-        await context.services.models.deps.ledger.count_request(context.caller)
+        await context.services.ledger.count_request(context.caller)
         if run := await call.start_or_join(params.request_state):
             for name, response in (params.input_responses or {}).items():
                 if not isinstance(response, types.ElicitResult):
@@ -175,31 +173,31 @@ async def _call_tool(
     if isinstance(event, stream.CallResultEvent):
         return _result(event.raw_result, event.images, is_error=event.call.status != "executed")
     [wait] = event.waits
-    approval = await runs.find_approval(wait.approval_id) if wait.approval_id else None
+    approval = await runs.approvals.get(wait.approval_id) if isinstance(wait, stream.ConfirmWait) else None
     if can_ask and (form := _form_for(wait, approval)):
         requests: types.InputRequests = {_request_name(wait): types.ElicitRequest(params=form)}
         return types.InputRequiredResult(input_requests=requests, request_state=call.run_id)
     return _result(f"{_notice_for(event, call.run_id)} {_CALL_AGAIN}", is_error=True)
 
 
-def _request_name(wait: stream.WaitInfo) -> str:
+def _request_name(wait: stream.Wait) -> str:
     """Name a form after its wait, so that a response sent twice can't answer the next question."""
     return f"{wait.kind}-{wait.until}"
 
 
-def _form_for(wait: stream.WaitInfo, approval: Approval | None) -> types.ElicitRequestFormParams | None:
-    match wait.kind:
-        case "confirm" if approval:
+def _form_for(wait: stream.Wait, approval: Approval | None) -> types.ElicitRequestFormParams | None:
+    match wait:
+        case stream.ConfirmWait() if approval:
             message = f"Run {approval.tool} with {views.format_arguments(approval.arguments)}?"
             schema = _EMPTY_FORM
-        case "consent":
+        case stream.ConsentWait():
             message = f"To connect {wait.server}, sign in at {wait.link} and enter the code that you get."
             schema = _one_field_form("code")
-        case "question" if wait.schema:
+        case stream.QuestionWait() if wait.schema:
             message = f"The MCP server {wait.server} asks: {wait.question}"
             schema = msgspec.json.decode(wait.schema)
-        case "question":
-            message = wait.question or ""
+        case stream.QuestionWait():
+            message = wait.question
             schema = _one_field_form("answer")
         case _:
             return None
@@ -216,14 +214,14 @@ async def _apply_response(
     """End the wait that a form's response is for. Return False if the user declined to sign in."""
     accepts = response.action == "accept"
     values = response.content or {}
-    match [wait for wait in stream.describe_waits(run) if _request_name(wait) == name and not run.ended]:
-        case [stream.WaitInfo(kind="confirm", approval_id=str(approval_id))]:
+    match [wait for wait in run.waits if _request_name(wait) == name and not run.ended]:
+        case [stream.ConfirmWait(approval_id=approval_id)]:
             await runs.decide(caller, approval_id, approve=accepts, reason=None, will_resume=True)
-        case [stream.WaitInfo(kind="consent")] if accepts:
+        case [stream.ConsentWait()] if accepts:
             await runs.confirm_connection(caller, str(values.get("code")).strip(), will_resume=True)
-        case [stream.WaitInfo(kind="consent")]:
+        case [stream.ConsentWait()]:
             return False
-        case [stream.WaitInfo(kind="question", schema=schema)]:
+        case [stream.QuestionWait(schema=schema)]:
             answer = values if schema else values.get("answer")
             await runs.answer(caller, run, answer if accepts else "decline")
     return True
@@ -232,9 +230,9 @@ async def _apply_response(
 def _notice_for(event: stream.WaitEvent, run_id: str) -> str:
     """Word a wait for the model of a client that can't ask its user."""
     [wait] = event.waits
-    if wait.link:
+    if isinstance(wait, stream.ConsentWait):
         return f"The user has to connect {wait.server} first, with `wispgate mcp login {wait.server}`."
-    if wait.question:
+    if isinstance(wait, stream.QuestionWait) and wait.question:
         command = f"wispgate runs signal {run_id} answer '\"THEIR ANSWER\"'"
         return f"{event.notice}\n\nThe user answers with `{command}`."
     return event.notice

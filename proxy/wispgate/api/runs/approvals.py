@@ -12,8 +12,7 @@ from wispgate.api.http.context import Context
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import iso_time
-from wispgate.runs.approvals.approvals import Approval, Status
-from wispgate.runs.service import Runs
+from wispgate.runs.approvals.approvals import Approval, Status, may_decide
 
 
 class Decision(Struct, forbid_unknown_fields=True):
@@ -31,16 +30,16 @@ async def list_approvals(
 ) -> dict[str, Any]:
     """One's own and those one may decide, newest first. `next`, given as `after`, leads to older ones."""
     runs = context.services.runs
-    page, cursor = await runs.list_approvals(
-        context.caller, status=status, run_id=run_id, after=after, limit=limit
+    page, cursor = await runs.approvals.list_page(
+        context.caller, status=status, run_id=run_id, before=after, limit=limit
     )
-    return {"data": [_to_json(runs, context.caller, approval) for approval in page], "next": cursor}
+    return {"data": [_to_json(context.caller, approval) for approval in page], "next": cursor}
 
 
 @get("/v1/approvals/{approval_id:str}", opt=CALLERS)
 async def show_approval(context: Context, approval_id: FromPath[str]) -> dict[str, Any]:
     runs = context.services.runs
-    return _to_json(runs, context.caller, await runs.get_approval(context.caller, approval_id))
+    return _to_json(context.caller, await runs.approvals.get_visible(context.caller, approval_id))
 
 
 @post_json("/v1/approvals/{approval_id:str}", Decision, CALLERS)
@@ -51,10 +50,10 @@ async def decide_approval(
     approval = await runs.decide(context.caller, approval_id, approve=payload.approve, reason=payload.reason)
     if approval.status != ("approved" if payload.approve else "rejected"):
         raise GatewayError(409, "already_decided", f"This approval is already {approval.status}.")
-    return _to_json(runs, context.caller, approval)
+    return _to_json(context.caller, approval)
 
 
-def _to_json(runs: Runs, caller: Caller, approval: Approval) -> dict[str, Any]:
+def _to_json(caller: Caller, approval: Approval) -> dict[str, Any]:
     return {
         "id": approval.id,
         "run_id": approval.run_ids[0],
@@ -68,7 +67,7 @@ def _to_json(runs: Runs, caller: Caller, approval: Approval) -> dict[str, Any]:
         "status": approval.status,
         "created_at": iso_time(approval.created_at),
         "expires_at": iso_time(approval.expires_at),
-        "can_decide": runs.can_decide(caller, approval),
+        "can_decide": approval.status == "pending" and may_decide(caller, approval),
         **approval.who_decided,
         "decision_reason": approval.decision_reason,
     }

@@ -23,7 +23,7 @@ from wispgate.core.tool import Tier
 from wispgate.core.units import iso_time
 from wispgate.policy import Condition, Facts
 from wispgate.policy.conditions import approvers_condition
-from wispgate.runs.journal import index, timers
+from wispgate.runs.journal import reader, timers
 from wispgate.runs.state.events import Outcome
 from wispgate.runs.state.run import run_id_for
 from wispgate.store import Change, Check, ConflictError, Delete, Put, Record, Store
@@ -38,6 +38,8 @@ _RECORD_TYPES: dict[Status, audit.RecordType] = {
 
 # Of other people's approvals, the most that one request reads in search of those it may decide.
 _MAX_SCANNED = 1000
+
+INDEX_OF_ALL = "approvals/any/all"
 
 
 class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -86,6 +88,11 @@ class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
         }
 
     @property
+    def may_have_link(self) -> bool:
+        """True if a link may decide it. A link acts as the requester, and never as an operator."""
+        return self.verdict == "confirm" and self.caller.kind != "master"
+
+    @property
     def sort_key(self) -> str:
         return f"{iso_time(self.created_at)}_{self.id}"
 
@@ -122,14 +129,13 @@ class Approvals:
 
         Also returns the `before` of the next page, if there may be one.
         """
-        own = index.scope_for(caller)
+        own = reader.scope_for(caller)
         queue = _queue_for_decider(caller)
         scan_limit = max(limit, _MAX_SCANNED) if queue else limit
         found: dict[str, Approval] = {}
         for scope in filter(None, [f"of/{run_id}"] if run_id else [own, queue]):
-            records = await self.store.scan(
-                _index(status, scope), before=before, limit=scan_limit, reverse=True
-            )
+            index = _index(status, scope)
+            records = await self.store.scan(index, before=before, limit=scan_limit, reverse=True)
             found |= {approval.sort_key: approval for approval in map(_decode, records)}
         is_listed = may_see if own or run_id else may_decide
         page: list[Approval] = []
@@ -147,7 +153,7 @@ class Approvals:
         *,
         approve: bool,
         reason: str | None,
-        wake_in: float = 0,
+        wake_in: float,
         via: str | None = None,
     ) -> Approval:
         """Approve or reject a call, and return the approval as it then stands: an earlier decision wins."""
@@ -155,7 +161,9 @@ class Approvals:
             if not may_decide(caller, approval):
                 message = "Only an operator, or another user who may approve it, can decide this call."
                 raise GatewayError(403, "operator_needed", message)
-            if approve and _lacks_tool(caller, approval):
+            # A user confirms only what their credential could have called. Approvers need no tools.
+            needs_tool = approve and approval.verdict == "confirm" and caller.kind != "master"
+            if needs_tool and not caller.grant.has_tool(approval.tool):
                 message = "This credential was not granted the call's tool."
                 raise GatewayError(403, "tool_not_granted", message)
             status: Status = "approved" if approve else "rejected"
@@ -204,22 +212,15 @@ class Approvals:
 
     def save_change(self, approval: Approval) -> Put:
         """Return the change that stores an approval. It conflicts if that has changed since it was read."""
-        scopes = ("all", approval.caller.owner, *(f"of/{run_id}" for run_id in approval.run_ids))
-        scopes += _queues_for_requester(approval.caller) if approval.verdict == "approve" else ()
-        return Put(
-            f"approval/{approval.id}",
-            msgspec.json.encode(replace(approval, version=0)),
-            if_version=approval.version,
-            expires_at=approval.expires_at + self.settings.runs.retention,
-            indexes={
-                _index(status, scope): approval.sort_key
-                for status in (None, approval.status)
-                for scope in scopes
-            }
-            | user_index.index_entry(
-                approval.caller.user_id, approval.caller.key_id, f"approval/{approval.id}"
-            ),
-        )
+        key = f"approval/{approval.id}"
+        caller = approval.caller
+        scopes = ("all", caller.owner, *(f"of/{run_id}" for run_id in approval.run_ids))
+        scopes += _queues_for_requester(caller) if approval.verdict == "approve" else ()
+        names = (_index(status, scope) for status in (None, approval.status) for scope in scopes)
+        indexes = dict.fromkeys(names, approval.sort_key)
+        indexes |= user_index.index_entry(caller.user_id, caller.key_id, key)
+        value = msgspec.json.encode(replace(approval, version=0))
+        return Put(key, value, approval.version, approval.expires_at + self.settings.runs.retention, indexes)
 
     async def _close(self, approval: Approval, wake_in: float, via: str | None = None) -> None:
         """Store a decision or an expiry and wake its runs, unless someone changed the approval first."""
@@ -247,21 +248,8 @@ def may_decide(caller: Caller, approval: Approval) -> bool:
     )
     if not (caller.kind == "master" or _is_approver_for(caller, approval.caller)):
         return False
-    return meets_condition(
-        caller, approvers_condition(approval.approvers) if approval.approvers else None, facts
-    )
-
-
-def _lacks_tool(caller: Caller, approval: Approval) -> bool:
-    """Return whether a user's token couldn't have made the call that it confirms. Approvers need no tools."""
-    return (
-        approval.verdict == "confirm" and caller.kind != "master" and not caller.grant.has_tool(approval.tool)
-    )
-
-
-def may_have_link(approval: Approval) -> bool:
-    """Return whether a link may decide it. A link acts as the requester, and never as an operator."""
-    return approval.verdict == "confirm" and approval.caller.kind != "master"
+    approvers = approvers_condition(approval.approvers) if approval.approvers else None
+    return meets_condition(caller, approvers, facts)
 
 
 def meets_condition(decider: Caller, approvers: Condition | None, facts: Facts) -> bool:
@@ -278,11 +266,8 @@ def _queue_for_decider(caller: Caller) -> str | None:
 
 def _queues_for_requester(requester: Caller) -> tuple[str, ...]:
     # A key's own call is not for its tokens to decide: it could mint itself an approver.
-    return (
-        ("approvers", f"approvers/{requester.key_id}")
-        if requester.kind in ("token", "jwt")
-        else ("approvers",)
-    )
+    is_token = requester.kind in ("token", "jwt")
+    return ("approvers", f"approvers/{requester.key_id}") if is_token else ("approvers",)
 
 
 def _is_approver_for(decider: Caller, requester: Caller) -> bool:

@@ -1,10 +1,20 @@
-"""Notices: the text that tells a person, inside the reply, what the run is waiting for."""
+"""Notices, which tell a person inside the reply what the run waits for, and the links in them.
 
+A link decides one `confirm` call, as the credential that asked. Its secret is derived each time it is shown,
+so the store, and all that is made from it, never holds one.
+"""
+
+import hmac
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from wispgate.core.sanitize import escape_unprintable
-from wispgate.runs.approvals.approvals import Approval
-from wispgate.runs.approvals.links import Links
+from wispgate.access.auth.authenticator import Authenticator, Identity
+from wispgate.config import Settings
+from wispgate.core.caller import Caller
+from wispgate.core.errors import GatewayError
+from wispgate.core.sanitize import LINK_SECRET_PREFIX, escape_unprintable
+from wispgate.runs.approvals.approvals import Approval, Approvals
 from wispgate.runs.context.markup import escape_json
 from wispgate.runs.state.events import RunSuspended
 from wispgate.runs.state.run import notice_mark
@@ -12,6 +22,7 @@ from wispgate.runs.state.waits import ConsentWait, QuestionWait, Wait
 from wispgate.wire import json
 
 _MAX_ARGUMENT_CHARS = 500
+_SECRET = re.compile(rf"{LINK_SECRET_PREFIX}([0-9a-f]{{24}})[0-9a-f]{{32}}")
 
 
 def compose(run_id: str, pending: Sequence[Approval], waits: Sequence[Wait]) -> str:
@@ -23,16 +34,6 @@ def compose(run_id: str, pending: Sequence[Approval], waits: Sequence[Wait]) -> 
     described: list[Wait] = [*plain, *sign_ins.values(), *questions[:1]]
     sentences = [*map(_describe_approval, pending), *filter(None, (wait.sentence() for wait in described))]
     return f"{notice_mark(run_id)} " + (" ".join(sentences) or "A tool is still at work.")
-
-
-def with_links(suspended: RunSuspended, links: Links) -> str:
-    """Return the notice with its links, for a person. The one that is stored, or a model sees, has none."""
-    notice = suspended.notice
-    for call in suspended.confirmable:
-        if link := links.url_for(call):
-            command = _command(call.approval_id)
-            notice = notice.replace(command, f"open {link} or run {command}", 1)
-    return notice
 
 
 def ends_with_question(text: str, wait: Wait) -> bool:
@@ -57,3 +58,47 @@ def _describe_approval(approval: Approval) -> str:
 
 def _command(approval_id: str) -> str:
     return f"`wispgate approvals approve {approval_id}`"
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    """Makes the links that one reader of a run may be given."""
+
+    settings: Settings
+    reader: Identity
+
+    def add_to_notice(self, suspended: RunSuspended) -> str:
+        """Return the notice with its links, for a person. The stored one, which a model sees, has none."""
+        caller = self.reader.caller
+        notice = suspended.notice
+        for call in suspended.confirmable:
+            if self.settings.has_links and caller.key_id == call.key_id and caller.grant.has_tool(call.tool):
+                secret = _derive_secret(self.settings, call.approval_id, self.reader.key_hash)
+                # In the fragment, which a browser puts in no request and no Referer.
+                link = f"{self.settings.public_url}/approval#{secret}"
+                command = _command(call.approval_id)
+                notice = notice.replace(command, f"open {link} or run {command}", 1)
+        return notice
+
+
+async def follow_link(
+    approvals: Approvals, authenticator: Authenticator, secret: str
+) -> tuple[Approval, Caller]:
+    """Return a link's approval and its requester as they stand now. A link dies with their credential."""
+    settings = approvals.settings
+    match = _SECRET.fullmatch(secret)
+    approval = await approvals.get(f"apr_{match[1]}") if match and settings.has_links else None
+    if approval and approval.may_have_link:
+        for key_hash in await authenticator.key_hashes(approval.caller):
+            if hmac.compare_digest(secret, _derive_secret(settings, approval.id, key_hash)):
+                try:
+                    return approval, await authenticator.refresh(approval.caller)
+                except GatewayError as error:
+                    if error.problem.status >= 500:
+                        raise
+    raise GatewayError(404, "link_not_found", "This link is incomplete, or no longer works.")
+
+
+def _derive_secret(settings: Settings, approval_id: str, key_hash: str) -> str:
+    proof = hmac.new(settings.secret_key.encode(), f"link {approval_id} {key_hash}".encode(), "sha256")
+    return LINK_SECRET_PREFIX + approval_id.removeprefix("apr_") + proof.hexdigest()[:32]

@@ -65,10 +65,8 @@ async def restore(
     transcripts: dict[str | None, _TranscriptRecord] = {
         record.key: msgspec.json.decode(record.value, type=_TranscriptRecord) for record in records
     }
-    ids = [
-        _find_run_id(s) or transcripts.get(s.key, _TranscriptRecord()).run_id or run_in_notice(s.text)
-        for s in replies
-    ]
+    traced = {key: record.run_id for key, record in transcripts.items()}
+    ids = [_find_run_id(reply) or traced.get(reply.key) or run_in_notice(reply.text) for reply in replies]
     unique_ids = list({*filter(None, ids)} - {stop_at})
     found = await asyncio.gather(*(find_run(store, run_id) for run_id in unique_ids))
     runs = dict(zip(unique_ids, found, strict=True))
@@ -86,12 +84,9 @@ async def restore(
         if run_id and run_id == stop_at:
             break
         if run_id and (run := runs[run_id]) and run.owner == caller.owner:
-            if (
-                run_id not in run_starts
-                and run.initial_request.recalled
-                and run.initial_request.recalled.memory
-            ):
-                history = insert_recalled(history, run.initial_request.recalled)
+            recalled = run.initial_request.recalled
+            if run_id not in run_starts and recalled and recalled.memory:
+                history = insert_recalled(history, recalled)
             # A run that took in a user's message spans several segments.
             del history[run_starts.setdefault(run_id, len(history)) :]
             history += _expand(run, segment, unmatched)
@@ -128,14 +123,11 @@ def transcript_changes(run: Run, expires_at: float) -> list[Change]:
         return []
     # Clients keep the last round's text, the last reply's, or that of every reply.
     starts = (len(run.rounds) - 1, run.replied_from, 0)
-    keys = {
-        _transcript_key(run.request.transcript, "".join(r.text for r in run.rounds[start:]))
-        for start in starts
-    }
+    texts = ("".join(round_.text for round_ in run.rounds[start:]) for start in starts)
+    keys = {_transcript_key(run.request.transcript, text) for text in texts}
     # The client's copy of a filtered reply is not what the model wrote, and may have lost a signature.
-    may_differ = "untrusted" in run.labels and any(
-        r.turn.unfiltered_text or r.turn.blocks for r in run.rounds
-    )
+    turns = (round_.turn for round_ in run.rounds)
+    may_differ = "untrusted" in run.labels and any(turn.unfiltered_text or turn.blocks for turn in turns)
     hid_something = run.calls or run.initial_request.recalled or may_differ
     record = _TranscriptRecord(run.id) if hid_something else _TranscriptRecord(labels=run.labels)
     return [Put(key, msgspec.json.encode(record), expires_at=expires_at) for key in keys]
@@ -163,10 +155,8 @@ def _split(caller: Caller, visible: Sequence[Message]) -> tuple[list[_Segment], 
             transcript = segment.key = _transcript_key(transcript, segment.text)
         else:
             # System prompts are left out: they often hold the time.
-            texts = [
-                _strip_whitespace(message.text) for message in segment.messages if message.role == "user"
-            ]
-            before_reply = transcript = digest(transcript, texts)
+            texts = (message.text for message in segment.messages if message.role == "user")
+            before_reply = transcript = digest(transcript, list(map(_strip_whitespace, texts)))
     return segments, before_reply
 
 

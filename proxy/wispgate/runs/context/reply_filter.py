@@ -82,7 +82,7 @@ class TurnFilter:
         rest = list(self._end_part())
         written = "".join(self._written)
         if self._is_structured:
-            rest.append(Delta(self._filter_structured(written, turn)))
+            rest.append(Delta(self._filter_whole(written, turn)))
         await self._emit(rest)
         return replace(turn, unfiltered_text=written) if self._is_altered else turn
 
@@ -90,16 +90,12 @@ class TurnFilter:
         """Filter a turn's text that was not streamed."""
         if "untrusted" not in self._run.labels:
             return text, turn
-        shown = (
-            self._filter_structured(text, turn)
-            if self._is_structured
-            else filter_text(text, self._is_allowed)
-        )
+        shown = self._filter_whole(text, turn)
         return shown, turn if shown == text else replace(turn, unfiltered_text=text)
 
-    def _filter_structured(self, text: str, turn: Turn) -> str:
-        """Filter structured output, unless the turn's end shows that it is the JSON that was asked for."""
-        if not (turn.refused or turn.calls) and _is_json(text):
+    def _filter_whole(self, text: str, turn: Turn) -> str:
+        """Filter a turn's whole text, unless its end shows that it is the JSON that was asked for."""
+        if self._is_structured and not (turn.refused or turn.calls) and _is_json(text):
             return text
         shown = filter_text(text, self._is_allowed)
         self._is_altered |= shown != text
@@ -155,8 +151,8 @@ class TurnFilter:
 def restore_unfiltered(messages: Sequence[Message]) -> list[Message]:
     """Return the conversation as the model wrote it, so that it copies no inserted space into a call."""
     return [
-        replace(m, content=m.unfiltered_text, unfiltered_text="") if m.unfiltered_text else m
-        for m in messages
+        replace(message, content=text, unfiltered_text="") if (text := message.unfiltered_text) else message
+        for message in messages
     ]
 
 

@@ -26,9 +26,8 @@ class TaintTracker:
 
     def labels_for_client_tools(self, caller: Caller, names: Iterable[str]) -> frozenset[str]:
         policy = self.policies.get(caller.grant.policy)
-        return frozenset().union(
-            *(policy.labels_of_client_tool(name) if policy else LABELS for name in names)
-        )
+        labels = (policy.labels_of_client_tool(name) if policy else LABELS for name in names)
+        return frozenset().union(*labels)
 
     def labels_for_unmatched(
         self, caller: Caller, client_tools: Iterable[str], visible: Sequence[Message]
@@ -60,7 +59,7 @@ def facts_for(
         run_labels=run.labels_before(call),
         executed=[other.tool_call.name for other in run.calls.values() if other.status == "executed"],
         said=typed,
-        after_unknown_outcome=run.has_unknown_outcome,
+        after_unknown_outcome=any(other.status == "unknown" for other in run.calls.values()),
     )
 
 

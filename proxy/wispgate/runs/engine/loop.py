@@ -16,34 +16,29 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import structlog
 from msgspec.structs import replace
 
 from wispgate import audit
-from wispgate.access.auth.authenticator import Authenticator
-from wispgate.agents.agent import Agent
-from wispgate.agents.hooks import Hooks, hook_context_for
-from wispgate.config import Settings
+from wispgate.agents.hooks import hook_context_for
 from wispgate.core import workers
 from wispgate.core.errors import GatewayError, Problem
 from wispgate.core.messages import Message, ToolCall
 from wispgate.core.stalls import StallTimer
 from wispgate.core.tool import ToolError
-from wispgate.providers.model_client import ModelClient
-from wispgate.runs.approvals import links, notices
+from wispgate.runs.approvals import notices
 from wispgate.runs.approvals.approvals import Approval
 from wispgate.runs.context import history, taint
 from wispgate.runs.context.markup import filter_text
 from wispgate.runs.context.reply_filter import AllowedAddresses, filter_question
 from wispgate.runs.engine import webhooks
-from wispgate.runs.engine.model_step import ModelStep
+from wispgate.runs.engine.model_step import ModelStep, RunDeps
 from wispgate.runs.engine.subscribers import ClientGoneError, Subscribers
 from wispgate.runs.gate import signals
 from wispgate.runs.gate.call_record import errored_audit_change
-from wispgate.runs.gate.gate import Gate, Pause
+from wispgate.runs.gate.gate import Pause
 from wispgate.runs.journal import cancellation, messages
 from wispgate.runs.journal.writer import Journal, LeaseLostError
 from wispgate.runs.state import events as ev
@@ -51,26 +46,12 @@ from wispgate.runs.state.calls import Call
 from wispgate.runs.state.run import Run, error_result
 from wispgate.runs.state.waits import ApprovalWait, ClientWait, QuestionWait
 from wispgate.store import Change, ConflictError, StoreDownError
-from wispgate.tools.catalogue import Catalogue
 from wispgate.wire import json
 from wispgate.wire.client_api import client_api_for
 
 _CRASHED = Problem(500, "internal_error", "The run failed inside the gateway. See its log.")
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True, slots=True)
-class RunDeps:
-    """Everything that runs use from one version of the config. A reload replaces all of it at once."""
-
-    settings: Settings
-    models: ModelClient
-    gate: Gate
-    catalogue: Catalogue
-    authenticator: Authenticator
-    hooks: Hooks
-    agents: Mapping[str, Agent]
 
 
 class _Step(NamedTuple):
@@ -118,7 +99,7 @@ class Loop:
                 elif run.answered or run.initial_request.call:
                     await self._complete()
                 else:
-                    await self._model_step().run_turn(await self._load_history())
+                    await self._model_step.run_turn(await self._load_history())
         except ClientGoneError:
             await self._abandon()
         except (cancellation.RunCancelledError, LeaseLostError, StoreDownError):
@@ -189,7 +170,7 @@ class Loop:
         if calls := [step.call for step in steps if step.is_interruptible]:
             return await self._subscribers.cancel_on_disconnect(lambda: self._advance_together(calls))
         call = steps[0].call
-        if call.state == "new" and (self._subscribers.is_abandoned or self._run.is_detached_duplicate):
+        if call.status == "new" and (self._subscribers.is_abandoned or self._run.is_detached_duplicate):
             raise ClientGoneError
         return [await self._advance_call(call)]
 
@@ -203,7 +184,7 @@ class Loop:
 
     async def _advance_call(self, call: Call) -> Pause | None:
         if call.state == "nested":
-            await self._model_step().run_subagent_turn(call, await self._load_history())
+            await self._model_step.run_subagent_turn(call, await self._load_history())
             return None
         return await self._deps.gate.process(self._journal, call)
 
@@ -222,11 +203,16 @@ class Loop:
             for pause in pauses
             if pause.approval and isinstance(pause.wait, ApprovalWait)
         }
+        confirmable = (
+            ev.Confirmable(approval.id, approval.tool, approval.caller.key_id)
+            for approval in pending.values()
+            if approval.may_have_link
+        )
         suspended = ev.RunSuspended(
             tuple(waits),
             notices.compose(run.id, list(pending.values()), waits),
             handed=self._calls_for_dialog(pending),
-            confirmable=tuple(filter(None, map(links.confirmable_for, pending.values()))),
+            confirmable=tuple(confirmable),
         )
         # Without these guards, the run would sleep through a decision or a signal that has just come.
         guards = {pause.approval.id: pause.approval.guard_unchanged() for pause in pauses if pause.approval}
@@ -271,18 +257,9 @@ class Loop:
 
     # The model
 
+    @property
     def _model_step(self) -> ModelStep:
-        deps = self._deps
-        return ModelStep(
-            journal=self._journal,
-            subscribers=self._subscribers,
-            models=deps.models,
-            catalogue=deps.catalogue,
-            authenticator=deps.authenticator,
-            hooks=deps.hooks,
-            agents=deps.agents,
-            settings=deps.settings,
-        )
+        return ModelStep(self._deps, self._journal, self._subscribers)
 
     async def _load_history(self) -> list[Message]:
         if self._history is None:
@@ -305,9 +282,8 @@ class Loop:
 
     async def _fail(self, problem: Problem) -> None:
         run = self._run
-        message = await self._deps.hooks.rewrite_error(
-            problem.message, hook_context_for(run.request.caller, run.id)
-        )
+        context = hook_context_for(run.request.caller, run.id)
+        message = await self._deps.hooks.rewrite_error(problem.message, context)
         if "untrusted" in run.labels:
             message = filter_text(message)  # A provider's error may quote the model.
         record = audit.record("run_failed", run.request.caller, run_id=run.id, error=message)
@@ -332,11 +308,9 @@ class Loop:
         changes: Sequence[Change],
         call_ends: Sequence[ev.CallEnded] = (),
     ) -> None:
-        run_id = self._run.id
+        run = self._run
         # An end that a retry could undo must give way to a request to cancel.
         is_final = status == "completed" or problem is cancellation.CANCELLED
-        on_request = (
-            cancellation.clear_change(run_id) if is_final else cancellation.guard_not_requested(run_id)
-        )
-        also = [*changes, on_request, *webhooks.ended_changes(self._run, status, self._deps.settings)]
+        on_request = cancellation.clear_change if is_final else cancellation.guard_not_requested
+        also = [*changes, on_request(run.id), *webhooks.ended_changes(run, status, self._deps.settings)]
         await self._journal.commit(*call_ends, ev.RunEnded(time.time(), status, problem), also=also)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ from wispgate.runs.context.history import add_hosted_tools, insert_recalled
 from wispgate.runs.context.reply_filter import AllowedAddresses, TurnFilter, restore_unfiltered
 from wispgate.runs.context.taint import labels_in
 from wispgate.runs.engine.subscribers import Subscribers
+from wispgate.runs.gate.gate import Gate
 from wispgate.runs.journal.writer import Journal, LeaseLostError
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call
@@ -36,15 +38,25 @@ _SUBAGENT_INSTRUCTIONS = Message(
 
 
 @dataclass(frozen=True, slots=True)
-class ModelStep:
-    journal: Journal
-    subscribers: Subscribers
+class RunDeps:
+    """Everything that runs use from one version of the config. A reload replaces all of it at once."""
+
+    settings: Settings
     models: ModelClient
+    gate: Gate
     catalogue: Catalogue
     authenticator: Authenticator
     hooks: Hooks
     agents: Mapping[str, Agent]
-    settings: Settings
+
+
+@dataclass(frozen=True, slots=True)
+class ModelStep:
+    """Gets one turn from the model, for the run itself or for a subagent."""
+
+    deps: RunDeps
+    journal: Journal
+    subscribers: Subscribers
 
     async def run_turn(self, history: list[Message]) -> None:
         """Get the run's next turn. It is streamed to the journal, unless a hook must see its text first."""
@@ -59,7 +71,7 @@ class ModelStep:
         prompt = add_hosted_tools(prompt)
         # A client can repeat a request that was refused, but not a reply that is half made.
         can_wait = len(run.rounds) > run.replied_from or run.is_background or not run.client_connected
-        has_hook = self.hooks.has(run.request.caller.agent, "after_response")
+        has_hook = self.deps.hooks.has(run.request.caller.agent, "after_response")
         turn_filter = self._turn_filter(history, is_structured=prompt.structured)
         buffer = _BufferedOutput(self._require_room)
         options = CallOptions(
@@ -73,9 +85,8 @@ class ModelStep:
         turn, correction = await self.subscribers.cancel_on_disconnect(call_model)
         if buffer.served_by:
             if text := buffer.text:
-                text = await self.hooks.apply(
-                    "after_response", text, hook_context_for(run.request.caller, run.id)
-                )
+                context = hook_context_for(run.request.caller, run.id)
+                text = await self.deps.hooks.apply("after_response", text, context)
             text, turn = turn_filter.filter_buffered(text, turn)
             self.journal.append_delta(ev.OutputDelta(text, by=buffer.served_by))
         await self.journal.commit(ev.TurnEnded(await turn_filter.finish(turn), correction))
@@ -126,43 +137,39 @@ class ModelStep:
         """
         run = self.journal.run
         self._require_room()
-        caller = await self.authenticator.refresh(run.request.caller)
-        prompt = replace(prompt, messages=restore_unfiltered(prompt.messages or ()))
-        agent = self.agents.get(caller.agent or "")
+        caller = await self.deps.authenticator.refresh(run.request.caller)
+        messages = restore_unfiltered(prompt.messages or ())
+        agent = self.deps.agents.get(caller.agent or "")
         if agent:
             instructions = await agent.instructions(caller)
             if gained := labels_in(instructions) - run.labels:
                 await self.journal.commit(ev.Tainted(gained))
-            messages = [*instructions, *(prompt.messages or ())]
-            prompt = replace(
-                prompt, model=agent.config.model, defaults=agent.config.params, messages=messages
-            )
-        tools = await self.catalogue.offered(caller, prompt.tool_filters)
+            messages = [*instructions, *messages]
+            prompt = replace(prompt, model=agent.config.model, defaults=agent.config.params)
+        tools = await self.deps.catalogue.offered(caller, prompt.tool_filters)
         specs = (tool.spec for tool in tools if not parent or parent.allows_tool(tool.spec.name))
         # Sorted, since an MCP server may list its tools in any order, and a new order loses the prompt cache.
-        prompt = replace(prompt, server_tools=tuple(sorted(specs, key=lambda spec: spec.name)))
-        max_rounds = (agent and agent.config.max_rounds) or self.settings.runs.max_rounds
+        prompt = replace(prompt, messages=messages, server_tools=tuple(sorted(specs, key=attrgetter("name"))))
+        max_rounds = (agent and agent.config.max_rounds) or self.deps.settings.runs.max_rounds
         is_last = rounds_done + 1 >= max_rounds
         if is_last:
             prompt = replace(prompt, tool_choice="none")
             await self._audit("max_tool_rounds_reached", rounds=max_rounds, parent_call_id=options.call_id)
-        prompt = await apply_before_request(
-            self.hooks, prompt, hook_context_for(caller, run.id, call_id=options.call_id)
-        )
+        context = hook_context_for(caller, run.id, call_id=options.call_id)
+        prompt = await apply_before_request(self.deps.hooks, prompt, context)
         try:
-            return self._check_calls(await self.models.call(caller, prompt, options), is_last), None
+            return self._check_calls(await self.deps.models.call(caller, prompt, options), is_last), None
         except GatewayError as error:
             if error.problem.code != "tool_use_failed" or is_last:
                 raise
             # Groq checks calls itself. Its refusal is the model's mistake, not an outage.
-            await self._audit(
-                "validation_failed", error=error.problem.message, parent_call_id=options.call_id
-            )
-            return Turn((), "stop", Usage()), f"Your tool call was not valid: {error.problem.message}"
+            fault = error.problem.message
+            await self._audit("validation_failed", error=fault, parent_call_id=options.call_id)
+            return Turn((), "stop", Usage()), f"Your tool call was not valid: {fault}"
 
     def _check_calls(self, turn: Turn, is_last: bool) -> Turn:
         """Hold a turn's calls to the limits, and return the turn with those that can be trusted."""
-        limit = self.settings.limits.calls_per_round
+        limit = self.deps.settings.limits.calls_per_round
         if turn.finish != "tool_calls":
             return replace(turn, calls=())  # It was cut short, so any call in it may be incomplete.
         if is_last:
@@ -175,7 +182,7 @@ class ModelStep:
 
     def _turn_filter(self, history: list[Message], *, is_structured: bool) -> TurnFilter:
         run = self.journal.run
-        allowed = AllowedAddresses(history + run.messages(), self.settings.runs.image_hosts)
+        allowed = AllowedAddresses(history + run.messages(), self.deps.settings.runs.image_hosts)
         return TurnFilter(run, allowed, self._require_room, is_structured=is_structured)
 
     def _begin_streaming(self, served_by: ServedBy) -> Emit:
@@ -189,7 +196,7 @@ class ModelStep:
         await self.subscribers.apply_backpressure(len(self.journal.run.events))
 
     def _require_room(self, buffered: int = 0) -> None:
-        limit = self.settings.limits.run_bytes
+        limit = self.deps.settings.limits.run_bytes
         if self.journal.size + buffered > limit:
             raise GatewayError(413, "run_too_large", f"The run grew past {limit} bytes (limits.run_bytes).")
 

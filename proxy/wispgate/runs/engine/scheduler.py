@@ -14,7 +14,8 @@ from wispgate.core.background import BackgroundTasks, repeat
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.messages import Message
-from wispgate.runs.engine.loop import Loop, RunDeps
+from wispgate.runs.engine.loop import Loop
+from wispgate.runs.engine.model_step import RunDeps
 from wispgate.runs.engine.subscribers import Subscribers
 from wispgate.runs.journal import cancellation, timers
 from wispgate.runs.journal.writer import Journal, LeaseLostError
@@ -50,8 +51,7 @@ class Scheduler:
         return self._deps.settings
 
     def subscribers(self, run_id: str) -> Subscribers:
-        subscribers = self._subscribers.get(run_id)
-        if subscribers is None:
+        if (subscribers := self._subscribers.get(run_id)) is None:
             subscribers = self._subscribers[run_id] = Subscribers(self.store, run_id)
         return subscribers
 

@@ -52,7 +52,7 @@ class Subscribers:
         finally:
             self._subscriptions.remove(subscription)
             self._progress.set()
-            goes_on = subscription.satisfied or (self.journal and self.journal.run.is_background)
+            goes_on = subscription.is_satisfied or (self.journal and self.journal.run.is_background)
             if not (self._subscriptions or goes_on):
                 self.is_abandoned = True
                 self._interrupt()
@@ -121,8 +121,7 @@ class Subscription:
 
     def __init__(self, subscribers: Subscribers, store: Store, after: int) -> None:
         self.seen = after
-        self.satisfied = False
-        """True once its client has a complete reply, so that its leaving interrupts nothing."""
+        self.is_satisfied = False
         self._subscribers = subscribers
         self._store = store
         self._cursor = 0
@@ -150,6 +149,10 @@ class Subscription:
         self.seen += len(events)
         self._subscribers.note_progress()
         return events
+
+    def mark_satisfied(self) -> None:
+        """Note that its client needs nothing more of the run, so that its leaving interrupts nothing."""
+        self.is_satisfied = True
 
     def notify(self) -> None:
         self._changed.set()

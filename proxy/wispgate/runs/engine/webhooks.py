@@ -98,11 +98,10 @@ async def _attempt(store: Store, clients: HttpClients, webhook: WebhookConfig, r
         if not (cause := await _send(clients, webhook, message)):
             await store.commit(Delete(record.key, version))
         elif message.failures < len(_RETRY_DELAYS):
-            log.warning(
-                "webhook failed", id=message.id, cause=cause, next_try_in=_RETRY_DELAYS[message.failures]
-            )
+            delay = _RETRY_DELAYS[message.failures]
+            log.warning("webhook failed", id=message.id, cause=cause, next_try_in=delay)
             retry = replace(message, failures=message.failures + 1)
-            await store.commit(retry.schedule_change(time.time() + _RETRY_DELAYS[message.failures], version))
+            await store.commit(retry.schedule_change(time.time() + delay, version))
         else:
             abandoned = audit.record("webhook_abandoned", None, run_id=message.data["run_id"], error=cause)
             await store.commit(Delete(record.key, version), abandoned)

@@ -36,6 +36,8 @@ from wispgate.tools.definition import Tool
 
 @dataclass(frozen=True, slots=True)
 class ApprovalStep:
+    """Does all that the gate does with a call's approval."""
+
     approvals: Approvals
     settings: Settings
 
@@ -63,12 +65,8 @@ class ApprovalStep:
             raise RefusedError("denied", "Too many calls are waiting for approval (limits.open_waits).")
         approval, changes = opened
         recorder.add_fields(approval_id=approval.id)
-        recorder.note(
-            "confirmation_requested",
-            args=approval.arguments,
-            decider=approval.decider,
-            reason=approval.reason,
-        )
+        terms = {"args": approval.arguments, "decider": approval.decider, "reason": approval.reason}
+        recorder.note("confirmation_requested", **terms)
         await recorder.commit(ev.ApprovalRequested(recorder.call.id, approval.id), *changes, durable=True)
 
     async def load(self, call: Call) -> Approval | None:
@@ -93,9 +91,7 @@ class ApprovalStep:
 
     async def share_result_changes(self, run: Run, call: Call, result: CallResult) -> list[Change]:
         """Return the changes that pass a call's result to the duplicates on its approval, and wake them."""
-        approval = (
-            await self.approvals.get(call.approval_id) if call.approval_id and call.has_started else None
-        )
+        approval = call.has_started and call.approval_id and await self.approvals.get(call.approval_id)
         if not (approval and approval.consumed_by == call.id and len(approval.calls) > 1):
             return []
         nested = (other for other in run.calls.values() if any(call is outer for outer in other.lineage()))
@@ -110,9 +106,8 @@ class ApprovalStep:
         call = recorder.call
         if approval.ending is None:
             if time.time() > approval.expires_at + self.settings.approvals.expires:
-                raise RefusedError(
-                    "unknown", f"An identical call started and never finished. {UNKNOWN_ADVICE}"
-                )
+                message = f"An identical call started and never finished. {UNKNOWN_ADVICE}"
+                raise RefusedError("unknown", message)
             return OutcomeWait(call.id, time.time() + self.settings.runs.lease)
         outcome, text = approval.ending
         recorder.note(

@@ -65,23 +65,15 @@ class CallRecorder:
             self.note(kind, **fields)
 
     def hook_context(self) -> HookContext:
-        caller = self.run.request.caller
-        tool = self.call.tool_call.name
-        return hook_context_for(
-            caller, self.run.id, call_id=self.call.id, tool=tool, tier=self._fields["tier"]
-        )
+        fields = {"call_id": self.call.id, "tool": self.call.tool_call.name, "tier": self._fields["tier"]}
+        return hook_context_for(self.run.request.caller, self.run.id, **fields)
 
     async def commit(
         self, event: ev.Event, *also: Change, durable: bool = False, notes: Sequence[_Note] = ()
     ) -> None:
         """Commit the event with all that was collected. If that fails, `notes` are not kept."""
-        call = self.call
-        shared = {
-            "run_id": self.run.id,
-            "call_id": call.id,
-            "function": call.tool_call.name[:200],
-            **self._fields,
-        }
+        shared = {"run_id": self.run.id, "call_id": self.call.id, "function": self.call.tool_call.name[:200]}
+        shared |= self._fields
         caller = self.run.request.caller
         records = [audit.record(kind, caller, **shared | fields) for kind, fields in (*self._notes, *notes)]
         await self.journal.commit(*self._events, event, also=[*also, *records], durable=durable)
@@ -101,7 +93,7 @@ class CallRecorder:
         # Code can sift through a result that is too long for a model.
         text = result.for_model(len(result.text) if call.is_made_by_code else max_chars)
         event = ev.CallEnded(call.id, result.outcome, text, result.labels, result.images, result.is_withheld)
-        await self.commit(event, *also, durable=call.tier not in (None, "read"), notes=notes)
+        await self.commit(event, *also, durable=call.has_written, notes=notes)
         is_known = bool(self._fields["tier"] or call.approval_id)
         telemetry.count_tool_call(call.tool_call.name, result.outcome, is_known=is_known)
 

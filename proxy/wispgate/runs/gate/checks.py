@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from wispgate import audit
 from wispgate.access.auth.authenticator import Authenticator
@@ -32,8 +33,7 @@ from wispgate.wire import json
 _ARGUMENTS = msgspec.json.Decoder(dict[str, Any])
 
 
-@dataclass(frozen=True, slots=True)
-class Authorization:
+class Authorization(msgspec.Struct, frozen=True):
     """The policy's decision on a call that it doesn't deny. The call may still need approval."""
 
     facts: Facts
@@ -76,9 +76,7 @@ class Authorizer:
         facts = taint.facts_for(recorder.run, call, caller, tool.tier, tool.labels, arguments)
         if leak_guard.is_exposed(facts):
             undeclared = leak_guard.undeclared_names(arguments, tool.spec.parameters)
-            facts = msgspec.structs.replace(
-                facts, undeclared_names=undeclared, unsent_arguments=tool.unsent_arguments
-            )
+            facts = replace(facts, undeclared_names=undeclared, unsent_arguments=tool.unsent_arguments)
         authorization = await self._apply_policy(recorder, facts)
         is_allowed = authorization.decision.verdict == "allow"
         if is_allowed and tool_filter.needs_confirmation(self.catalogue.split_name(name)[1], tool.tier):
@@ -91,7 +89,6 @@ class Authorizer:
 
     async def authorize_client_call(self, recorder: CallRecorder, schema: Any) -> Authorization:
         """Judge a call of one of the client's own tools, whose declared schema is given."""
-        recorder.add_fields(runs_on="client")
         arguments, fault = self._read_arguments(recorder)
         caller = await self._refresh_caller(recorder)
         policy = self._policy_for(caller)
@@ -113,10 +110,12 @@ class Authorizer:
     def _read_arguments(self, recorder: CallRecorder) -> tuple[dict[str, Any], str | None]:
         """Return the call's arguments, and what is wrong with them if they can't be read."""
         text = recorder.call.arguments
+        fault = None
         try:
-            arguments, fault = self._decode(text.encode()), None
+            arguments = self._decode(text.encode())
         except ValueError as error:
-            arguments, fault = {}, f"they are not a JSON object: {error}"
+            arguments = {}
+            fault = f"they are not a JSON object: {error}"
         if not recorder.call.consent_count:
             recorder.note_if_new("function_requested", args=audit.preview(text) if fault else arguments)
         return arguments, fault
@@ -159,7 +158,7 @@ class Authorizer:
         caller = facts.caller
         policy = self._policy_for(caller)
         if policy.reads_messages(facts):
-            facts = msgspec.structs.replace(facts, said=await _user_words(recorder.journal))
+            facts = replace(facts, said=await _user_words(recorder.journal))
         uncapped = policy.decide(facts)
         decision, counters = await self._apply_caps(recorder, caller, uncapped)
         if recorder.call.state == "new":
@@ -175,14 +174,12 @@ class Authorizer:
             recorder.add_event(evaluated)
         watched = counters
         if policy.has_report_only_rules:
-            would, watched = await self._apply_caps(
-                recorder, caller, policy.decide(facts, as_if_enforced=True)
-            )
+            as_if_enforced = policy.decide(facts, as_if_enforced=True)
+            would, watched = await self._apply_caps(recorder, caller, as_if_enforced)
             if would.verdict != decision.verdict:
+                verdicts = {"would": would.verdict, "enforced": decision.verdict}
                 fields = {"policy": policy.name, "rule": would.rule, "reason": would.reason}
-                recorder.note_if_new(
-                    "policy_reported", would=would.verdict, enforced=decision.verdict, **fields
-                )
+                recorder.note_if_new("policy_reported", **verdicts, **fields)
         recorder.add_fields(policy=policy.name, rule=decision.rule, labels=sorted(facts.run_labels) or None)
         if decision.verdict == "deny":
             raise RefusedError("denied", decision.reason)

@@ -13,11 +13,9 @@ from wispgate.core.errors import GatewayError, bad_request
 from wispgate.core.messages import Message, ToolCall
 from wispgate.runs.gate.call_record import CallRecorder, RefusedError
 from wispgate.runs.gate.checks import Authorizer
-from wispgate.runs.gate.execution import CallResult
 from wispgate.runs.journal.writer import Journal
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call
-from wispgate.runs.state.run import Run
 from wispgate.store import OverLimitError
 from wispgate.tools.catalogue import Catalogue
 from wispgate.tools.definition import Tool
@@ -38,53 +36,40 @@ async def screen(
     api = client_api_for(prompt.api)
     find_argument_error = api.argument_validator(prompt)
     schemas = api.tool_schemas(prompt) if is_governed else {}
+
+    async def clear(recorder: CallRecorder) -> str:
+        """Return a call's arguments as the client should get them, or raise `RefusedError`."""
+        call = recorder.call
+        name = call.tool_call.name
+        # Any of the run's requests may have declared it: one that only approves may list no tools.
+        if not any(name in earlier.prompt.client_tools for earlier in journal.run.requests()):
+            raise RefusedError("denied", f"There is no tool {name[:100]!r}.")
+        if fault := find_argument_error(call.tool_call):
+            raise RefusedError("invalid", f"The arguments are not valid: {fault}.")
+        if not is_governed:
+            if api.needs_object_arguments and call.tool_call.parsed is None:
+                raise RefusedError("invalid", "The arguments are not valid: they are not a JSON object.")
+            return call.tool_call.arguments
+        authorization = await authorizer.authorize_client_call(recorder, schemas.get(name))
+        if call.state == "new":
+            recorder.note("function_handed_over", args=authorization.facts.arguments)
+            await recorder.commit(ev.CallCleared(call.id), *authorization.cap_reservations)
+        # Encoded anew: of two fields with one name, the client's parser might keep the one we didn't judge.
+        return json.encode(authorization.facts.arguments).decode()
+
     handed = []
     for call in calls:
-        tool_call = call.tool_call
-        refusal = None
-        if not _was_declared(journal.run, tool_call.name):
-            refusal = CallResult("denied", f"There is no tool {tool_call.name[:100]!r}.")
-        elif fault := find_argument_error(tool_call):
-            refusal = CallResult("invalid", f"The arguments are not valid: {fault}.")
-        elif is_governed:
-            handed.append(
-                await _clear(authorizer, journal, call, schemas.get(tool_call.name), max_result_chars)
-            )
-        elif api.needs_object_arguments and tool_call.parsed is None:
-            refusal = CallResult("invalid", "The arguments are not valid: they are not a JSON object.")
-        else:
-            handed.append(_for_client(call, tool_call.arguments))
-        if refusal:
+        while call.state != "ended":
             recorder = CallRecorder(journal, call)
             recorder.add_fields(runs_on="client")
-            await recorder.end(refusal, max_result_chars)
-    return tuple(filter(None, handed))
-
-
-async def _clear(
-    authorizer: Authorizer, journal: Journal, call: Call, schema: Any, max_result_chars: int
-) -> ToolCall | None:
-    """Hold a call to the policy. Return it as the client should get it, or end it and return None."""
-    while True:
-        recorder = CallRecorder(journal, call)
-        try:
-            authorization = await authorizer.authorize_client_call(recorder, schema)
-            if call.state == "new":
-                recorder.note("function_handed_over", args=authorization.facts.arguments)
-                await recorder.commit(ev.CallCleared(call.id), *authorization.cap_reservations)
-        except RefusedError as refusal:
-            await recorder.end(refusal.result, max_result_chars)
-            return None
-        except OverLimitError:
-            continue  # Another call took the last place under a cap, which the checks will now see.
-        # Encoded anew: of two fields with one name, the client's parser might keep the one we didn't judge.
-        return _for_client(call, json.encode(authorization.facts.arguments).decode())
-
-
-def _was_declared(run: Run, name: str) -> bool:
-    """Return whether any of the run's requests declared the tool. One that only approves may list none."""
-    requests = (event for event in run.events if isinstance(event, ev.RequestReceived))
-    return any(name in request.prompt.client_tools for request in requests)
+            try:
+                handed.append(_for_client(call, await clear(recorder)))
+                break
+            except RefusedError as refusal:
+                await recorder.end(refusal.result, max_result_chars)
+            except OverLimitError:
+                continue  # Another call took the last place under a cap, which the checks will now see.
+    return tuple(handed)
 
 
 def _for_client(call: Call, arguments: str) -> ToolCall:

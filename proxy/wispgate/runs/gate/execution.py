@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 import structlog
 
-from wispgate.config import LimitsConfig
 from wispgate.core.errors import GatewayError
 from wispgate.core.sanitize import Secrets
 from wispgate.core.tool import (
@@ -54,11 +53,7 @@ class CallResult:
 
 
 async def execute(
-    tool: Tool,
-    arguments: dict[str, Any],
-    context: InternalCallContext,
-    secrets: Secrets,
-    limits: LimitsConfig,
+    tool: Tool, arguments: dict[str, Any], context: InternalCallContext, secrets: Secrets, max_bytes: int
 ) -> CallResult | Suspend:
     """Run the handler once. Its failure is a result too, and secrets are scrubbed from either."""
     # Its own task, so that the time limit holds even for a handler that swallows cancellation.
@@ -90,14 +85,10 @@ async def execute(
     else:
         if isinstance(returned, Suspend):
             return returned
-        result = _to_result(returned, tool, limits.tool_result)
+        output = returned if isinstance(returned, ToolResult) else ToolResult(returned)
+        result = _encode_result(output.value, tool, max_bytes)
+        result = replace(result, images=output.images, labels=output.labels, is_withheld=tool.is_prompt)
     return replace(result, text=secrets.scrub(result.text.encode(errors="replace").decode()))
-
-
-def _to_result(returned: Any, tool: Tool, max_bytes: int) -> CallResult:
-    output = returned if isinstance(returned, ToolResult) else ToolResult(returned)
-    result = _encode_result(output.value, tool, max_bytes)
-    return replace(result, images=output.images, labels=output.labels, is_withheld=tool.is_prompt)
 
 
 def _encode_result(value: Any, tool: Tool, max_bytes: int) -> CallResult:
@@ -118,14 +109,14 @@ def _to_json(value: Any) -> Any:
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 
+@dataclass(slots=True)
 class ProgressReporter:
     """Puts a handler's reports of progress into the journal, a few times a second at most."""
 
-    def __init__(self, journal: Journal, call_id: str, secrets: Secrets) -> None:
-        self._journal = journal
-        self._call_id = call_id
-        self._secrets = secrets
-        self._quiet_until = 0.0
+    _journal: Journal
+    _call_id: str
+    _secrets: Secrets
+    _quiet_until: float = 0
 
     async def report(self, done: float, total: float | None = None, message: str | None = None) -> None:
         if time.monotonic() < self._quiet_until or not math.isfinite(done + (total or 0)):

@@ -25,23 +25,19 @@ never run again, so a write happens at most once. A read in that state is simply
 was only paused there can commit nothing more, but may still finish the write after it was called `unknown`.
 """
 
-import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 from wispgate import telemetry
-from wispgate.access.auth.authenticator import Authenticator
 from wispgate.access.auth.sessions import actor_name
 from wispgate.agents.hooks import HookError, Hooks
-from wispgate.config import Settings
+from wispgate.config import LimitsConfig
 from wispgate.core.messages import ToolCall
 from wispgate.core.sanitize import Secrets
 from wispgate.core.tool import InternalCallContext, NotConnectedError, Resumed, Suspend
-from wispgate.policy import Policy
-from wispgate.runs.approvals.approvals import Approval, Approvals
+from wispgate.runs.approvals.approvals import Approval
 from wispgate.runs.gate import client_tools, signals
 from wispgate.runs.gate.approval_step import ApprovalStep, require_same_terms, wait_for_decision
 from wispgate.runs.gate.call_record import CallRecorder, RefusedError, errored_audit_change
@@ -55,11 +51,7 @@ from wispgate.runs.state.calls import Call
 from wispgate.runs.state.run import error_result
 from wispgate.runs.state.waits import Wait
 from wispgate.store import Change, ConflictError, OverLimitError
-from wispgate.tools.catalogue import Catalogue
 from wispgate.tools.definition import Tool
-
-if TYPE_CHECKING:
-    from wispgate.oauth.connections import Connections
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,26 +62,16 @@ class Pause:
     approval: Approval | None = None
 
 
+@dataclass(frozen=True, slots=True)
 class Gate:
     """Takes the calls of any run through their steps, under one version of the config."""
 
-    def __init__(
-        self,
-        catalogue: Catalogue,
-        policies: Mapping[str, Policy],
-        authenticator: Authenticator,
-        approvals: Approvals,
-        secrets: Secrets,
-        settings: Settings,
-        connections: "Connections | None",
-        hooks: Hooks,
-    ) -> None:
-        self._authorizer = Authorizer(catalogue, policies, authenticator, hooks, settings)
-        self._approval_step = ApprovalStep(approvals, settings)
-        self._suspender = Suspender(catalogue, connections, settings)
-        self._hooks = hooks
-        self._secrets = secrets
-        self._limits = settings.limits
+    authorizer: Authorizer
+    approval_step: ApprovalStep
+    suspender: Suspender
+    hooks: Hooks
+    secrets: Secrets
+    limits: LimitsConfig
 
     async def process(self, journal: Journal, call: Call) -> Pause | None:
         """Advance a server tool's call until it ends, starts nested work, or has to wait."""
@@ -108,9 +90,8 @@ class Gate:
         call = recorder.call
         # A write that gets here as started lost its process, since `_run` would have moved it on.
         if call.is_started_write:
-            raise RefusedError(
-                "unknown", f"The gateway stopped while this call was running. {UNKNOWN_ADVICE}"
-            )
+            message = f"The gateway stopped while this call was running. {UNKNOWN_ADVICE}"
+            raise RefusedError("unknown", message)
 
         # Is it waiting for a timer, a signal or a sign-in? A wait that has run out falls through.
         if call.state != "started" and (wait := call.awaited):
@@ -122,25 +103,25 @@ class Gate:
                 raise RefusedError("errored", f"The user did not connect {call.consent.server} in time.")
 
         # Has it asked for approval? One that was rejected or has expired ends the call here.
-        approval = await self._approval_step.load(call)
+        approval = await self.approval_step.load(call)
         if approval and approval.status == "pending":
             return Pause(wait_for_decision(call, approval), approval)
         if approval and approval.consumed_by not in (None, call.id):
             # A duplicate ran. This call runs nothing, so there is nothing more to authorize.
-            wait = await self._approval_step.adopt_shared_result(recorder, approval)
+            wait = await self.approval_step.adopt_shared_result(recorder, approval)
             return Pause(wait, approval) if wait else None
 
         # Credential, tool, arguments and policy are checked afresh every time, even after an approval.
         try:
-            tool, authorization = await self._authorizer.authorize_server_call(recorder)
+            tool, authorization = await self.authorizer.authorize_server_call(recorder)
         except NotConnectedError as error:
-            await self._suspender.suspend(recorder, Suspend(error.consent))
+            await self.suspender.suspend(recorder, Suspend(error.consent))
             return None
 
         if approval:
             require_same_terms(approval, tool, authorization)
         elif authorization.decision.verdict != "allow":
-            await self._approval_step.request(recorder, tool, authorization)
+            await self.approval_step.request(recorder, tool, authorization)
             return None
         await self._run(recorder, tool, authorization, approval)
         return None
@@ -157,12 +138,12 @@ class Gate:
         if is_write:
             # Fail early: a start that is stored but not acknowledged would leave the outcome unknown.
             await recorder.store.require_replicas()
-        consumed = [self._approval_step.consume_change(call, approval)] if approval else []
+        consumed = [self.approval_step.consume_change(call, approval)] if approval else []
         recorder.note("function_started", args=arguments)
         started = ev.CallStarted(call.id, tool.tier, labels=tool.labels)
         await recorder.commit(started, *consumed, *authorization.cap_reservations, durable=is_write)
 
-        progress = ProgressReporter(recorder.journal, call.id, self._secrets)
+        progress = ProgressReporter(recorder.journal, call.id, self.secrets)
         context = InternalCallContext(
             call_id=call.id,
             run_id=recorder.run.id,
@@ -175,11 +156,11 @@ class Gate:
             labels=facts.run_labels,
         )
         with closing(progress), telemetry.ToolSpan(tool.spec.name, tool.tier, context) as span:
-            result = await execute(tool, arguments, context, self._secrets, self._limits)
+            result = await execute(tool, arguments, context, self.secrets, self.limits.tool_result)
             span.outcome = "suspended" if isinstance(result, Suspend) else result.outcome
 
         if isinstance(result, Suspend):
-            await self._suspender.suspend(recorder, result)
+            await self.suspender.suspend(recorder, result)
         else:
             await self._end(recorder, await self._apply_hooks(recorder, result))
 
@@ -187,23 +168,23 @@ class Gate:
         """Let the hooks change a result's text. They can't change whether the call ran."""
         context = recorder.hook_context()
         if result.outcome != "executed":
-            return dataclasses.replace(result, text=await self._hooks.rewrite_error(result.text, context))
+            return replace(result, text=await self.hooks.rewrite_error(result.text, context))
         try:
-            text = await self._hooks.apply("after_tool", result.text, context)
+            text = await self.hooks.apply("after_tool", result.text, context)
         except HookError as error:
             text = f"The tool ran, but its result was withheld: {error.problem.message}"
-        return result if text == result.text else dataclasses.replace(result, text=text, images=())
+        return result if text == result.text else replace(result, text=text, images=())
 
     async def _end(self, recorder: CallRecorder, result: CallResult) -> None:
         """Commit the call's end. If a shared approval has just changed, try again with the same result."""
         while recorder.call.state != "ended":
-            shared = await self._approval_step.share_result_changes(recorder.run, recorder.call, result)
+            shared = await self.approval_step.share_result_changes(recorder.run, recorder.call, result)
             with suppress(ConflictError):
-                await recorder.end(result, self._limits.tool_result_chars, shared)
+                await recorder.end(result, self.limits.tool_result_chars, shared)
 
     async def screen_client_calls(self, journal: Journal, calls: Sequence[Call]) -> tuple[ToolCall, ...]:
         """Return the calls of the client's own tools that it may be handed, and end the others."""
-        return await client_tools.screen(self._authorizer, journal, calls, self._limits.tool_result_chars)
+        return await client_tools.screen(self.authorizer, journal, calls, self.limits.tool_result_chars)
 
     async def cancel_open_calls(self, journal: Journal) -> tuple[list[ev.CallEnded], list[Change]]:
         """Wind up a cancelled run's calls. Return the events and changes to commit with the run's end."""
@@ -214,15 +195,13 @@ class Gate:
             if call.is_started_write:
                 await self.process(journal, call)  # Its process died, so this ends it as `unknown`.
             elif call.has_started:
-                changes += await self._approval_step.share_result_changes(run, call, unfinished)
+                changes += await self.approval_step.share_result_changes(run, call, unfinished)
             else:
-                changes += await self._approval_step.withdraw(run, call)
+                changes += await self.approval_step.withdraw(run, call)
         result = error_result(unfinished.text)
-        ends = [
-            ev.CallEnded(call.id, "errored" if call.has_started else "rejected", result)
-            for call in run.open_calls
-        ]
-        changes += [
-            errored_audit_change(run, call, CANCELLED.message) for call in run.open_calls if call.has_started
-        ]
+        ends = []
+        for call in run.open_calls:
+            ends.append(ev.CallEnded(call.id, "errored" if call.has_started else "rejected", result))
+            if call.has_started:
+                changes.append(errored_audit_change(run, call, CANCELLED.message))
         return ends, changes

@@ -6,16 +6,18 @@ from typing import Any
 
 import msgspec
 
+from wispgate import audit
 from wispgate.access.storage import receipts, user_index
 from wispgate.access.storage.shares import FillLimit, Shares
 from wispgate.config import Settings
 from wispgate.core.caller import Caller
+from wispgate.core.errors import GatewayError
 from wispgate.runs.gate.call_record import CallRecorder
 from wispgate.runs.journal import storage, timers
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run, run_id_for
 from wispgate.runs.state.waits import SignalledWait, Wait
-from wispgate.store import Change, Check, Delete, Put, Store
+from wispgate.store import Change, Check, ConflictError, Delete, Put, Store
 
 KIND = "signal"
 ANSWER = "answer"
@@ -31,14 +33,23 @@ def lifetime(settings: Settings) -> float:
 
 
 async def send(
-    store: Store, settings: Settings, run: Run, name: str, data: Any, sender: Caller, *also: Change
+    store: Store, settings: Settings, run: Run, name: str, data: Any, sender: Caller, wake_in: float
 ) -> None:
-    """Store a signal within its run's user's share. Raises `ConflictError` as `send_changes` says."""
+    """Store a signal within its run's user's share, and make the run due in `wake_in` seconds."""
+    if run.ended:
+        raise GatewayError(409, "run_ended", f"This run is already {run.status}.")
     owner = run.initial_request.caller
+    await storage.require_room(store, settings.limits, owner)
     changes = await send_changes(store, settings, run, name, data, sender)
     changes += storage.daily_count_changes(store, settings.limits, owner, changes)
+    changes.append(timers.schedule_change(run.id, time.time() + wake_in))
+    changes.append(audit.record("signal_sent", sender, run_id=run.id, signal=name))
     fill = FillLimit.RUN_STEP if name in _awaited_names(run.waits) else FillLimit.NEW_RUN
-    await Shares(store, settings.limits).commit(owner, fill, *changes, *also, durable=True)
+    try:
+        await Shares(store, settings.limits).commit(owner, fill, *changes, durable=True)
+    except ConflictError:
+        message = "The run has not yet taken the last signal of this name."
+        raise GatewayError(409, "signal_pending", message) from None
 
 
 async def send_changes(

@@ -16,7 +16,7 @@ from wispgate.core.messages import ToolCall
 from wispgate.core.tool import Consent, Question, Signal, Subagent, Suspend, Timer, ToolUse
 from wispgate.runs.gate import signals
 from wispgate.runs.gate.call_record import CallRecorder, RefusedError
-from wispgate.runs.journal import index
+from wispgate.runs.journal.reader import count_waiting
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.calls import Call
 from wispgate.runs.state.run import Run
@@ -33,6 +33,8 @@ _MAX_SIGN_INS = 3
 
 @dataclass(frozen=True, slots=True)
 class Suspender:
+    """Suspends calls, each for the kind of wait that its handler asked for."""
+
     catalogue: Catalogue
     connections: "Connections | None"
     settings: Settings
@@ -51,10 +53,9 @@ class Suspender:
                 await recorder.commit(ev.CallSuspended(NestedWait(call.id, 0), subagent=subagent))
             case requested:
                 limit = self.settings.limits.open_waits
-                if await index.count_waiting(recorder.store, run.owner, limit) >= limit:
-                    raise RefusedError(
-                        "errored", "Too many of this user's runs are waiting (limits.open_waits)."
-                    )
+                if await count_waiting(recorder.store, run.owner, limit) >= limit:
+                    message = "Too many of this user's runs are waiting (limits.open_waits)."
+                    raise RefusedError("errored", message)
                 wait = await self._begin_wait(run, call, requested)
                 await recorder.commit(ev.CallSuspended(wait, suspend.state), durable=True)
 
@@ -73,12 +74,10 @@ class Suspender:
     async def _begin_sign_in(self, run: Run, call: Call, consent: Consent) -> ConsentWait:
         caller = run.request.caller
         name = consent.connection
-        if not (
-            self.connections and name in self.settings.connections and caller.grant.may_connect(f"{name}__")
-        ):
-            raise RefusedError(
-                "errored", f"The user has not connected {name}, and can't with this credential."
-            )
+        may_connect = name in self.settings.connections and caller.grant.may_connect(f"{name}__")
+        if not (self.connections and may_connect):
+            message = f"The user has not connected {name}, and can't with this credential."
+            raise RefusedError("errored", message)
         if call.consent_count >= _MAX_SIGN_INS:
             raise RefusedError("errored", f"{name} still refuses this call after {_MAX_SIGN_INS} sign-ins.")
         until = time.time() + self.settings.approvals.expires
@@ -118,10 +117,8 @@ class Suspender:
         offered = await self.catalogue.offered(run.request.caller, call.tool_filters)
         available = [tool.spec.name for tool in offered if call.allows_tool(tool.spec.name)]
         if unknown := [name for name in requested.tools or () if name not in available]:
-            message = (
-                f"There is no server tool {unknown[0][:100]!r} to give. There are: {', '.join(available)}."
-            )
-            raise RefusedError("errored", message)
+            message = f"There is no server tool {unknown[0][:100]!r} to give."
+            raise RefusedError("errored", f"{message} There are: {', '.join(available)}.")
         names = available if requested.tools is None else requested.tools
         may_spawn = depth < limits.subagent_depth
         return Subagent(requested.task, tuple(name for name in names if may_spawn or name != spawner))

@@ -63,9 +63,7 @@ class DirectCall:
         while True:
             self._record = await find_record(self.store, request)
             run = await self._require_own_run(waiting_run_id) if waiting_run_id else self._record.run
-            is_parallel = False
-            if run and not waiting_run_id and _may_yet_be_delivered(run):
-                is_parallel = await self._is_parallel_to_original()
+            is_parallel = run and not waiting_run_id and await self._is_parallel_to(run)
             if run and is_parallel and not self.scheduler.subscribers(run.id).has_subscribers:
                 # Its process may have just died, making this a retry. Only a delivered result tells.
                 await asyncio.sleep(_POLL_SECONDS)
@@ -112,7 +110,7 @@ class DirectCall:
                 for event in events.feed(await subscription.next(timeout)):
                     match event:
                         case stream.CallResultEvent() if event.call.id == self._call_id:
-                            subscription.satisfied = True
+                            subscription.mark_satisfied()
                             await self._forget()
                             return event
                         case stream.ProgressEvent():
@@ -129,7 +127,7 @@ class DirectCall:
                             if event.was_stopped:
                                 await self._forget()
                             raise event.to_error()
-            subscription.satisfied = True
+            subscription.mark_satisfied()
         return waiting
 
     @property
@@ -157,12 +155,12 @@ class DirectCall:
             return True  # Its server may be back by the time that the gate asks.
         return tool is not None and tool.tier != "read"
 
-    async def _is_parallel_to_original(self) -> bool:
+    async def _is_parallel_to(self, run: Run) -> bool:
         """Return True if the client sent an equal call along with this one, and wants both to run."""
         original = self._record.original
         if not original or self.arrived - original.arrived > _PARALLEL_WINDOW:
             return False
-        return bool(await self.store.get(original.waiting_key))
+        return _may_yet_be_delivered(run) and bool(await self.store.get(original.waiting_key))
 
     async def _start_run(self, prompt: Prompt, *, remember: bool) -> bool:
         """Start a run. Return False if an equal request started one first."""
@@ -238,4 +236,4 @@ def _may_yet_be_delivered(run: Run) -> bool:
 
 
 def _needs_user(waiting: stream.WaitEvent, can_ask: bool) -> bool:
-    return waiting.asks_user or (can_ask and waiting.waits[0].kind == "confirm")
+    return waiting.asks_user or (can_ask and isinstance(waiting.waits[0], stream.ConfirmWait))

@@ -5,14 +5,12 @@ import time
 import msgspec
 from msgspec import Struct
 
-from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.ids import digest
 from wispgate.core.units import DAY, MINUTE
 from wispgate.runs.intake.request import RunRequest
 from wispgate.runs.journal import cancellation
 from wispgate.runs.journal.reader import find_run
-from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run
 from wispgate.store import Delete, Put, Store
 
@@ -85,9 +83,8 @@ async def find_record(store: Store, request: RunRequest) -> IdempotencyRecord:
         await store.commit(Delete(key))
         raise GatewayError.from_problem(cancellation.CANCELLED)
     # A direct call is remembered only until its client has had the result.
-    attaches = run and (
-        is_explicit or run.wrote or not run.ended or (run.initial_request.call and run.status == "completed")
-    )
+    is_undelivered = run and run.initial_request.call and run.status == "completed"
+    attaches = run and (is_explicit or run.has_written or not run.ended or is_undelivered)
     return IdempotencyRecord(
         key, content, is_explicit, record.version, run if attaches else None, stored.start, stored.original
     )
@@ -95,16 +92,5 @@ async def find_record(store: Store, request: RunRequest) -> IdempotencyRecord:
 
 async def mark_delivered(store: Store, run: Run) -> None:
     """Forget the run's requests, so that the same request now means that the user wants it done again."""
-    if not run.wrote:
-        return
-    keys = {
-        event.retry_key for event in run.events if isinstance(event, ev.RequestReceived) and event.retry_key
-    }
-    if keys:
+    if run.has_written and (keys := {request.retry_key for request in run.requests() if request.retry_key}):
         await store.commit(*map(Delete, keys))
-
-
-async def mark_fetched(store: Store, caller: Caller, run: Run) -> None:
-    """Count a completed background run as delivered if its own user has read it, since it has no reply."""
-    if run.is_background and run.status == "completed" and caller.owner == run.owner:
-        await mark_delivered(store, run)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from wispgate import telemetry
 from wispgate.agents.agent import Agent
 from wispgate.agents.hooks import Hooks
+from wispgate.config import Settings
 from wispgate.core.errors import GatewayError, bad_request, not_found
 from wispgate.core.ids import new_id
 from wispgate.core.messages import Message
@@ -60,9 +61,13 @@ class Intake:
     models: ModelClient
     hooks: Hooks
 
+    @property
+    def settings(self) -> Settings:
+        return self.scheduler.settings
+
     async def admit(self, request: RunRequest) -> ReplyCursor:
         """Start, continue or rejoin a run, and return where the request's reply begins."""
-        limit = self.scheduler.settings.limits.request_items
+        limit = self.settings.limits.request_items
         if request.prior_history and len(request.prior_history) + len(request.messages) > limit:
             message = f"With its earlier responses, the request has more than {limit} messages"
             raise GatewayError(413, "request_too_large", f"{message} (limits.request_items).")
@@ -81,16 +86,16 @@ class Intake:
                 return cursor
 
     async def _start(self, request: RunRequest, record: IdempotencyRecord) -> ReplyCursor | None:
-        await storage.require_room(self.store, self.scheduler.settings.limits, request.caller)
+        await storage.require_room(self.store, self.settings.limits, request.caller)
         prepared = await self._prepare(request, None, {}, retry_key=record.retry_key)
         run = Run(new_id("run"), prepared.event, prepared.event)
         prepared.changes.extend(record.save_changes(run.id, 0))
-        has_won = await self._propose(request, Journal(self.store, self.scheduler.settings, run), prepared)
+        has_won = await self._propose(request, Journal(self.store, self.settings, run), prepared)
         return _cursor(request, run, 0) if has_won else None
 
     async def _rejoin(self, request: RunRequest, run: Run, start: int) -> ReplyCursor:
         """Attach a repeated request to its run, and resume that unless the reply is already complete."""
-        if not _has_handed_over(run.events[start:]):
+        if not run.has_handed_over(start):
             await self.scheduler.resume(run.id, request.hold_until, request.caller)
         return _cursor(request, run, start)
 
@@ -122,16 +127,13 @@ class Intake:
         run = journal.run
         start = len(run.events)
         answer = request.messages[-1]
-        after = (
-            tuple(filter(codes.has_other_content, request.user_answers()))
-            if request.has_connection_code
-            else ()
-        )
+        with_code = request.user_answers() if request.has_connection_code else []
+        after = tuple(filter(codes.has_other_content, with_code))
         event, changes, restored = await self._prepare(request, run, {}, after, retry_key=record.retry_key)
         await self._require_affordable(request, run, [*restored, *(after or [answer])])
         if not request.has_connection_code:
             changes += await signals.send_changes(
-                self.store, self.scheduler.settings, run, signals.ANSWER, answer.text, request.caller
+                self.store, self.settings, run, signals.ANSWER, answer.text, request.caller
             )
         changes += record.save_changes(run.id, start)
         has_won = await self.scheduler.claim(journal, event, changes, restored)
@@ -155,16 +157,16 @@ class Intake:
         run = journal.run
         start = call.handed_at + 1
 
-        since = run.events[start:]
-        first_answer = next((event for event in since if isinstance(event, ev.RequestReceived)), None)
-        has_handed_more = _has_handed_over(since)
+        first_answer = next(run.requests(start), None)
+        has_handed_more = run.has_handed_over(start)
         if journal.is_leased and not first_answer and call.status == "waiting":
             return await _pause_for_race()
         if first_answer or has_handed_more or run.is_final or journal.is_leased:
             if after and tuple(after) != (first_answer.after if first_answer else ()):
                 return await self._start(request, record)  # The user has said something new.
             # Until the model has taken an answer in, the client may correct it or choose another model.
-            if run.status != "failed" or has_handed_more or any(isinstance(e, ev.TurnEnded) for e in since):
+            has_new_turn = any(isinstance(event, ev.TurnEnded) for event in run.events[start:])
+            if run.status != "failed" or has_handed_more or has_new_turn:
                 return await self._rejoin(request, run, start)
             after = []
 
@@ -201,13 +203,9 @@ class Intake:
         """Restore the request's true history, work out its taint labels, and build its journal event."""
         caller = request.caller
         unmatched = self.taint.labels_for_unmatched(caller, request.prompt.client_tools, request.messages)
+        stop_at = run.id if run else None
         restored, transcript = await history.restore(
-            self.store,
-            caller,
-            request.messages,
-            unmatched,
-            before=request.prior_history,
-            stop_at=run.id if run else None,
+            self.store, caller, request.messages, unmatched, before=request.prior_history, stop_at=stop_at
         )
         agent = self.agents.get(caller.agent or "")
         memory = agent.memory if agent and not request.prompt.without_memory else None
@@ -216,9 +214,7 @@ class Intake:
             restored = memory.drop_stale_recalls(restored, version)
         else:
             restored = [message for message in restored if not message.memory]
-        message_ids, changes = await messages.save_changes(
-            self.store, self.scheduler.settings, caller, restored
-        )
+        message_ids, changes = await messages.save_changes(self.store, self.settings, caller, restored)
 
         answered_tools = [run.calls[call_id].tool_call.name for call_id in results] if run else []
         labels = labels_in([*restored, *results.values(), *history.with_labels(after, unmatched)])
@@ -261,7 +257,7 @@ class Intake:
         proposal = asyncio.ensure_future(self.scheduler.propose(journal, *prepared))
         try:
             if request.prompt.stream or request.background:
-                timeout = min(_SLOW_START_SECONDS, self.scheduler.settings.limits.stream_headers)
+                timeout = min(_SLOW_START_SECONDS, self.settings.limits.stream_headers)
                 await asyncio.wait([proposal], timeout=timeout)
                 if not proposal.done():
                     with suppress(GatewayError):  # The run's own call decides, and gives the refusal.
@@ -312,11 +308,7 @@ async def _pause_for_race() -> ReplyCursor | None:
 
 
 def _cursor(request: RunRequest, run: Run, start: int) -> ReplyCursor:
-    return ReplyCursor(run.id, start, request.hold_until, run.wrote)
-
-
-def _has_handed_over(events: list[ev.Event]) -> bool:
-    return any(isinstance(event, ev.RunSuspended) and event.handed for event in events)
+    return ReplyCursor(run.id, start, request.hold_until, run.has_written)
 
 
 def _require_results(run: Run, handed_at: int, results: dict[str, Message]) -> dict[str, Message]:

@@ -75,9 +75,8 @@ async def _put_changes(
 async def renew_changes(store: Store, settings: Settings, request: RequestReceived) -> list[Change]:
     """Return the changes that keep a run's history through another wait. It is first stored for only one."""
     records = await _read_records(store, request.history, allow_gaps=False)
-    return await _put_changes(
-        store, settings, request.caller, {record.key: _decode(record.value) for record in records}
-    )
+    parts = {record.key: _decode(record.value) for record in records}
+    return await _put_changes(store, settings, request.caller, parts)
 
 
 async def rewrite(

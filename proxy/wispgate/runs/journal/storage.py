@@ -16,8 +16,7 @@ from wispgate.config import LimitsConfig
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import DAY, KIB
-from wispgate.runs.journal import index
-from wispgate.runs.journal.reader import journal_key, record_key
+from wispgate.runs.journal.reader import index_entries, journal_key, record_key
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run
 from wispgate.store import Append, Change, Put, Reserve, Settle, Store
@@ -66,15 +65,12 @@ class RunAccount:
             self._shares = await Shares(self._store, limits).for_caller(run.initial_request.caller)
             self._limits = limits
         # A guarded `Put` of a record that exists, such as an approval's, replaces what was counted before.
-        added = [
-            change
-            for change in receipts.without_receipts(also)
-            if not (type(change) is Put and change.if_version)
-        ]
+        charged_here = receipts.without_receipts(also)
+        added = [change for change in charged_here if not (type(change) is Put and change.if_version)]
         if entry:
             added.append(Append(journal_key(run.id), entry))
         if not self._used:
-            added.append(Put(record_key(run.id), b"", None, 0, index.index_entries(run, "completed")))
+            added.append(Put(record_key(run.id), b"", None, 0, index_entries(run, "completed")))
         used = (self._used or _FIXED_COST) + self._store.footprint(added)
         if isinstance(last, ev.RunEnded | ev.RunSuspended):
             return Bill(used, used, None)
@@ -93,11 +89,8 @@ class RunAccount:
             return
         meters = [share.meter for share in self._shares]
         growth = [Reserve(meter, bill.charged - self.charged) for meter in meters]
-        needs = {
-            change.meter: change.amount
-            for change in receipts.net_changes([*also, *growth])
-            if type(change) is Reserve
-        }
+        net = receipts.net_changes([*also, *growth])
+        needs = {change.meter: change.amount for change in net if type(change) is Reserve}
         for share, reading in zip(self._shares, await self._store.readings(meters), strict=True):
             needed = needs.get(share.meter, 0)
             if needed and reading.reserved + needed > share.size * bill.fill:
@@ -124,17 +117,13 @@ def _fill_limit(run: Run, last: ev.Event | None, also: Sequence[Change], growth:
     """Return how full a commit may make its shares. One that records work already done is never refused."""
     match last:
         case ev.RequestReceived() if last is run.initial_request:
-            return (
-                FillLimit.RUN_STEP if last.call and last.call.name in _DELETING_TOOLS else FillLimit.NEW_RUN
-            )
+            makes_room = last.call and last.call.name in _DELETING_TOOLS
+            return FillLimit.RUN_STEP if makes_room else FillLimit.NEW_RUN
         case ev.RequestReceived():
             is_decision = run.awaits_client_results and any(call.approval_id for call in run.open_calls)
             charges = (change.amount for change in receipts.net_changes(also) if type(change) is Reserve)
-            return (
-                None
-                if is_decision and growth + max(charges, default=0) < _SMALL_DECISION
-                else FillLimit.RUN_STEP
-            )
+            is_exempt = is_decision and growth + max(charges, default=0) < _SMALL_DECISION
+            return None if is_exempt else FillLimit.RUN_STEP
         case ev.RunResumed() if last.caller:  # A repeated request.
             return FillLimit.RUN_STEP
         case ev.ApprovalRequested():

@@ -15,24 +15,13 @@ from msgspec import Struct
 
 from wispgate.config import Settings
 from wispgate.core.background import repeat
-from wispgate.core.errors import GatewayError, Problem
-from wispgate.runs.journal import cancellation, index, timers
-from wispgate.runs.journal.reader import Batch, find_run, journal_key, record_key
+from wispgate.core.errors import GatewayError, Problem, StoreDownError
+from wispgate.runs.journal import cancellation, timers
+from wispgate.runs.journal.reader import Batch, find_run, index_entries, journal_key, record_key
 from wispgate.runs.journal.storage import RunAccount, daily_count_changes, require_run_fits
 from wispgate.runs.state import events as ev
 from wispgate.runs.state.run import Run, Status
-from wispgate.store import (
-    Append,
-    Change,
-    Check,
-    ConflictError,
-    Delete,
-    Put,
-    Record,
-    Store,
-    StoreDownError,
-    Trim,
-)
+from wispgate.store import Append, Change, Check, ConflictError, Delete, Put, Record, Store, Trim
 
 _FLUSH_SECONDS = 0.25
 # A request to cancel the run stops these from being committed.
@@ -166,12 +155,8 @@ class Journal:
 
     def erase_changes(self) -> list[Change]:
         run_id = self.run.id
-        return [
-            Delete(record_key(run_id), self._version),
-            Trim(journal_key(run_id)),
-            timers.cancel_change(run_id),
-            cancellation.clear_change(run_id),
-        ]
+        stored = (Delete(record_key(run_id), self._version), Trim(journal_key(run_id)))
+        return [*stored, timers.cancel_change(run_id), cancellation.clear_change(run_id)]
 
     async def keep_alive(self) -> None:
         """Store buffered deltas and renew the lease, until cancelled."""
@@ -246,9 +231,7 @@ class Journal:
         changes: list[Change] = [Check(record_key(run.id), self._version)]
         if timer or self._needs_renewal() or bill.charged != self._account.charged:
             lease = msgspec.json.encode(_Lease(leased_until, size, bill.charged))
-            changes = [
-                Put(record_key(run.id), lease, self._version, expires_at, index.index_entries(run, status))
-            ]
+            changes = [Put(record_key(run.id), lease, self._version, expires_at, index_entries(run, status))]
             changes += [*timer, *self._account.charge_changes(run, bill, needed_until, expires_at)]
             # Even an empty batch: the log must last as long as the record.
             entry = entry or msgspec.json.encode(batch)
@@ -258,10 +241,9 @@ class Journal:
         if any(isinstance(event, _STARTS_SOMETHING) for event in events):
             changes.append(cancellation.guard_not_requested(run.id))
         if entry:
-            changes.append(Append(journal_key(run.id), entry, expires_at))
-            changes += daily_count_changes(
-                self.store, limits, run.initial_request.caller, [changes[-1], *also]
-            )
+            append = Append(journal_key(run.id), entry, expires_at)
+            changes.append(append)
+            changes += daily_count_changes(self.store, limits, run.initial_request.caller, [append, *also])
         try:
             version = await self._account.commit(bill, changes, durable=durable)
         except ConflictError as conflict:

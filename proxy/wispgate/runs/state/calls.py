@@ -54,8 +54,8 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     "nested": {"answer": "resumable", "end": "ended"},
     # A subagent's last turn is an answer, and an error replaces it if that turn was cut short.
     "resumable": _GATE | {"answer": "resumable"},
-    # A client may correct its result, and cancelling ends a call before those inside it. A read whose hook
-    # or library swallowed the cancellation may commit further steps.
+    # A client may correct its result, and cancelling ends a call before those inside it. A parallel read may
+    # commit further steps, if a library swallowed its task's cancellation.
     "ended": dict.fromkeys(get_args(Trigger), "ended"),
 }
 
@@ -176,6 +176,11 @@ class Call:
         return self.tier is not None
 
     @property
+    def has_written(self) -> bool:
+        """True if it has ever been started as anything but a read."""
+        return self.has_started and self.tier != "read"
+
+    @property
     def arguments(self) -> str:
         return self.amended_arguments or self.tool_call.arguments
 
@@ -187,7 +192,7 @@ class Call:
     @property
     def was_authorized(self) -> bool:
         """True if it has passed the gate before, and so counts towards the policy's caps already."""
-        return self.state == "cleared" or self.tier is not None
+        return self.state == "cleared" or self.has_started
 
     @property
     def awaited(self) -> Wait | None:

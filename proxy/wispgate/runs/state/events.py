@@ -49,9 +49,8 @@ class RequestReceived(_Event, frozen=True, tag="Asked"):
     """Set if the client asked for this one call, and for no model."""
 
     def confirms_itself(self, tool: str) -> bool:
-        """Whether the client has its own way to ask its user about the tool's calls."""
-        prompt = self.prompt
-        return tool in self.stubs or client_api_for(prompt.api).can_request_approval(prompt)
+        """Return whether the client has its own way to ask its user about the tool's calls."""
+        return tool in self.stubs or client_api_for(self.prompt.api).can_request_approval(self.prompt)
 
 
 class RunResumed(_Event, frozen=True, tag="Resumed"):

@@ -1,6 +1,7 @@
 """A run's state: a fold of its events, with no I/O."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -106,9 +107,8 @@ class Run:
         return isinstance(last, ev.RunSuspended) and bool(last.handed)
 
     @property
-    def wrote(self) -> bool:
-        """True if any call that is not a read has started."""
-        return any(call.tier not in (None, "read") for call in self.calls.values())
+    def has_written(self) -> bool:
+        return any(call.has_written for call in self.calls.values())
 
     @property
     def is_in_mid_round(self) -> bool:
@@ -128,12 +128,8 @@ class Run:
     def is_detached_duplicate(self) -> bool:
         """True if no client is connected and a duplicate run already executed one of its approved calls."""
         executed = [call for call in self.calls.values() if call.status == "executed" and call.approval_id]
-        used_here = {call.approval_id for call in self.calls.values() if call.tier}
+        used_here = {call.approval_id for call in self.calls.values() if call.has_started}
         return not self.client_connected and any(call.approval_id not in used_here for call in executed)
-
-    @property
-    def has_unknown_outcome(self) -> bool:
-        return any(call.status == "unknown" for call in self.calls.values())
 
     @property
     def labels(self) -> frozenset[str]:
@@ -147,6 +143,14 @@ class Run:
             if all(outer.round != call.round for outer in other.lineage())
         )
         return self._input_labels.union(*(other.labels for other in earlier))
+
+    def requests(self, start: int = 0) -> Iterator[ev.RequestReceived]:
+        """Yield the requests that came after the first `start` events."""
+        return (event for event in self.events[start:] if isinstance(event, ev.RequestReceived))
+
+    def has_handed_over(self, start: int) -> bool:
+        """Return whether it handed calls to the client after the first `start` events."""
+        return any(isinstance(event, ev.RunSuspended) and event.handed for event in self.events[start:])
 
     def messages(self) -> list[Message]:
         return [message for round in self.rounds for message in round.messages()]
@@ -206,10 +210,8 @@ class Run:
 
     def _take_request(self, request: ev.RequestReceived) -> None:
         # An answer that names no server must not widen the run to all of them.
-        prompt = replace(
-            request.prompt, tool_filters=request.prompt.tool_filters or self.request.prompt.tool_filters
-        )
-        self.request = replace(request, prompt=prompt)
+        tool_filters = request.prompt.tool_filters or self.request.prompt.tool_filters
+        self.request = replace(request, prompt=replace(request.prompt, tool_filters=tool_filters))
         self.replied_from = len(self.rounds)
         self._input_labels |= request.labels
         for call_id, result in request.results.items():

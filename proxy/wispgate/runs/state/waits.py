@@ -25,7 +25,7 @@ class BaseWait(Struct, frozen=True, tag_field="kind", omit_defaults=True):
     @property
     def needs_action(self) -> bool:
         """True if someone has to end it, with a decision or a signal."""
-        return False
+        return isinstance(self, ApprovalWait | SignalledWait)
 
     @property
     def asks_user(self) -> bool:
@@ -38,14 +38,8 @@ class BaseWait(Struct, frozen=True, tag_field="kind", omit_defaults=True):
 
     def to_json(self, tool: str) -> dict[str, Any]:
         """Return the public form, for the API and webhooks."""
-        details = {name: value for name, value in self._details().items() if value}
-        return {
-            "kind": self.kind,
-            "call_id": self.call_id,
-            "tool": tool,
-            "until": iso_time(self.until),
-            **details,
-        }
+        common = {"kind": self.kind, "call_id": self.call_id, "tool": tool, "until": iso_time(self.until)}
+        return common | {name: value for name, value in self._details().items() if value}
 
     def _details(self) -> dict[str, Any]:
         return {}
@@ -55,10 +49,6 @@ class ApprovalWait(BaseWait, frozen=True):
     """The base of the waits that a decision on an approval ends."""
 
     approval_id: str
-
-    @property
-    def needs_action(self) -> bool:
-        return True
 
     def _details(self) -> dict[str, Any]:
         return {"approval_id": self.approval_id}
@@ -76,10 +66,6 @@ class SignalledWait(BaseWait, frozen=True):
     """The base of the waits that a signal of a given name ends."""
 
     signal: str
-
-    @property
-    def needs_action(self) -> bool:
-        return bool(self.signal)
 
 
 class SignalWait(SignalledWait, frozen=True, tag="signal"):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wispgate.api.http.auth import CALLERS, model_route
 from wispgate.api.http.bodies import read_body
-from wispgate.api.http.context import Context, RequestContext
+from wispgate.api.http.context import Context
 from wispgate.api.http.errors import send_json
 from wispgate.api.inference.dispatch import ModelRequest, Relay
 from wispgate.api.inference.responses.stored import ItemProjection, StoredResponse
@@ -32,11 +32,14 @@ _RESPONSE_PATHS = ["/v1/responses/{response_id:str}", "/responses/{response_id:s
 async def create_response(scope: Scope, receive: Receive, send: Send) -> None:
     model_request = await ModelRequest.read(scope, receive, ResponsesRequest)
     context = model_request.context
-    services = context.services
+    services = model_request.services
     parsed = model_request.request
     assert isinstance(parsed, ResponsesRequest)
-    previous = await _find_previous(context, parsed.prompt.gateway_fields["previous_response_id"])
-    if previous:
+    previous = None
+    if previous_id := parsed.prompt.gateway_fields["previous_response_id"]:
+        previous = await StoredResponse.get(context, previous_id)
+        if previous.reply.run.owner != context.caller.owner:
+            raise not_found("response", previous_id)
         # Unlike those in `tools`, the tools that input items bring in stay declared.
         parsed.inherit_tools(tools.list_declared({"input": previous.prompt.fields.get("input")}))
         model_request.find_stubs()
@@ -77,9 +80,8 @@ async def show_response(
     if not stream:
         return ASGIResponse(body=await response.to_json(), media_type=MediaType.JSON)
     if not response.reply.request.background:
-        raise bad_request(
-            "Only a response that was created with `background` can be streamed again.", "stream"
-        )
+        message = "Only a response that was created with `background` can be streamed again."
+        raise bad_request(message, "stream")
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         await read_body(context, receive, 0, "since a GET has no body")
@@ -92,7 +94,7 @@ async def show_response(
 async def cancel_response(context: Context, response_id: FromPath[str]) -> ASGIApp:
     """Cancels its run, unless the response has ended."""
     reply = (await StoredResponse.get(context, response_id)).reply
-    if not (reply.run.ended or reply.has_handed_over):
+    if not (reply.run.ended or reply.run.has_handed_over(reply.start)):
         reply = StoredReply(await context.services.runs.cancel(context.caller, reply.run), reply.start)
     return ASGIResponse(body=await StoredResponse(context, reply).to_json(), media_type=MediaType.JSON)
 
@@ -102,16 +104,6 @@ async def delete_response(context: Context, response_id: FromPath[str]) -> dict[
     response = await StoredResponse.get(context, response_id)
     await response.delete()
     return {"id": response_id, "object": "response", "deleted": True}
-
-
-async def _find_previous(context: RequestContext, response_id: str | None) -> StoredResponse | None:
-    """Return the response that `previous_response_id` names, which must be the caller's own."""
-    if not response_id:
-        return None
-    previous = await StoredResponse.get(context, response_id)
-    if previous.reply.run.owner != context.caller.owner:
-        raise not_found("response", response_id)
-    return previous
 
 
 async def _continue_from(runs: Runs, previous: StoredResponse, request: RunRequest) -> RunRequest:
@@ -136,11 +128,8 @@ async def _resolve_servers(catalogue: Catalogue, caller: Caller, prompt: Prompt,
     labels = [tool_filter.label for tool_filter in prompt.tool_filters]
     for label in labels:
         if label not in known:
-            message = (
-                f"There is no server {label[:100]!r} for this credential, and a request can't add one. "
-                f"It may use: {', '.join(known) or 'none'}."
-            )
-            raise bad_request(message, "tools")
+            message = f"There is no server {label[:100]!r} for this credential, and a request can't add one."
+            raise bad_request(f"{message} It may use: {', '.join(known) or 'none'}.", "tools")
         if labels.count(label) > 1:
             raise bad_request(f"The server {label!r} is among `tools` twice.", "tools")
     match prompt.fields.get("tool_choice"):

@@ -33,9 +33,9 @@ class ItemProjection(ReplyProjection):
                 else:
                     error = {"type": "mcp_tool_execution_error", "content": event.raw_result}
                     self._add_call(call, {"status": "failed", "error": error})
-            case stream.HandoverEvent(calls=[call], tool_calls=[sent]) if _is_approval_request(call):
-                item = self._item("mcp_approval_request", "mcpr", call) | {"arguments": sent.arguments}
-                self._deltas.append(Delta(block=item))
+            case stream.HandoverEvent(tool_calls=[sent]) if _is_approval_request(event.calls[sent.id]):
+                item = self._item("mcp_approval_request", "mcpr", event.calls[sent.id])
+                self._deltas.append(Delta(block=item | {"arguments": sent.arguments}))
                 return Turn((), "stop", self._usage)
         return super()._apply(event)
 
@@ -135,10 +135,8 @@ class StoredResponse:
         """Delete the response. Its run is erased with the last of its responses."""
         services = self.context.services
         run = self.reply.run
-        others = [
-            _tombstone_key(run.id, start) for start in self.reply.all_starts() if start != self.reply.start
-        ]
-        if all(await services.store.get_many(others)):
+        others = (start for start in self.reply.all_starts() if start != self.reply.start)
+        if all(await services.store.get_many([_tombstone_key(run.id, start) for start in others])):
             await services.runs.erase(self.context.caller, run)
         else:
             settings = services.settings
@@ -152,9 +150,8 @@ class StoredResponse:
         context = self.context
         runs = context.services.runs
         events = self._stream()
-        batches = runs.follow(
-            self.reply.run, events, context.credential, if_gone=not_found("response", self.id)
-        )
+        if_gone = not_found("response", self.id)
+        batches = runs.follow(self.reply.run, events, context.credential, if_gone=if_gone)
         await connection.write(writer.write_delta(Delta()))
         async with aclosing(batches):
             async for batch in batches:
