@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -54,8 +54,9 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     "nested": {"answer": "resumable", "end": "ended"},
     # A subagent's last turn is an answer, and an error replaces it if that turn was cut short.
     "resumable": _GATE | {"answer": "resumable"},
-    # A client may correct its result, and cancelling ends a call before those inside it.
-    "ended": {"end": "ended", "answer": "ended"},
+    # A client may correct its result, and cancelling ends a call before those inside it. A parallel read may
+    # commit further steps, if a library swallowed its task's cancellation.
+    "ended": dict.fromkeys(get_args(Trigger), "ended"),
 }
 
 CallStatus = Literal["new", "waiting", "started"] | ev.Outcome
@@ -158,9 +159,7 @@ class Call:
         self.is_withheld = event.is_withheld
         self.labels |= event.labels
         if self.parent and self.is_made_by_code:
-            answer = (
-                {"result": event.result} if self.status == "executed" else msgspec.json.decode(event.result)
-            )
+            answer = {"result": event.result} if self.status == "executed" else _decode_error(event.result)
             self.parent.apply(ev.CallAnswered(self.parent.id, answer))
 
     def _move(self, trigger: Trigger) -> None:
@@ -177,6 +176,11 @@ class Call:
         return self.tier is not None
 
     @property
+    def has_written(self) -> bool:
+        """True if it has ever been started as anything but a read."""
+        return self.has_started and self.tier != "read"
+
+    @property
     def arguments(self) -> str:
         return self.amended_arguments or self.tool_call.arguments
 
@@ -188,7 +192,7 @@ class Call:
     @property
     def was_authorized(self) -> bool:
         """True if it has passed the gate before, and so counts towards the policy's caps already."""
-        return self.state == "cleared" or self.tier is not None
+        return self.state == "cleared" or self.has_started
 
     @property
     def awaited(self) -> Wait | None:
@@ -268,3 +272,10 @@ class Round:
         output = [message] if self.text or turn.calls or turn.blocks else []
         images = (call.image_message() for call in self.calls if call.images)
         return [*output, *(call.message() for call in self.calls), *images, *self.after]
+
+
+def _decode_error(result: str) -> Any:
+    try:
+        return msgspec.json.decode(result)
+    except msgspec.DecodeError:  # Erasing an approver leaves plain text in place of their rejection.
+        return {"error": result}
