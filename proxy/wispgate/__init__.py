@@ -1,7 +1,6 @@
 """Wispgate. The names exported here are its whole Python interface; every submodule is private."""
 
-from wispgate.core.hook import HookContext, Refused
-from wispgate.core.tool import CallContext, ToolError
+from wispgate.core.tool import CallContext, HookContext, Refused, ToolError
 from wispgate.mounting import create_app, tool
 
 __all__ = ["CallContext", "HookContext", "Refused", "ToolError", "create_app", "tool"]

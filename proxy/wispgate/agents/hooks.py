@@ -18,10 +18,10 @@ from wispgate.config.schema.agents import HooksConfig
 from wispgate.core.background import repeat
 from wispgate.core.caller import Caller
 from wispgate.core.errors import GatewayError, SetupError
-from wispgate.core.hook import HookContext, Refused
 from wispgate.core.ids import digest
 from wispgate.core.messages import Message, Prompt
 from wispgate.core.sanitize import Secrets
+from wispgate.core.tool import HookContext, Refused
 from wispgate.store import ConflictError, Put, Store
 from wispgate.tools.configured import as_setup_error
 from wispgate.tools.python import python_handler

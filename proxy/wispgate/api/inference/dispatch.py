@@ -10,8 +10,7 @@ from litestar.types import Receive, Scope
 from msgspec.structs import replace
 
 from wispgate.api.http.bodies import read_body
-from wispgate.api.http.context import RequestContext, context_for
-from wispgate.api.http.services import Services
+from wispgate.api.http.context import RequestContext, Services, context_for
 from wispgate.api.http.stream import ClientStream
 from wispgate.core.caller import Caller
 from wispgate.core.errors import bad_request

@@ -5,7 +5,7 @@ from typing import Any
 
 from wispgate import audit, telemetry
 from wispgate.agents.hooks import hook_context_for
-from wispgate.core.hook import HookContext
+from wispgate.core.tool import HookContext
 from wispgate.runs.gate.execution import CallResult
 from wispgate.runs.journal.writer import Journal
 from wispgate.runs.state import events as ev

@@ -23,6 +23,7 @@ from wispgate.runs.journal import cancellation, storage
 from wispgate.runs.journal.reader import find_run
 from wispgate.runs.journal.writer import Journal
 from wispgate.runs.state import events as ev
+from wispgate.runs.state import waits
 from wispgate.runs.state.run import Run, call_id_for
 from wispgate.store import Change, ConflictError, Delete, Put, Store, StoreDownError
 from wispgate.tools.catalogue import Catalogue
@@ -236,4 +237,4 @@ def _may_yet_be_delivered(run: Run) -> bool:
 
 
 def _needs_user(waiting: stream.WaitEvent, can_ask: bool) -> bool:
-    return waiting.asks_user or (can_ask and isinstance(waiting.waits[0], stream.ConfirmWait))
+    return waiting.asks_user or (can_ask and isinstance(waiting.waits[0], waits.ConfirmWait))
