@@ -145,8 +145,8 @@ def test_every_audit_record_is_told_in_order_even_after_an_outage(hooked):
 def test_a_hook_that_cannot_be_imported_is_named_at_start(tmp_path):
     gateway = Gateway(tmp_path, {"hooks": {"before_tool": ["nowhere:check"]}})
     gateway.write_config()
-    for command in ("check", "serve"):
-        done = gateway.cli(command, timeout=60)
+    for command in (["check"], ["serve", "--port", "0"]):
+        done = gateway.cli(*command, timeout=60)
         assert done.returncode != 0
         assert "hooks.before_tool" in done.stdout + done.stderr
 

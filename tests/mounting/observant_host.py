@@ -29,9 +29,10 @@ def settings(logger_names):
     loggers = {name: logging.getLogger(name) for name in logger_names}
     return {
         "loggers": {
-            name: repr((each.level, each.handlers, each.filters, each.propagate, each.disabled))
+            name: repr((each.level, each.handlers, each.propagate, each.disabled))
             for name, each in loggers.items()
         },
+        "filtered": sorted(name for name, each in loggers.items() if each.filters),
         "logging": repr(
             (logging.getLoggerClass(), logging.getLogRecordFactory(), logging.root.manager.disable)
         ),
@@ -88,7 +89,9 @@ async def main():
     async with gateway:
         result = await use_gateway(Starlette(routes=[Mount("/ai", gateway)]), sys.argv[1])
         structlog.get_logger().info("the host's own line", message=sys.argv[1])
-        print(json.dumps({"before": before, "after": settings(logger_names), "result": result}))
+        logging.getLogger("client").warning("the host's own record")
+        during = settings(logger_names)
+    print(json.dumps({"before": before, "during": during, "after": settings(logger_names), "result": result}))
 
 
 asyncio.run(main())

@@ -38,10 +38,13 @@ def test_the_hosts_loggers_imports_and_signals_are_unchanged(tmp_path, collector
     report = json.loads(host.stdout)
     assert "echoed" in report["result"]
     assert collector.spans
-    before, after = report["before"], report["after"]
+    before, during, after = report["before"], report["during"], report["after"]
 
-    # The one addition keeps secrets out of what the gateway and its tools log. The host's lines pass it by.
-    assert after["processors"].pop(0) == "_scrub_gateway_line"
+    # A processor keeps secrets out of what the gateway and its tools log. The host's lines pass it by.
+    assert during["processors"].pop(0) == after["processors"].pop(0) == "_scrub_gateway_line"
     [own_line] = [line for line in host.stderr.splitlines() if "the host's own line" in line]
     assert MASTER_KEY in own_line
-    assert after == before
+    # While an MCP session is open, a filter drops the SDK's records of that session, and only those.
+    assert all(name == "client" or name.startswith("mcp.") for name in during["filtered"])
+    assert "the host's own record" in host.stderr
+    assert during | {"filtered": before["filtered"]} == after == before
