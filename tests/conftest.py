@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.gateway import Gateway
 from tests.support.servers import make_certificate
 
 SYSTEM = Path(__file__).with_name("system")
@@ -25,11 +26,13 @@ def anyio_backend():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_public_authorities(pytestconfig, tmp_path_factory):
-    """Loading them costs every HTTP client 40 ms. Only system suites that install packages need them."""
-    with pytest.MonkeyPatch.context() as environment:
+def _quick_starts(pytestconfig, tmp_path_factory):
+    """Make the package tests' processes and clients cheaper. The system suites take no such short cut."""
+    with pytest.MonkeyPatch.context() as patch:
         if pytestconfig.option.markexpr == "not system":
-            environment.setenv("SSL_CERT_FILE", str(make_certificate(tmp_path_factory.mktemp("authority"))))
+            patch.setattr(Gateway, "preloaded", True)
+            # Loading the public authorities costs each HTTP client 40 ms, and these reach only loopback.
+            patch.setenv("SSL_CERT_FILE", str(make_certificate(tmp_path_factory.mktemp("authority"))))
         yield
 
 

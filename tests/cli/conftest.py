@@ -46,7 +46,7 @@ class SharedGateway(Gateway):
         self.last_earlier_record = max((record["id"] for record in super().audit()), default=0)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _shared_gateway(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gateway")
     (folder / "notes.py").write_text(NOTES)

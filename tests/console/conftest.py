@@ -19,19 +19,19 @@ class _Receiver(Server):
         exchange.reply({})
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def issuer():
     with PliantIssuer() as issuer:
         yield issuer
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def webhook():
     yield (receiver := _Receiver())
     receiver.close()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _console_gateway(tmp_path_factory, _peers, issuer, webhook):
     directory = tmp_path_factory.mktemp("console")
     config = standard_config(directory, *_peers) | {

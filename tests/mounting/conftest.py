@@ -48,7 +48,7 @@ class Host(Gateway):
         return self
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def start_host(tmp_path_factory, _peers):
     def start(factory):
         model = {"base_url": f"{_peers[0].url}/v1", "api_key": PROVIDER_KEY}
@@ -63,12 +63,12 @@ def start_host(tmp_path_factory, _peers):
         yield start
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def starlette(start_host):
     return start_host("in_starlette")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def litestar(start_host):
     return start_host("in_litestar")
 

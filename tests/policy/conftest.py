@@ -73,7 +73,7 @@ def labelled_tools(api):
     }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _policy_gateways(request, tmp_path_factory, _peers):
     running = {}
 

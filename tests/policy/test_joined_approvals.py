@@ -138,7 +138,7 @@ async def nothing(arguments, context):
 
 
 def test_a_result_is_kept_when_the_approval_changes_as_the_call_ends(tmp_path, provider, api):
-    config = standard_config(tmp_path, provider, api)
+    config = standard_config(tmp_path, provider, api) | {"approvals": {"hold": 0}}
     (tmp_path / "race.py").write_text(RACE)
     config["tools"]["nothing"] = {"tier": "read", "python": "race:nothing"}
     with Gateway(tmp_path, config) as gateway:

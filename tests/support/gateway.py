@@ -1,4 +1,4 @@
-"""The real gateway, started with the installed command."""
+"""The real gateway, started with the installed command in a process of its own."""
 
 import json
 import os
@@ -13,6 +13,7 @@ import httpx
 import msgspec
 import redis
 
+from tests.support.preloaded import PreloadedCommand
 from tests.support.servers import eventually
 from wispgate.core.profile import Profile
 
@@ -22,6 +23,9 @@ SECRET_KEY = "root-secret-90f3b7c2e15d8a6490f3b7c2e15d8a64"
 
 
 class Gateway:
+    preloaded = False
+    """Whether a plain first start forks from preloaded libraries, as it does under `make test`."""
+
     def __init__(self, directory, config, *options):
         self.options = options
         self.directory, self.port, self.process = directory, 0, None
@@ -44,11 +48,15 @@ class Gateway:
         """Also starts it again, on the same port and data."""
         self.write_config()
         seen = len(self.log_lines())
-        with self._log.open("a") as log:
-            command = [COMMAND, "serve", "--port", str(self.port), *self.options]
-            self.process = subprocess.Popen(
-                command, cwd=self.directory, stdout=log, stderr=log, env=_environment()
-            )
+        command = [COMMAND, "serve", "--port", str(self.port), *self.options]
+        # A restart is always a new interpreter, so that nothing stored can rely on Python's hash seed.
+        if self.preloaded and not (self.options or self.process):
+            self.process = PreloadedCommand(command, cwd=self.directory, env=_environment(), log=self._log)
+        else:
+            with self._log.open("a") as log:
+                self.process = subprocess.Popen(
+                    command, cwd=self.directory, stdout=log, stderr=log, env=_environment()
+                )
 
         def listening():
             assert self.process.poll() is None, self.log

@@ -11,7 +11,7 @@ from tests.support.mcp_server import McpServer
 from tests.support.sdks import CLIENTS
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _notes():
     with McpServer() as server:
         yield server
@@ -24,7 +24,7 @@ def notes(_notes):
     return _notes
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _gateways(request, tmp_path_factory, _peers, _other_providers, _notes):
     running = {}
 

@@ -30,14 +30,14 @@ def _gateway(directory, peers, max_time, **settings):
     return Gateway(directory, config)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _built_in_gateway(tmp_path_factory, _peers):
     directory = tmp_path_factory.mktemp("built_in")
     with _gateway(directory, _peers, 2, data_dir=str(directory / "data")) as gateway:
         yield gateway
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def replica(tmp_path_factory, _peers, _built_in_gateway):
     data_dir = _built_in_gateway.config["data_dir"]
     with _gateway(tmp_path_factory.mktemp("replica"), _peers, "1h", data_dir=data_dir) as gateway:

@@ -15,7 +15,7 @@ READS = {
 }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _brokering(tmp_path_factory, _peers):
     directory = tmp_path_factory.mktemp("broker")
     with ExitStack() as stack:

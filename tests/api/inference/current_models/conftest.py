@@ -10,7 +10,7 @@ from wispgate.config.schema.builtin_profiles import PROVIDERS
 PROMPT = "You keep the user's task list. " * 200
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _vendor():
     vendor = Vendor()
     yield vendor
@@ -25,7 +25,7 @@ def vendor(_vendor):
     assert _vendor.faults == []
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _current_gateway(tmp_path_factory, _peers, _vendor):
     def at(provider, **settings):
         url = _vendor.url if provider == "anthropic" else f"{_vendor.url}/{provider}/v1"
