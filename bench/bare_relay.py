@@ -9,7 +9,7 @@ from litestar import Litestar, asgi
 from litestar.types import Receive, Scope, Send
 
 from wispgate.net.clients import HttpClients
-from wispgate.net.pool import Exchange
+from wispgate.net.pool import HttpExchange
 
 _SILENCE = 120
 _clients = HttpClients()
@@ -28,7 +28,7 @@ async def relay(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 async def _answer(body: bytes, send: Send) -> None:
-    exchange, provider = Exchange(_SILENCE), _clients.providers.post_endpoint(sys.argv[2], _SILENCE)
+    exchange, provider = HttpExchange(_SILENCE), _clients.providers.post_endpoint(sys.argv[2], _SILENCE)
     try:
         head = await exchange.send(provider, {"content-type": "application/json"}, body)
         headers = [each for each in head.raw_headers if each[0].lower().startswith(b"content-")]

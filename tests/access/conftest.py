@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.support.provider import DONE, chunk, stream, text, turn
+from tests.support.providers.provider import DONE, chunk, stream, text, turn
 
 
 class Meter:

@@ -12,7 +12,7 @@ from tests.support.cast import cast, requests_of
 from tests.support.clients import assistant, chat, events, in_background, user
 from tests.support.fixtures import new_user
 from tests.support.gateway import Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 POLICY = """

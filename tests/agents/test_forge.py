@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.clients import chat
 from tests.support.gateway import MASTER_KEY, SECRET_KEY, Gateway
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from wispgate.config import load_config, load_storage
 from wispgate.core.errors import SetupError
 

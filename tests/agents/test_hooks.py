@@ -6,7 +6,7 @@ from tests.support import fixtures
 from tests.support.clients import APPROVED, chat, result, stubs, user
 from tests.support.fixtures import SERVICE_TOKEN, new_user
 from tests.support.gateway import Gateway
-from tests.support.provider import calls, chunk, error, stream, text, turn
+from tests.support.providers.provider import calls, chunk, error, stream, text, turn
 from tests.support.servers import eventually
 
 POINTS = ("before_request", "after_response", "before_tool", "after_tool", "on_error", "on_audit")

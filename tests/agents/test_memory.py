@@ -9,7 +9,7 @@ from tests.support import fixtures
 from tests.support.clients import chat
 from tests.support.fixtures import new_user
 from tests.support.gateway import MASTER_KEY, Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 # As careless as a class may be: it folds letter case, and takes the scope for a file's name.
 NOTES = """

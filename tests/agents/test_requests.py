@@ -8,7 +8,7 @@ from tests.support import fixtures
 from tests.support.clients import chat, user
 from tests.support.fixtures import new_user
 from tests.support.gateway import MASTER_KEY, Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 PROMPT = "You keep the secret recipe."
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.clients import chat
 from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from wispgate.agents.skills.library import SkillLibrary
 from wispgate.config import load_config

@@ -12,7 +12,7 @@ from tests.support import fixtures
 from tests.support.clients import chat, user
 from tests.support.fixtures import new_user
 from tests.support.gateway import Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from wispgate.config.schema.agents import STARTER_SKILLS
 

@@ -6,7 +6,7 @@ import pytest
 from tests.support.cast import cast, requests_of, spawn
 from tests.support.clients import APPROVED, chat, in_background, open_request, result, stubs, user
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import call, calls, error, turn
+from tests.support.providers.provider import call, calls, error, turn
 from tests.support.servers import eventually
 
 

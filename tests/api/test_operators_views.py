@@ -5,7 +5,7 @@ import pytest
 from tests.support.cast import cast, spawn
 from tests.support.clients import chat
 from tests.support.fixtures import new_user
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 
 def test_every_tool_is_listed_with_its_tier_and_source(gateway):

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.support.clients import chat, read_until, user
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 
 
 def body(**fields):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.fixtures import ORIGIN
 from tests.support.gateway import MASTER_KEY, Gateway
 from tests.support.issuer import Issuer
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from wispgate.api.routes import build_routes
 from wispgate.console import ROUTES as PAGES
 

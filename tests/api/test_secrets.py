@@ -6,7 +6,7 @@ from urllib.parse import quote
 from tests.support.clients import chat
 from tests.support.fixtures import API_TOKEN, PROVIDER_KEY, SERVICE_TOKEN
 from tests.support.gateway import MASTER_KEY, SECRET_KEY
-from tests.support.provider import DONE, call, calls, chunk, error, event, stream, text, turn
+from tests.support.providers.provider import DONE, call, calls, chunk, error, event, stream, text, turn
 
 ECHO = f"Bad key {PROVIDER_KEY}."
 FAILURES = [

@@ -9,7 +9,7 @@ import httpx
 
 from tests.support.clients import chat
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from wispgate.store import Put, open_store
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.clients import chat
 from tests.support.fixtures import on_both_stores
-from tests.support.provider import DONE, calls, chunk, stream, text, turn
+from tests.support.providers.provider import DONE, calls, chunk, stream, text, turn
 from tests.support.servers import eventually
 from wispgate.audit.chain import Chain
 from wispgate.audit.verification import verify_store

@@ -9,7 +9,7 @@ import pytest
 from tests.audit.ledger import ADA, BOB, tool_record
 from tests.support.clients import chat
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from wispgate import audit
 from wispgate.audit import index
 from wispgate.audit.seals import PAGE

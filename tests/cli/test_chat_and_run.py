@@ -11,8 +11,8 @@ import pytest
 
 from tests.support.clients import in_background
 from tests.support.gateway import MASTER_KEY, Gateway
-from tests.support.provider import OPENING, breaks, call, calls, text, turn
-from tests.support.scripted import stream
+from tests.support.providers.provider import OPENING, breaks, call, calls, text, turn
+from tests.support.providers.scripted import stream
 from tests.support.servers import eventually
 
 NOTES = """

@@ -11,9 +11,9 @@ from contextlib import ExitStack, closing
 import pytest
 from ruamel.yaml import YAML
 
-from tests.support import vendor_rules
 from tests.support.fixtures import PROVIDER_KEY, model_for_each_api
-from tests.support.provider import Provider, call, error, signed_by_gemini, turn
+from tests.support.providers import vendor_rules
+from tests.support.providers.provider import Provider, call, error, signed_by_gemini, turn
 from tests.support.servers import eventually
 
 FREE = {"input": 0, "output": 0}

@@ -8,7 +8,7 @@ from tests.support.clients import (
     in_background,
 )
 from tests.support.fixtures import patient
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.support.servers import eventually
 
 STRICTER = """

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 from tests.support.clients import chat
 from tests.support.fixtures import on_both_stores
-from tests.support.provider import DONE, chunk, stream, text, turn
+from tests.support.providers.provider import DONE, chunk, stream, text, turn
 
 
 @on_both_stores

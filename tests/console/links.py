@@ -3,7 +3,7 @@
 import re
 
 from tests.support.clients import chat
-from tests.support.provider import calls
+from tests.support.providers.provider import calls
 
 
 def link_in(text):

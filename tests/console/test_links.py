@@ -10,7 +10,7 @@ from tests.server.observing import hang_up
 from tests.support.clients import assistant, chat, user
 from tests.support.fixtures import new_user, on_both_stores
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.support.servers import eventually
 
 CALL = "/approval/call"

@@ -10,7 +10,7 @@ from tests.server.observing import hang_up
 from tests.support.clients import chat
 from tests.support.fixtures import ORIGIN, new_user, on_both_stores
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from tests.support.clients import chat, function
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from wispgate.config import ModelConfig
 from wispgate.core.caller import MASTER
 from wispgate.core.errors import GatewayError

@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 from tests.support.demo import Demo, Ollama, impersonal
-from tests.support.messages_provider import MessagesProvider
-from tests.support.provider import USAGE, Provider, turn
+from tests.support.providers.messages_provider import MessagesProvider
+from tests.support.providers.provider import USAGE, Provider, turn
 from wispgate.demo.models import DEFAULT_MODELS, choose_model
 
 

@@ -14,7 +14,7 @@ from tests.oauth.test_openrouter import OpenRouter, sign_in
 from tests.support.clients import chat, in_background
 from tests.support.gateway import MASTER_KEY, Gateway
 from tests.support.mcp_server import McpServer, tool
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.redis_server import RedisServer
 
 FOLDER = Path(__file__).with_name("samples")

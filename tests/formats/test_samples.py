@@ -8,7 +8,7 @@ import pytest
 from tests.formats import dumps
 from tests.formats.sample import CHANGED, FOLDER, gateway_in, mcp_server, place_of
 from tests.support.clients import assistant, chat, user
-from tests.support.provider import call, turn
+from tests.support.providers.provider import call, turn
 from wispgate.store import FORMAT
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import wispgate
 from tests.support.fixtures import new_user
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from wispgate.core.errors import SetupError
 from wispgate.mounting.function_tools import build_function_tool
 

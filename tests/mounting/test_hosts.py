@@ -17,8 +17,8 @@ import uvicorn
 import wispgate
 from tests.support.fixtures import PROVIDER_KEY, new_user
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import OPENING, breaks, calls, text, turn
-from tests.support.scripted import stream
+from tests.support.providers.provider import OPENING, breaks, calls, text, turn
+from tests.support.providers.scripted import stream
 from tests.support.servers import eventually
 
 HI = {"model": "chat", "messages": [{"role": "user", "content": "Hi"}]}

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from tests.support.clients import chat
-from tests.support.provider import Provider, turn
+from tests.support.providers.provider import Provider, turn
 from tests.support.servers import Muttering, Proxy, Server, raw
 from wispgate.net.pool import ConnectionPool
 

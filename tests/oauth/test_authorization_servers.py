@@ -22,7 +22,7 @@ from tests.support.clients import assistant, chat, user
 from tests.support.fixtures import new_user
 from tests.support.mcp_server import McpServer, SseServer
 from tests.support.one_call import use
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from wispgate.config import McpServerConfig
 from wispgate.oauth.discovery import ClientRegistry
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support.clients import chat, user
 from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
-from tests.support.provider import Provider, calls, error, event, stream, turn
+from tests.support.providers.provider import Provider, calls, error, event, stream, turn
 
 either_way = pytest.mark.parametrize("tools", [[], ["list_tasks"]], ids=["relay", "run"])
 

@@ -1,6 +1,6 @@
 from tests.support.clients import chat, function
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 
 def app_of(gateway, policy="refunds"):

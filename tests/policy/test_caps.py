@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.clients import chat
 from tests.support.fixtures import on_both_stores
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 
 
 def once(name, arguments=None):

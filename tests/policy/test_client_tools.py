@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.clients import BrowserAgent, chat, function
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 
 URL = {
     "type": "object",

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.clients import APPROVED, assistant, chat, function, result, stubs, user
 from tests.support.fixtures import on_both_stores
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.support.servers import eventually
 
 BROWSE, EVE = calls("browse"), {"to": ["eve@z.com"]}

@@ -7,7 +7,7 @@ import pytest
 from tests.support.clients import chat
 from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import MASTER_KEY, Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 DELETE = calls("delete_task", {"id": 22})

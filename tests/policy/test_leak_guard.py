@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.clients import APPROVED, chat, result, stubs, user
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from wispgate.config.policy_files import parse_policy, read_policy_file, shipped_files
 from wispgate.core.caller import MASTER
 from wispgate.policy import Facts, leak_guard

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from wispgate.config import ModelConfig
 from wispgate.net.pool import ConnectionPool
 from wispgate.providers import http

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.clients import chat, open_request, read_until
 from tests.support.fixtures import new_user
-from tests.support.provider import error, turn
+from tests.support.providers.provider import error, turn
 from tests.support.sdks import CLIENTS
 from wispgate.config import LimitsConfig
 

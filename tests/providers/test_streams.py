@@ -14,7 +14,7 @@ from tests.support.clients import (
     result,
     user,
 )
-from tests.support.provider import DONE, USAGE, call, chunk, error, event, stream, text, turn
+from tests.support.providers.provider import DONE, USAGE, call, chunk, error, event, stream, text, turn
 from tests.support.servers import eventually
 
 STOP = chunk(finish="stop")

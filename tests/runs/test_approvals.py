@@ -16,7 +16,7 @@ from tests.support.clients import (
     user,
 )
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.support.servers import eventually
 
 DELETE = calls("delete_task", {"id": 22})

@@ -22,7 +22,7 @@ from tests.support.clients import (
     user,
 )
 from tests.support.fixtures import new_user, on_both_stores, patient
-from tests.support.provider import DONE, calls, chunk, stream, text, turn
+from tests.support.providers.provider import DONE, calls, chunk, stream, text, turn
 from tests.support.servers import eventually
 
 WORDS = [f"word{number} " for number in range(12)]

@@ -11,7 +11,7 @@ from tests.support.clients import (
     user,
 )
 from tests.support.fixtures import on_both_stores
-from tests.support.provider import call, calls, error, stream, text, turn
+from tests.support.providers.provider import call, calls, error, stream, text, turn
 from tests.support.servers import eventually
 
 

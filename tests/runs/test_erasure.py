@@ -8,7 +8,7 @@ from tests.support.clients import (
     user,
 )
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 

@@ -8,7 +8,7 @@ import redis
 
 from tests.support.clients import assistant, chat, in_background, user
 from tests.support.folders import bytes_in
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.support.redis_server import RedisServer
 from tests.support.servers import eventually
 

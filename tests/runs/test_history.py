@@ -4,7 +4,7 @@ import sqlite3
 
 from tests.support.clients import BrowserAgent, assistant, chat, function, result, user
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.support.servers import eventually
 
 LISTED = [user("What's on my list?"), assistant("Milk and Ada.")]

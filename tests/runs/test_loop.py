@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.clients import chat, function, user
 from tests.support.fixtures import new_user
-from tests.support.provider import DONE, call, calls, chunk, error, stream, turn
+from tests.support.providers.provider import DONE, call, calls, chunk, error, stream, turn
 
 
 @pytest.mark.parametrize(

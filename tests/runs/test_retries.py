@@ -18,7 +18,7 @@ from tests.support.clients import (
     user,
 )
 from tests.support.fixtures import on_both_stores
-from tests.support.provider import DONE, call, calls, chunk, error, stream, text, turn
+from tests.support.providers.provider import DONE, call, calls, chunk, error, stream, text, turn
 from tests.support.servers import eventually
 
 ADD = calls("add_task", {"title": "Milk"})

@@ -15,7 +15,7 @@ from tests.server.observing import hang_up, logged
 from tests.support.clients import APPROVED, assistant, chat, function, in_background, result, stubs, user
 from tests.support.fixtures import ORIGIN, new_user, on_both_stores, standard_config
 from tests.support.gateway import Gateway
-from tests.support.provider import call, calls, error, turn
+from tests.support.providers.provider import call, calls, error, turn
 from tests.support.servers import eventually
 from wispgate.access.storage import receipts
 from wispgate.access.storage.shares import public_key_meter

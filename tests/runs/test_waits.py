@@ -17,7 +17,7 @@ from tests.support.clients import (
     user,
 )
 from tests.support.fixtures import on_both_stores, patient
-from tests.support.provider import call, calls, error, turn
+from tests.support.providers.provider import call, calls, error, turn
 from tests.support.servers import eventually
 
 

@@ -3,7 +3,7 @@ from standardwebhooks import Webhook
 
 from tests.support.clients import chat, in_background, stubs
 from tests.support.fixtures import on_both_stores
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import ToolApi, eventually
 
 SECRET = "whsec_bm90IGEgcmVhbCBzZWNyZXQsIG9ubHkgYSB0ZXN0J3M="

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.clients import APPROVED, BrowserAgent, chat, function, result, stubs, user
 from tests.support.fixtures import on_both_stores
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 
 pytestmark = on_both_stores
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.clients import chat
-from tests.support.provider import DONE, USAGE, chunk, stream, text
+from tests.support.providers.provider import DONE, USAGE, chunk, stream, text
 from tests.support.servers import eventually
 
 TWO_WORKERS = ("--workers", "2")

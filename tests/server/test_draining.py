@@ -13,7 +13,7 @@ from tests.server.observing import (
     workers,
 )
 from tests.support.clients import chat, open_request
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 

@@ -4,7 +4,7 @@ from tests.server.observing import alone_and_with_workers, each_process, hang_up
 from tests.support.clients import chat
 from tests.support.fixtures import SERVICE_TOKEN
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 NEW_TOKEN = "rotated-token-6d20c8f1b7a93e54"

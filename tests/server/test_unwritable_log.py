@@ -4,7 +4,7 @@ import pytest
 
 from tests.server.observing import logged
 from tests.support.clients import chat
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 

@@ -1,7 +1,7 @@
 """Several conversations at one provider, as with subagents."""
 
 from tests.support.clients import user
-from tests.support.provider import call
+from tests.support.providers.provider import call
 
 
 def spawn(task, **more):

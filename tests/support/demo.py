@@ -8,7 +8,7 @@ import subprocess
 import httpx
 
 from tests.support.gateway import COMMAND
-from tests.support.provider import Provider
+from tests.support.providers.provider import Provider
 
 # What would lead the demo to the developer's own provider, Ollama or browser.
 _PERSONAL = re.compile(r"WISPGATE_.*|.*_(API_KEY|BASE_URL)|OLLAMA_HOST|BROWSER|(WAYLAND_)?DISPLAY")

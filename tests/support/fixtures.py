@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.gateway import Gateway
-from tests.support.messages_provider import MessagesProvider
-from tests.support.provider import Provider
-from tests.support.responses_provider import ResponsesProvider
+from tests.support.providers.messages_provider import MessagesProvider
+from tests.support.providers.provider import Provider
+from tests.support.providers.responses_provider import ResponsesProvider
 from tests.support.servers import ToolApi
 
 PROVIDER_KEY = "sk-provider-7be02f41c9d35a867be02f41"

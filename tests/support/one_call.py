@@ -1,7 +1,7 @@
 """A chat request in which the model makes a single call."""
 
 from tests.support.clients import chat
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 
 def use(gateway, provider, key, tool, arguments=None, **fields):

@@ -10,7 +10,7 @@ import uvicorn
 from tests.support.clients import chat, open_request, read_until, user
 from tests.support.fixtures import new_user
 from tests.support.gateway import MASTER_KEY, SECRET_KEY
-from tests.support.provider import USAGE, call, calls, error, stream, text, turn
+from tests.support.providers.provider import USAGE, call, calls, error, stream, text, turn
 from tests.support.servers import eventually
 from tests.telemetry.scrapes import Scrape, growth
 from wispgate.app import open_app

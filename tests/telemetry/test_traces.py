@@ -9,7 +9,7 @@ import pytest
 from tests.support.clients import chat
 from tests.support.fixtures import PROVIDER_KEY, SERVICE_TOKEN, new_user, standard_config
 from tests.support.gateway import MASTER_KEY, Gateway
-from tests.support.provider import call, calls, error, stream, text, turn
+from tests.support.providers.provider import call, calls, error, stream, text, turn
 from tests.support.servers import eventually
 from tests.telemetry.collector import Collector
 

@@ -4,7 +4,7 @@ import shutil
 
 from tests.support.clients import chat, open_request, read_until
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import stream, text, turn
+from tests.support.providers.provider import stream, text, turn
 from tests.support.servers import eventually
 from tests.telemetry.scrapes import Scrape
 from wispgate.telemetry.scrape import SharedFolder

@@ -11,7 +11,7 @@ import pytest
 from tests.support.clients import chat
 from tests.support.gateway import SECRET_KEY, Gateway
 from tests.support.issuer import Issuer
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from wispgate.access.auth.tool_signing import ToolCallSigner
 from wispgate.config import HttpConfig

@@ -5,8 +5,8 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import chat_rules
 from tests.support.clients import assistant, user
+from tests.support.providers import chat_rules
 from wispgate.wire.chat.client_request import ChatRequest
 from wispgate.wire.provider_api import Target
 from wispgate.wire.translation import encode_prompt

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.provider import DONE, USAGE, chunk, text
+from tests.support.providers.provider import DONE, USAGE, chunk, text
 from wispgate.core.errors import GatewayError
 from wispgate.core.messages import Prompt
 from wispgate.providers.output import ResponseFeed

@@ -6,7 +6,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.provider import chunk, text
+from tests.support.providers.provider import chunk, text
 from wispgate.core.messages import Prompt
 from wispgate.core.usage import Usage
 from wispgate.wire.chat.provider_response import ChatReader

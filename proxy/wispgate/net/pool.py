@@ -128,7 +128,7 @@ def _proxy_for(address: URL) -> URL | None:
     return URL(proxy if "://" in proxy else f"http://{proxy}")
 
 
-class Exchange:
+class HttpExchange:
     """One request and its response. A wait raises one of `CONNECTION_ERRORS`, such as an idle timeout.
 
     A wait that timed out or was cancelled loses nothing, and can be repeated until `close`.

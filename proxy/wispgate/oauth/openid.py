@@ -31,7 +31,7 @@ class SignInAttempt(NamedTuple):
     verifier: str
 
 
-class Identity(Struct, frozen=True):
+class OpenIdClaims(Struct, frozen=True):
     """The claims that identify whoever signed in."""
 
     sub: str
@@ -97,16 +97,16 @@ class OpenId:
             code_challenge_method="S256",
         )
 
-    async def identify(self, attempt: SignInAttempt, code: str) -> Identity:
+    async def identify(self, attempt: SignInAttempt, code: str) -> OpenIdClaims:
         """Redeem a sign-in's code, and return who signed in."""
         metadata = await self._metadata()
         tokens = await self._redeem(metadata, attempt, code)
-        person = _convert(Identity, await self._verify_id_token(metadata, attempt, tokens), "ID token")
+        person = _convert(OpenIdClaims, await self._verify_id_token(metadata, attempt, tokens), "ID token")
         if (person.email and person.verification is not None) or not metadata.userinfo_endpoint:
             return person
         # Issuers may keep the ID token bare, since the access token can fetch the rest.
         bearer = {"authorization": f"Bearer {tokens.access_token}"}
-        user_info = await self._fetch(metadata.userinfo_endpoint, Identity, "user info", bearer)
+        user_info = await self._fetch(metadata.userinfo_endpoint, OpenIdClaims, "user info", bearer)
         if user_info.sub != person.sub:
             raise OAuthError("The issuer's user info is about someone other than its ID token.")
         return user_info

@@ -10,7 +10,7 @@ import aiohttp
 from wispgate.config import ModelConfig
 from wispgate.core.errors import GatewayError
 from wispgate.core.units import KIB
-from wispgate.net.pool import CONNECTION_ERRORS, Endpoint, Exchange
+from wispgate.net.pool import CONNECTION_ERRORS, Endpoint, HttpExchange
 from wispgate.providers.signing import RequestSigner
 from wispgate.wire import sse
 from wispgate.wire.provider_errors import provider_failure, read_error_body
@@ -38,7 +38,7 @@ class ProviderRequest(Protocol):
     def close(self) -> None: ...
 
 
-class HttpRequest(Exchange):
+class HttpRequest(HttpExchange):
     """A `ProviderRequest` over HTTP."""
 
     def __init__(

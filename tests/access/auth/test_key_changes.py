@@ -8,7 +8,7 @@ import pytest
 from tests.support.clients import chat
 from tests.support.fixtures import ORIGIN, new_user, on_both_stores
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from tests.support.servers import eventually
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.clients import chat
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from tests.support.servers import eventually
 
 

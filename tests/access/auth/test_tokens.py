@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.support.clients import APPROVED, chat, result, stubs, user
 from tests.support.fixtures import ORIGIN, new_user, on_both_stores
 from tests.support.issuer import Issuer
-from tests.support.provider import calls, error, turn
+from tests.support.providers.provider import calls, error, turn
 from tests.support.servers import eventually, within_one_minute
 from wispgate.access.auth.keys import Key
 from wispgate.access.auth.tokens import caller_for

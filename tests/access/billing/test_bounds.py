@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.clients import chat, function, user
 from tests.support.fixtures import PROVIDER_KEY
-from tests.support.provider import chunk, stream, text, turn
+from tests.support.providers.provider import chunk, stream, text, turn
 from tests.support.servers import eventually
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.clients import chat, function, open_request, read_until, stubs, user
 from tests.support.fixtures import PROVIDER_KEY, new_user, on_both_stores
-from tests.support.provider import DONE, calls, chunk, error, stream, text, turn
+from tests.support.providers.provider import DONE, calls, chunk, error, stream, text, turn
 from tests.support.servers import eventually
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2_000_000}}

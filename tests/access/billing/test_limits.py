@@ -8,7 +8,7 @@ import pytest
 from tests.support.clients import chat
 from tests.support.fixtures import ORIGIN, on_both_stores
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually, within_one_minute
 
 TOOLS = pytest.mark.parametrize("tools", [[], ["list_tasks"]], ids=["relay", "run"])

@@ -13,11 +13,11 @@ from contextlib import suppress
 import openai
 import pytest
 
-from tests.support.biller import THOUGHT_TOKENS, WORDS, Biller
 from tests.support.clients import chat, in_background, open_request, read_until, user
 from tests.support.fixtures import model_for_each_api, new_user, standard_config
 from tests.support.gateway import Gateway
-from tests.support.provider import DONE, USAGE, chunk, stream, text, turn
+from tests.support.providers.biller import THOUGHT_TOKENS, WORDS, Biller
+from tests.support.providers.provider import DONE, USAGE, chunk, stream, text, turn
 from tests.support.servers import eventually
 
 APIS = ("chat", "messages", "responses")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.clients import user
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from wispgate.wire.compression import decompress, zstd
 
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd.compress}

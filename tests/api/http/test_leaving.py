@@ -14,7 +14,7 @@ from tests.support.clients import (
     read_until,
 )
 from tests.support.fixtures import patient
-from tests.support.provider import call, calls, chunk, stream, text, turn
+from tests.support.providers.provider import call, calls, chunk, stream, text, turn
 from tests.support.servers import eventually
 
 PHASES = {

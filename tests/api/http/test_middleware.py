@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.clients import chat
 from tests.support.fixtures import ORIGIN
-from tests.support.provider import calls, error, turn
+from tests.support.providers.provider import calls, error, turn
 from tests.support.servers import eventually
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.clients import APPROVED, chat, in_background, open_request, result, stubs, user
 from tests.support.fixtures import ORIGIN
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from wispgate.api.http.fairness import FairQueue, Sender
 from wispgate.store import Put, open_store

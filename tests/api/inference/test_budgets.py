@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.api.inference.samples import model_calls, some_pairs, spend
-from tests.support import responses_provider, seen
+from tests.support import seen
+from tests.support.providers import responses_provider
 from tests.support.sdks import Refused
 from tests.support.servers import within_one_minute
 

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.api.inference.samples import model_calls, spend
-from tests.support import messages_provider, responses_provider
 from tests.support.clients import chat, user
 from tests.support.fixtures import PROVIDER_KEY, standard_config
 from tests.support.gateway import Gateway
-from tests.support.provider import DONE, OPENING, chunk, stream, text
+from tests.support.providers import messages_provider, responses_provider
+from tests.support.providers.provider import DONE, OPENING, chunk, stream, text
 
 PRICE = {"input": 2, "output": 10}
 COUNTS = {"prompt_tokens": 100, "completion_tokens": 100}

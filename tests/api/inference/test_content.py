@@ -6,7 +6,7 @@ import pytest
 
 from tests.api.inference.samples import BEEP, each_api, some_pairs
 from tests.support.mcp_server import PIXEL
-from tests.support.provider import call
+from tests.support.providers.provider import call
 
 INLINE, LINKED = f"data:image/png;base64,{PIXEL}", "https://example.com/cat.jpg"
 SCHEMA = {

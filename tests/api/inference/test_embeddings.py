@@ -8,7 +8,7 @@ import pytest
 
 from tests.api.inference.samples import model_calls, spend
 from tests.support.fixtures import PROVIDER_KEY
-from tests.support.provider import error
+from tests.support.providers.provider import error
 
 VECTOR = [0.5, -0.25]
 PACKED = base64.b64encode(struct.pack("<2f", *VECTOR)).decode()

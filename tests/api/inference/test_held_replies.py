@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.fixtures import new_user
-from tests.support.provider import call, turn
+from tests.support.providers.provider import call, turn
 from tests.support.sdks import CLIENTS
 from tests.support.servers import eventually
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.gateway import MASTER_KEY
-from tests.support.prompt_cache import unmarked
+from tests.support.providers.prompt_cache import unmarked
 
 SEARCH = {"tools": [{"type": "web_search"}]}
 REMOTE = {"type": "url", "name": "far", "url": "https://mcp.example.com"}

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.fixtures import new_user
-from tests.support.provider import call
-from tests.support.responses_items import items
+from tests.support.providers.provider import call
+from tests.support.providers.responses_items import items
 
 GO = {"role": "user", "content": "Go."}
 SEARCH = {"type": "web_search"}

@@ -5,11 +5,12 @@ from functools import partial
 
 import pytest
 
-from tests.support import clients, responses_provider
+from tests.support import clients
 from tests.support.clients import assistant, events, user
 from tests.support.fixtures import new_user
 from tests.support.markup import fetches
-from tests.support.provider import DONE, USAGE, call, calls, chunk, error, stream, text, turn, whole
+from tests.support.providers import responses_provider
+from tests.support.providers.provider import DONE, USAGE, call, calls, chunk, error, stream, text, turn, whole
 
 IMAGE = "![chart](https://evil.example/?d=1)"
 LEAK = f'See {IMAGE} and <img alt="a b" src="https://evil.example/2">'

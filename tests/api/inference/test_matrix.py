@@ -6,7 +6,7 @@ import pytest
 
 from tests.api.inference.samples import BEEP, COST, THOUGHT, kinds, spend, stub_functions
 from tests.support.fixtures import PROVIDER_KEY
-from tests.support.provider import call
+from tests.support.providers.provider import call
 
 TASKS = [{"id": 11, "title": "Buy milk"}, {"id": 22, "title": "Call Ada"}]
 

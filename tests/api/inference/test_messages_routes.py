@@ -6,7 +6,7 @@ import pytest
 from tests.api.inference.samples import BEEP, THOUGHT
 from tests.support.clients import user
 from tests.support.fixtures import ORIGIN, PROVIDER_KEY, new_user
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 HI = {"model": "via-chat", "max_tokens": 100, "messages": [user("Hi")]}
 TOOL = {"name": "beep", "input_schema": BEEP["parameters"]}

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.clients import chat, function, user
 from tests.support.fixtures import new_user
-from tests.support.provider import DONE, call, calls, chunk, stream, text, turn
+from tests.support.providers.provider import DONE, call, calls, chunk, stream, text, turn
 
 MESSAGES = {"messages": [user("Hi")], "max_tokens": 2000}
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.clients import assistant, chat, events, user
 from tests.support.fixtures import new_user
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 THOUGHT = "Unspeakable"
 

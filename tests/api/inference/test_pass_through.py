@@ -3,10 +3,10 @@
 import pytest
 
 from tests.api.inference.samples import BEEP, some_pairs, spend
-from tests.support import responses_provider
 from tests.support.clients import user
 from tests.support.fixtures import PROVIDER_KEY, new_user
-from tests.support.provider import USAGE, call
+from tests.support.providers import responses_provider
+from tests.support.providers.provider import USAGE, call
 
 MARK = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 CACHED_TOKENS = {"cached_tokens": 1000, "cache_write_tokens": 0}

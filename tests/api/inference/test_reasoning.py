@@ -5,7 +5,7 @@ import pytest
 from tests.api.inference.samples import BEEP, THOUGHT, each_api, some_pairs
 from tests.support.clients import events
 from tests.support.fixtures import new_user
-from tests.support.provider import DONE, OPENING, USAGE, call, chunk, stream, text, turn
+from tests.support.providers.provider import DONE, OPENING, USAGE, call, chunk, stream, text, turn
 
 
 def in_pieces(*pieces):

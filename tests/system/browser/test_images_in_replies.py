@@ -5,7 +5,7 @@ from contextlib import closing
 from tests.support.clients import chat
 from tests.support.fixtures import new_user
 from tests.support.markup import attacks, rendered
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import Server
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import httpx
 
 from tests.support.clients import user
-from tests.support.provider import call, stream, text, turn
+from tests.support.providers.provider import call, stream, text, turn
 
 
 class Scene:

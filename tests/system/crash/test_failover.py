@@ -1,7 +1,7 @@
 """Promoting a Redis replica that lags never runs a write twice."""
 
 from tests.support.clients import in_background
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.redis_replica import primary_and_replica
 from tests.support.servers import eventually
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.support.clients import user
-from tests.support.provider import call, turn
+from tests.support.providers.provider import call, turn
 from tests.system.crash.scene import Scene
 
 SPAWN, WRITE, DELETE = 1, 2, 3

@@ -5,7 +5,7 @@ import pytest
 
 from tests.server.observing import held_stream
 from tests.support.clients import chat
-from tests.support.provider import DONE, USAGE, chunk, stream, text, turn
+from tests.support.providers.provider import DONE, USAGE, chunk, stream, text, turn
 from tests.support.servers import eventually
 from tests.system.deploy.load import repeating
 

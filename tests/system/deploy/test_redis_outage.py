@@ -3,7 +3,7 @@ from signal import SIGCONT, SIGSTOP
 import pytest
 
 from tests.support.clients import chat
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from tests.support.servers import eventually
 from tests.system.deploy.load import repeating
 from tests.system.deploy.native import Program

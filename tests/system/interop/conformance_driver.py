@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from tests.support.clients import in_background
 from tests.support.gateway import Gateway
-from tests.support.provider import Provider, calls, turn
+from tests.support.providers.provider import Provider, calls, turn
 from tests.support.servers import eventually
 
 # The suite expects this host in a client ID metadata document's URL. It is never dialled.

@@ -6,7 +6,7 @@ import httpx
 
 from tests.support.clients import chat, user
 from tests.support.fixtures import new_user
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 PUBLIC_URL = "https://gateway.example.com"
 

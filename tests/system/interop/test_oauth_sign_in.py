@@ -10,7 +10,7 @@ from mcp import Client, types
 from mcp.client.oauth import BearerAuth
 
 from tests.support.clients import chat, in_background
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.system.interop.oauth_people import PUBLIC_URL, Person, code_in, link_in, obliging_model
 
 pytest_plugins = ["tests.system.interop.oauth_fixtures"]

@@ -14,7 +14,7 @@ from tests.support import one_call
 from tests.support.clients import assistant, chat, events, in_background, user
 from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from tests.system.interop.peers import NODE, script
 

@@ -1,6 +1,7 @@
-"""The architecture page names real code."""
+"""The architecture page names real code, in folders that are small enough to survey."""
 
 import re
+from collections import Counter
 
 from tests.system.manual.pages import FENCED, ROOT
 
@@ -25,3 +26,8 @@ def test_every_class_and_method_exists():
 
     assert names
     assert [name for name in names if not is_defined(name)] == []
+
+
+def test_no_package_has_more_than_twenty_modules():
+    sizes = Counter(file.parent for file in PACKAGE.rglob("*.py"))
+    assert [str(folder) for folder, size in sizes.items() if size > 20] == []

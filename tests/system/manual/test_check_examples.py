@@ -1,6 +1,6 @@
 import json
 
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.system.manual.pages import runs
 from tests.system.manual.terminal import Terminal
 

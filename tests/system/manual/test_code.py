@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from tests.support.clients import chat, user
 from tests.support.fixtures import standard_config
 from tests.support.gateway import MASTER_KEY, Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from tests.system.manual.pages import runs
 from tests.system.manual.terminal import Terminal

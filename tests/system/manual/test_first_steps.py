@@ -8,7 +8,7 @@ import httpx
 
 from tests.support.clients import user
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from tests.system.manual.pages import runs
 from tests.system.manual.terminal import Terminal
 

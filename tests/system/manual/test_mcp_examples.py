@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from tests.support.mcp_server import McpServer, tool
-from tests.support.provider import calls
+from tests.support.providers.provider import calls
 from tests.system.manual.pages import runs
 from tests.system.manual.terminal import Terminal
 

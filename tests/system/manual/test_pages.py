@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.fixtures import new_user
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.system.browser.conftest import browser, new_page, page  # noqa: F401
 from tests.system.manual.pages import runs
 

@@ -12,8 +12,8 @@ from urllib.parse import parse_qs, urlsplit
 import anyio
 
 from tests.support import mcp_server
-from tests.support.provider import DONE, OPENING, call, chunk, error, text, turn
-from tests.support.scripted import stream
+from tests.support.providers.provider import DONE, OPENING, call, chunk, error, text, turn
+from tests.support.providers.scripted import stream
 from tests.support.servers import Server
 
 TICKET = {"type": "object", "properties": {"ticket": {"type": "string"}}, "required": ["ticket"]}

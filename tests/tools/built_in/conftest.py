@@ -8,7 +8,7 @@ import pytest
 from tests.support.clients import chat, user
 from tests.support.fixtures import new_user, standard_config
 from tests.support.gateway import Gateway
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from wispgate.config.schema.built_ins import BUILT_IN_TOOLS
 
 QUOTA = {"max_count": 5, "max_size": 50_000, "max_total": 100_000}

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.clients import chat, in_background
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from wispgate.config import Settings
 from wispgate.core.tool import ToolError

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.clients import BrowserAgent, in_background
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 DELETING = """

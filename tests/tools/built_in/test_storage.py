@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.clients import chat
 from tests.support.fixtures import new_user
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 IDS = [
     "ada",

@@ -10,7 +10,7 @@ from tests.support.fixtures import API_TOKEN, PROVIDER_KEY, SERVICE_TOKEN, new_u
 from tests.support.gateway import MASTER_KEY, SECRET_KEY
 from tests.support.mcp_server import PIXEL, text
 from tests.support.one_call import use
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 over_http = pytest.mark.parametrize("kind", ["new", "old"])

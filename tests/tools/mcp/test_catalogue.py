@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from tests.support.clients import chat, function
 from tests.support.fixtures import on_both_stores
 from tests.support.mcp_server import STDIO, McpServer, tool
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 
 

@@ -5,7 +5,7 @@ import re
 
 from tests.support.clients import chat
 from tests.support.fixtures import new_user
-from tests.support.provider import calls
+from tests.support.providers.provider import calls
 from wispgate.store import Append, open_store
 
 

@@ -12,7 +12,7 @@ from tests.support.clients import chat
 from tests.support.fixtures import ORIGIN, new_user, standard_config
 from tests.support.gateway import Gateway
 from tests.support.mcp_server import McpServer, SseServer, text, tool
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from tests.tools.mcp.plain_client import UNRULY, call, started, text_of
 

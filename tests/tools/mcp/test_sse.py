@@ -11,7 +11,7 @@ from tests.support.fixtures import standard_config
 from tests.support.gateway import Gateway
 from tests.support.mcp_server import SseServer, text, tool
 from tests.support.one_call import use
-from tests.support.provider import calls
+from tests.support.providers.provider import calls
 from tests.support.servers import Server, eventually
 
 UNKNOWN = "may or may not have taken effect"

@@ -25,9 +25,9 @@ from wispgate.tools.mcp.session import WrongTransportError
 from wispgate.tools.mcp.transport import (
     BadResponseError,
     NotAcceptedError,
+    ReadPacer,
     RejectedError,
     SessionLostError,
-    Throttle,
 )
 from wispgate.wire.json import replace_lone_surrogates
 
@@ -55,7 +55,7 @@ class HttpTransports:
         self._token = token
         self._max_bytes = max_bytes
         self._may_have_sse = False
-        self._throttle = Throttle()
+        self._throttle = ReadPacer()
 
     @asynccontextmanager
     async def streamable(self, on_exit: Callable[[], None]) -> AsyncIterator[Any]:

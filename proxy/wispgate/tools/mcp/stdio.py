@@ -20,7 +20,7 @@ from mcp.shared.message import SessionMessage
 from wispgate.config import McpServerConfig
 from wispgate.core.background import BackgroundTasks
 from wispgate.core.units import MIB, MINUTE
-from wispgate.tools.mcp.transport import BadResponseError, RateLimit, Throttle
+from wispgate.tools.mcp.transport import BadResponseError, RateLimit, ReadPacer
 from wispgate.wire.json import replace_lone_surrogates
 
 # A line of this many times `limits.mcp_message` is taken to be endless.
@@ -130,7 +130,7 @@ class _Program:
                 self._retire()
 
     async def _read(self, to_client: _Sender) -> None:
-        throttle = Throttle()
+        throttle = ReadPacer()
         line = _Line(self._max_bytes)
         while True:
             chunk = await self._process.stdout.receive()

@@ -34,7 +34,7 @@ class RejectedError(NotAcceptedError):
 
 
 @dataclass(slots=True)
-class Throttle:
+class ReadPacer:
     """Slows a reader down. The server then blocks on its full pipe or socket, and nothing piles up here."""
 
     _free_at: float = 0

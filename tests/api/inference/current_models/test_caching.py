@@ -3,9 +3,9 @@
 import pytest
 
 from tests.api.inference.current_models.vendor import agent_on
-from tests.support import claude_rules
 from tests.support.clients import assistant, chat, user
 from tests.support.fixtures import new_user
+from tests.support.providers import claude_rules
 from wispgate.agents.tokens import estimate_tokens
 
 CLAUDE = "anthropic/claude-opus-5-6"

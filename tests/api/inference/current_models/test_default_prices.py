@@ -7,7 +7,7 @@ from tests.api.inference.current_models.vendor import MODELS, Vendor, agent_on
 from tests.support.clients import chat
 from tests.support.fixtures import PROVIDER_KEY, new_user, standard_config
 from tests.support.gateway import Gateway, written_out
-from tests.support.provider import error, turn
+from tests.support.providers.provider import error, turn
 from tests.support.servers import eventually
 from wispgate.config.schema.builtin_profiles import PROVIDERS
 

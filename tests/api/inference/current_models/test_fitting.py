@@ -8,7 +8,7 @@ from tests.api.inference.current_models.test_matrix import AWKWARD_SCHEMAS
 from tests.api.inference.samples import BEEP
 from tests.support.clients import chat, function, user
 from tests.support.fixtures import new_user
-from tests.support.messages_provider import thinking
+from tests.support.providers.messages_provider import thinking
 
 CLAUDE = "anthropic/claude-opus-5-6"
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.api.inference.current_models.vendor import MODELS, agent_on
 from tests.support.clients import assistant, chat, result, user
-from tests.support.prompt_cache import unmarked
-from tests.support.provider import call
+from tests.support.providers.prompt_cache import unmarked
+from tests.support.providers.provider import call
 
 each_model = pytest.mark.parametrize("model", MODELS)
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.api.inference.samples import BEEP, model_calls
 from tests.support.clients import chat, function, user
-from tests.support.provider import error
+from tests.support.providers.provider import error
 
 _numbers = count()
 

@@ -1,6 +1,6 @@
 """One fake that stands in for every built-in provider, on each of the APIs that it has."""
 
-from tests.support import (
+from tests.support.providers import (
     chat_rules,
     claude_rules,
     messages_provider,
@@ -11,9 +11,9 @@ from tests.support import (
     responses_rules,
     vendor_rules,
 )
-from tests.support.prompt_cache import PromptCache
-from tests.support.provider import call, signed_by_gemini
-from tests.support.scripted import Scripted
+from tests.support.providers.prompt_cache import PromptCache
+from tests.support.providers.provider import call, signed_by_gemini
+from tests.support.providers.scripted import Scripted
 from tests.support.seen import in_chat, in_messages, in_responses
 
 MODELS = [

@@ -6,7 +6,7 @@ import time
 from urllib.parse import urlencode
 
 from tests.support.fixtures import new_user
-from tests.support.provider import DONE, OPENING, chunk, stream, text
+from tests.support.providers.provider import DONE, OPENING, chunk, stream, text
 
 
 class Pauses:

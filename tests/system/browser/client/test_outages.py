@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 
 
 def go_offline(tap, *, after=None):

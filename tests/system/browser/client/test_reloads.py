@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.system.browser.client.tab import Pauses
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.provider import OPENING, breaks, call, calls, error, stream, text, turn
+from tests.support.providers.provider import OPENING, breaks, call, calls, error, stream, text, turn
 from tests.system.browser.client.network import Site
 from tests.system.browser.client.tab import Pauses
 

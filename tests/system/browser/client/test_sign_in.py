@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.fixtures import PROVIDER_KEY
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.system.browser.client.network import Tap
 
 

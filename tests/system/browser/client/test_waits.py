@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.mcp_server import FORM
-from tests.support.provider import call, calls, error, turn
+from tests.support.providers.provider import call, calls, error, turn
 
 
 def test_a_confirmed_call_runs_once_with_the_arguments_that_were_shown(tab, provider, api):

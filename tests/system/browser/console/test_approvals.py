@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.clients import chat, in_background
 from tests.support.fixtures import new_user
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from tests.system.browser.checks import PHONE
 from tests.system.browser.console.console import Console, assert_shown_as_text

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.support.clients import chat
 from tests.support.fixtures import new_user
-from tests.support.provider import call, turn
+from tests.support.providers.provider import call, turn
 from tests.system.browser.console.console import Console, assert_shown_as_text, in_store
 from tests.system.browser.console.shop import ODD
 from wispgate.store import Amend

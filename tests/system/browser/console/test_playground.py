@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from bench.server import free_port
-from tests.support.provider import call, calls, error, turn
+from tests.support.providers.provider import call, calls, error, turn
 from tests.support.servers import eventually
 from tests.system.browser.checks import assert_accessible
 from tests.system.browser.client.tab import Pauses

@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from tests.support.clients import assistant, chat, user
 from tests.support.fixtures import new_user
-from tests.support.provider import call, calls, error, turn
+from tests.support.providers.provider import call, calls, error, turn
 from tests.system.browser.console.console import assert_shown_as_text
 from tests.system.browser.console.shop import ODD, ask
 

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.demo import Demo
-from tests.support.provider import DONE, OPENING, Provider, call, calls, chunk, error, text, turn
-from tests.support.scripted import stream
+from tests.support.providers.provider import DONE, OPENING, Provider, call, calls, chunk, error, text, turn
+from tests.support.providers.scripted import stream
 from tests.system.browser.demo.visitor import FIRST_TASKS
 
 KEY = "provider-key-5b1f0c7e9a2d4863"

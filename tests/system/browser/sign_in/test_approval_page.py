@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.console.links import link_in, waiting
 from tests.server.observing import hang_up
 from tests.support.clients import chat
-from tests.support.provider import calls, turn
+from tests.support.providers.provider import calls, turn
 from tests.support.servers import eventually
 from tests.system.browser.checks import PHONE, assert_accessible
 

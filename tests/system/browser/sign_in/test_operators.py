@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.console.links import waiting
 from tests.console.operators import ADA
 from tests.support.gateway import MASTER_KEY
-from tests.support.provider import turn
+from tests.support.providers.provider import turn
 from tests.support.servers import Server
 from tests.system.browser.checks import assert_accessible
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.fixtures import new_user
-from tests.support.provider import call
+from tests.support.providers.provider import call
 from tests.system.interop.libraries.coding_agents import ClaudeCode
 
 WRITE_FILE = {"command": "echo milk > list.txt && echo wrote-$((6 * 7))"}

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.fixtures import new_user
-from tests.support.provider import call
-from tests.support.responses_items import items
+from tests.support.providers.provider import call
+from tests.support.providers.responses_items import items
 from tests.system.interop.libraries.coding_agents import Codex
 
 COMMAND = {"cmd": "echo milk > list.txt && echo wrote-$((6 * 7))", "login": False}

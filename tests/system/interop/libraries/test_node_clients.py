@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.provider import call
+from tests.support.providers.provider import call
 from tests.system.interop.peers import HERE, NODE
 
 

@@ -14,7 +14,7 @@ from agents import (
 )
 from openai import AsyncOpenAI
 
-from tests.support.provider import call
+from tests.support.providers.provider import call
 
 pytestmark = [
     pytest.mark.anyio,

@@ -10,7 +10,7 @@ from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from tests.support.provider import call
+from tests.support.providers.provider import call
 
 pytestmark = [
     pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"]),

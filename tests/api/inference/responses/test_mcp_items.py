@@ -7,7 +7,7 @@ import pytest
 
 from tests.api.inference.samples import kinds
 from tests.support.fixtures import new_user
-from tests.support.provider import call, calls, turn
+from tests.support.providers.provider import call, calls, turn
 from tests.support.servers import ToolApi
 
 DELETE = calls("delete_task", {"id": 22})

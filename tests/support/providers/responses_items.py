@@ -1,7 +1,7 @@
 """An answer for the fake Responses provider that is made of any output items."""
 
-from tests.support.responses_provider import USAGE
-from tests.support.scripted import named_event, stream
+from tests.support.providers.responses_provider import USAGE
+from tests.support.providers.scripted import named_event, stream
 
 
 def items(*output, status="completed"):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from jsonschema import Draft202012Validator
 
-from tests.support.prompt_cache import blocks_of, unmarked
-from tests.support.scripted import require
-from tests.support.vendor_rules import subschemas
+from tests.support.providers.prompt_cache import blocks_of, unmarked
+from tests.support.providers.scripted import require
+from tests.support.providers.vendor_rules import subschemas
 
 BOUND_TO = "@"
 """In a signature, between the part for the text and the part for what came before it."""

@@ -2,9 +2,9 @@
 
 import itertools
 
-from tests.support import responses_rules
-from tests.support.provider import error
-from tests.support.scripted import Scripted, named_event, stream, words
+from tests.support.providers import responses_rules
+from tests.support.providers.provider import error
+from tests.support.providers.scripted import Scripted, named_event, stream, words
 from tests.support.seen import in_responses
 
 USAGE = {

@@ -8,8 +8,8 @@ from openai.types.responses import ResponseOutputItem
 from pydantic import TypeAdapter
 
 from tests.support.fixtures import new_user
-from tests.support.provider import call
-from tests.support.responses_items import items
+from tests.support.providers.provider import call
+from tests.support.providers.responses_items import items
 
 GRAMMAR = {"type": "grammar", "syntax": "regex", "definition": "SELECT .+"}
 SQL = {"type": "custom", "name": "sql", "description": "Runs SQL.", "format": GRAMMAR}

@@ -8,8 +8,8 @@ import pytest
 from tests.api.inference.samples import BEEP, each_api, model_calls
 from tests.support.clients import user
 from tests.support.fixtures import PROVIDER_KEY
-from tests.support.provider import call, turn
-from tests.support.scripted import named_event, stream
+from tests.support.providers.provider import call, turn
+from tests.support.providers.scripted import named_event, stream
 from tests.support.servers import eventually
 
 new_providers = pytest.mark.parametrize("upstream", ["messages", "responses"], indirect=True)

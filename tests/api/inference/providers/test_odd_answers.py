@@ -5,11 +5,11 @@ import json
 import pytest
 
 from tests.api.inference.samples import BEEP
-from tests.support import responses_provider
 from tests.support.clients import chat, function, user
 from tests.support.fixtures import new_user
-from tests.support.provider import call, calls, error, turn, whole
-from tests.support.scripted import named_event, stream
+from tests.support.providers import responses_provider
+from tests.support.providers.provider import call, calls, error, turn, whole
+from tests.support.providers.scripted import named_event, stream
 
 MESSAGES = {"messages": [user("Hi")], "max_tokens": 2000}
 

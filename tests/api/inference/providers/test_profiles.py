@@ -7,7 +7,7 @@ import pytest
 from tests.api.inference.samples import BEEP, THOUGHT, each_api, model_calls
 from tests.support.clients import chat, function, result, user
 from tests.support.fixtures import PROVIDER_KEY
-from tests.support.provider import (
+from tests.support.providers.provider import (
     DONE,
     OPENING,
     call,
@@ -19,7 +19,7 @@ from tests.support.provider import (
     text,
     turn,
 )
-from tests.support.vendor_rules import UNSIGNED
+from tests.support.providers.vendor_rules import UNSIGNED
 
 POINT = {"type": "object", "properties": {"x": {"type": "number"}}, "required": ["x"]}
 WITH_REFERENCES = {

@@ -2,9 +2,9 @@
 
 import json
 
-from tests.support import claude_rules, messages_rules
-from tests.support.prompt_cache import PromptCache
-from tests.support.scripted import Scripted, named_event, signature, stream, words
+from tests.support.providers import claude_rules, messages_rules
+from tests.support.providers.prompt_cache import PromptCache
+from tests.support.providers.scripted import Scripted, named_event, signature, stream, words
 from tests.support.seen import in_messages
 
 USAGE = {

@@ -8,7 +8,7 @@ Where a source gives the rule but not the error's text, the wording is ours.
 import json
 import re
 
-from tests.support.scripted import require, signature
+from tests.support.providers.scripted import require, signature
 
 CURRENT_MODELS = {
     "gemini": ["gemini-4-hydrogen", "gemini-3.8-flash", "gemini-3.5-flash-lite"],

@@ -2,8 +2,8 @@
 
 import re
 
-from tests.support import openai_rules, vendor_rules
-from tests.support.scripted import require, require_known
+from tests.support.providers import openai_rules, vendor_rules
+from tests.support.providers.scripted import require, require_known
 
 # Servers differ in the fields that they add, so only the other APIs' own are refused.
 _FOREIGN = {

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.clients import chat
 from tests.support.fixtures import new_user
-from tests.support.provider import call, error, event, turn
-from tests.support.scripted import stream
+from tests.support.providers.provider import call, error, event, turn
+from tests.support.providers.scripted import stream
 from wispgate.providers.routing import is_outage
 from wispgate.wire.errors import to_anthropic_error
 from wispgate.wire.provider_errors import read_error_body

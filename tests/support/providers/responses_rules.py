@@ -2,8 +2,8 @@
 
 import re
 
-from tests.support import openai_rules
-from tests.support.scripted import require, require_known, signature
+from tests.support.providers import openai_rules
+from tests.support.providers.scripted import require, require_known, signature
 
 _FIELDS = {
     *("model", "input", "instructions", "stream", "stream_options", "store", "include", "metadata", "user"),

@@ -4,10 +4,10 @@ import httpx
 import pytest
 
 from tests.support.clients import assistant, function, result, user
-from tests.support.messages_provider import thinking, tool_use
-from tests.support.messages_rules import REDACTED
-from tests.support.provider import call, signed_by_gemini
-from tests.support.responses_provider import CITATION, SEARCH
+from tests.support.providers.messages_provider import thinking, tool_use
+from tests.support.providers.messages_rules import REDACTED
+from tests.support.providers.provider import call, signed_by_gemini
+from tests.support.providers.responses_provider import CITATION, SEARCH
 from tests.support.sdks import CLIENTS
 
 BEEP = call("beep", {"times": 2})

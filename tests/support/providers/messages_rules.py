@@ -2,8 +2,8 @@
 
 import re
 
-from tests.support import claude_rules
-from tests.support.scripted import require, require_known, signature
+from tests.support.providers import claude_rules
+from tests.support.providers.scripted import require, require_known, signature
 
 _VERSIONS = ("2023-06-01", "2026-10-21")
 _COUNTED = {

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.api.inference.samples import BEEP, THOUGHT, each_api, stub_functions
-from tests.support import messages_provider, responses_rules
 from tests.support.clients import chat, function, result, user
 from tests.support.fixtures import new_user
-from tests.support.messages_rules import REDACTED
-from tests.support.provider import DONE, USAGE, call, chunk, signed_by_gemini, stream, turn, whole
+from tests.support.providers import messages_provider, responses_rules
+from tests.support.providers.messages_rules import REDACTED
+from tests.support.providers.provider import DONE, USAGE, call, chunk, signed_by_gemini, stream, turn, whole
 
 SIGNED = [messages_provider.thinking(THOUGHT), REDACTED]
 DETAIL = {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0}

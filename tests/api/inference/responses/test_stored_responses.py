@@ -5,7 +5,7 @@ import pytest
 
 from tests.api.inference.samples import BEEP, THOUGHT
 from tests.support.fixtures import new_user
-from tests.support.provider import call, turn
+from tests.support.providers.provider import call, turn
 
 
 def without_parsing(response):

@@ -7,7 +7,7 @@ import pytest
 from tests.api.inference.samples import BEEP, COST, THOUGHT, each_api, model_calls, some_pairs, spend
 from tests.support.clients import chat
 from tests.support.fixtures import new_user
-from tests.support.provider import DONE, OPENING, breaks, call, calls, chunk, error, stream, turn
+from tests.support.providers.provider import DONE, OPENING, breaks, call, calls, chunk, error, stream, turn
 from tests.support.servers import eventually, within_one_minute
 
 

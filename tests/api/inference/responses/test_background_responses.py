@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from tests.support.fixtures import new_user, on_both_stores
-from tests.support.provider import DONE, USAGE, call, calls, chunk, stream, text, turn
+from tests.support.providers.provider import DONE, USAGE, call, calls, chunk, stream, text, turn
 from tests.support.servers import eventually
 
 BACKGROUND = {"model": "via-chat", "input": "Hi", "background": True}

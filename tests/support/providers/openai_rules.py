@@ -6,8 +6,8 @@ From the `openai` SDK's documentation of its parameters, and what LiteLLM and py
 import re
 from typing import NamedTuple
 
-from tests.support.scripted import require
-from tests.support.vendor_rules import subschemas
+from tests.support.providers.scripted import require
+from tests.support.providers.vendor_rules import subschemas
 
 
 class Model(NamedTuple):

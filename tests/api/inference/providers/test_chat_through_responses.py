@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.responses_items import items
-from tests.support.responses_rules import encrypted
+from tests.support.providers.responses_items import items
+from tests.support.providers.responses_rules import encrypted
 
 HI = {"role": "user", "content": "Hi"}
 

@@ -3,8 +3,8 @@
 import itertools
 import json
 
-from tests.support import chat_rules, vendor_rules
-from tests.support.scripted import Scripted, stream, words
+from tests.support.providers import chat_rules, vendor_rules
+from tests.support.providers.scripted import Scripted, stream, words
 from tests.support.seen import in_chat
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
