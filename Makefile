@@ -17,6 +17,10 @@ WORKERS_crash := -n 4
 WORKERS_soak := -n 2 --dist loadgroup
 WORKERS_browser := -n 2
 WORKERS_deploy := -n 0
+define NEWLINE
+
+
+endef
 
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -37,7 +41,7 @@ test: $(VENV)/.dev ## Run every package's tests; ARGS goes to pytest, as in ARGS
 	$(PY) -m pytest -n 4 --dist loadfile -m "not system" $(ARGS)
 
 test-system: $(VENV)/.dev $(PEERS) $(AXE) ## Run the suites in tests/system, or those in SUITES; CONTRIBUTING.md lists what they need
-	$(foreach suite,$(SUITES),$(PY) -m pytest $(or $(WORKERS_$(suite)),-n 3) -m system tests/system/$(suite) $(ARGS) &&) true
+	$(foreach suite,$(SUITES),$(PY) -m pytest $(or $(WORKERS_$(suite)),-n 3) -m system tests/system/$(suite) $(ARGS)$(NEWLINE))
 
 docs: $(VENV)/.runtime ## Rewrite the tables of settings in docs/ from the schema
 	$(PY) docs/generate.py
