@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from tests.support.clients import chat
+from tests.support.gateway import Gateway
 from tests.support.providers.provider import Provider, turn
 from tests.support.servers import Muttering, Proxy, Server, raw
 from wispgate.net.pool import ConnectionPool
@@ -36,6 +37,7 @@ def test_a_proxy_carries_requests_and_sees_inside_only_the_plain_ones(
     with closing(Proxy(ANSWER)) as proxy:
         with monkeypatch.context() as environment:
             environment.setenv("SSL_CERT_FILE", secure.pem)
+            environment.setattr(Gateway, "preloaded", False)  # aiohttp reads that when it is imported.
             environment.setenv("no_proxy", provider.url.removeprefix("http://"))
             for name in ("http_proxy", "https_proxy"):
                 environment.setenv(name, proxy.url.replace("//", "//ann:open@"))

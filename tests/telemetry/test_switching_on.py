@@ -6,6 +6,7 @@ import sys
 import pytest
 from structlog.testing import capture_logs
 
+from tests.support.gateway import Gateway
 from wispgate.telemetry import tracing
 
 ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector.invalid"}
@@ -36,6 +37,7 @@ async def test_without_the_extra_only_asking_for_traces_gets_a_warning(monkeypat
 
 def test_the_sdk_is_not_imported_unless_asked_for(own_gateway, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    monkeypatch.setattr(Gateway, "preloaded", False)
     gateway = own_gateway()
     gateway.get("/v1/models").raise_for_status()
     assert "wispgate.telemetry.tracing" in gateway.log

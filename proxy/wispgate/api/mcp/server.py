@@ -23,7 +23,6 @@ from wispgate.core.messages import ToolCall
 from wispgate.runs import stream, views
 from wispgate.runs.approvals.approvals import Approval
 from wispgate.runs.service import Runs
-from wispgate.runs.state import waits
 from wispgate.runs.state.run import Run
 from wispgate.tools.built_in.waiting import SUBAGENT_SPEC
 from wispgate.tools.definition import Tool
@@ -174,30 +173,30 @@ async def _call_tool(
     if isinstance(event, stream.CallResultEvent):
         return _result(event.raw_result, event.images, is_error=event.call.status != "executed")
     [wait] = event.waits
-    approval = await runs.approvals.get(wait.approval_id) if isinstance(wait, waits.ConfirmWait) else None
+    approval = await runs.approvals.get(wait.approval_id) if isinstance(wait, stream.ConfirmWait) else None
     if can_ask and (form := _form_for(wait, approval)):
         requests: types.InputRequests = {_request_name(wait): types.ElicitRequest(params=form)}
         return types.InputRequiredResult(input_requests=requests, request_state=call.run_id)
     return _result(f"{_notice_for(event, call.run_id)} {_CALL_AGAIN}", is_error=True)
 
 
-def _request_name(wait: waits.Wait) -> str:
+def _request_name(wait: stream.Wait) -> str:
     """Name a form after its wait, so that a response sent twice can't answer the next question."""
     return f"{wait.kind}-{wait.until}"
 
 
-def _form_for(wait: waits.Wait, approval: Approval | None) -> types.ElicitRequestFormParams | None:
+def _form_for(wait: stream.Wait, approval: Approval | None) -> types.ElicitRequestFormParams | None:
     match wait:
-        case waits.ConfirmWait() if approval:
+        case stream.ConfirmWait() if approval:
             message = f"Run {approval.tool} with {views.format_arguments(approval.arguments)}?"
             schema = _EMPTY_FORM
-        case waits.ConsentWait():
+        case stream.ConsentWait():
             message = f"To connect {wait.server}, sign in at {wait.link} and enter the code that you get."
             schema = _one_field_form("code")
-        case waits.QuestionWait() if wait.schema:
+        case stream.QuestionWait() if wait.schema:
             message = f"The MCP server {wait.server} asks: {wait.question}"
             schema = msgspec.json.decode(wait.schema)
-        case waits.QuestionWait():
+        case stream.QuestionWait():
             message = wait.question
             schema = _one_field_form("answer")
         case _:
@@ -216,13 +215,13 @@ async def _apply_response(
     accepts = response.action == "accept"
     values = response.content or {}
     match [wait for wait in run.waits if _request_name(wait) == name and not run.ended]:
-        case [waits.ConfirmWait(approval_id=approval_id)]:
+        case [stream.ConfirmWait(approval_id=approval_id)]:
             await runs.decide(caller, approval_id, approve=accepts, reason=None, will_resume=True)
-        case [waits.ConsentWait()] if accepts:
+        case [stream.ConsentWait()] if accepts:
             await runs.confirm_connection(caller, str(values.get("code")).strip(), will_resume=True)
-        case [waits.ConsentWait()]:
+        case [stream.ConsentWait()]:
             return False
-        case [waits.QuestionWait(schema=schema)]:
+        case [stream.QuestionWait(schema=schema)]:
             answer = values if schema else values.get("answer")
             await runs.answer(caller, run, answer if accepts else "decline")
     return True
@@ -231,9 +230,9 @@ async def _apply_response(
 def _notice_for(event: stream.WaitEvent, run_id: str) -> str:
     """Word a wait for the model of a client that can't ask its user."""
     [wait] = event.waits
-    if isinstance(wait, waits.ConsentWait):
+    if isinstance(wait, stream.ConsentWait):
         return f"The user has to connect {wait.server} first, with `wispgate mcp login {wait.server}`."
-    if isinstance(wait, waits.QuestionWait) and wait.question:
+    if isinstance(wait, stream.QuestionWait) and wait.question:
         command = f"wispgate runs signal {run_id} answer '\"THEIR ANSWER\"'"
         return f"{event.notice}\n\nThe user answers with `{command}`."
     return event.notice
