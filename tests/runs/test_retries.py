@@ -147,6 +147,30 @@ def test_a_failed_continuation_can_be_corrected(gateway, key, provider):
     assert (second.status, second.text) == (200, "Read.")
 
 
+def test_a_fork_that_answers_a_call_first_does_not_take_over_the_conversation(gateway, key, provider):
+    tools = [function("spawn"), function("wait")]
+    provider.will(calls("list_tasks"), calls("spawn"), turn("From the fork."), calls("wait"), turn("Done."))
+    first = chat(gateway, key, "Delegate.", tools=tools)
+    shared = [user("Delegate."), first.message]
+    fork = [*shared, result(first.calls[0], "aborted"), user("You are the fork.")]
+    assert chat(gateway, key, fork, tools=tools).text == "From the fork."
+
+    def seen():
+        return [message.get("content") or message["role"] for message in provider.last["messages"]]
+
+    listed = seen()[:3]  # The hidden round, which both share.
+    original = [*shared, result(first.calls[0], "spawned")]
+    second = chat(gateway, key, original, tools=tools)
+    assert [each["function"]["name"] for each in second.calls] == ["wait"]
+    assert seen() == [*listed, "assistant", "spawned"]
+
+    original += [second.message, result(second.calls[0], "waited")]
+    assert chat(gateway, key, original, tools=tools).text == "Done."
+    assert seen() == [*listed, "assistant", "spawned", "assistant", "waited"]
+    # The fork's own retry still finds its reply.
+    assert chat(gateway, key, fork, tools=tools).text == "From the fork."
+
+
 def test_a_failed_continuation_can_go_to_another_model(gateway, key, provider):
     provider.will(calls("beep"), error(503), turn("Finished."))
     reply = chat(gateway, key, "Beep.", tools=[function("beep")])

@@ -88,6 +88,38 @@ class Intake:
     async def _start(self, request: RunRequest, record: IdempotencyRecord) -> ReplyCursor | None:
         await storage.require_room(self.store, self.settings.limits, request.caller)
         prepared = await self._prepare(request, None, {}, retry_key=record.retry_key)
+        return await self._store_new_run(request, record, prepared)
+
+    async def _start_branch(
+        self,
+        request: RunRequest,
+        record: IdempotencyRecord,
+        run: Run,
+        handed_at: int,
+        results: dict[str, Message],
+    ) -> ReplyCursor | None:
+        """Start a new run from the point where `run` handed over these calls.
+
+        A fork of the conversation, such as a client's subagent, answered them first and went its own way.
+        """
+        await storage.require_room(self.store, self.settings.limits, request.caller)
+        answers = _require_results(run, handed_at, results)
+        shared = Run.fold(run.id, run.events[: handed_at + 1])
+        for call_id, answer in answers.items():
+            shared.calls[call_id].take_client_result(answer)
+        prepared = await self._prepare(request, shared, answers, retry_key=record.retry_key)
+        event = replace(
+            prepared.event,
+            results={},
+            inherited=tuple(shared.messages()),
+            labels=prepared.event.labels | shared.labels,
+            recalled=run.initial_request.recalled,
+        )
+        return await self._store_new_run(request, record, prepared._replace(event=event))
+
+    async def _store_new_run(
+        self, request: RunRequest, record: IdempotencyRecord, prepared: _Prepared
+    ) -> ReplyCursor | None:
         run = Run(new_id("run"), prepared.event, prepared.event)
         prepared.changes.extend(record.save_changes(run.id, 0))
         has_won = await self._propose(request, Journal(self.store, self.settings, run), prepared)
@@ -164,6 +196,8 @@ class Intake:
         if first_answer or has_handed_more or run.is_final or journal.is_leased:
             if after and tuple(after) != (first_answer.after if first_answer else ()):
                 return await self._start(request, record)  # The user has said something new.
+            if call.for_client and first_answer and first_answer.after and not after:
+                return await self._start_branch(request, record, run, call.handed_at, results)
             # Until the model has taken an answer in, the client may correct it or choose another model.
             has_new_turn = any(isinstance(event, ev.TurnEnded) for event in run.events[start:])
             if run.status != "failed" or has_handed_more or has_new_turn:
@@ -262,7 +296,12 @@ class Intake:
                 if not proposal.done():
                     with suppress(GatewayError):  # The run's own call decides, and gives the refusal.
                         event = prepared.event
-                        conversation = [*prepared.history, *event.results.values(), *event.after]
+                        conversation = [
+                            *prepared.history,
+                            *event.inherited,
+                            *event.results.values(),
+                            *event.after,
+                        ]
                         await self._require_affordable(request, journal.run, conversation)
                         await journal.accept_proposal()
             return await proposal

@@ -45,6 +45,8 @@ class RequestReceived(_Event, frozen=True, tag="Asked"):
     background: bool = False
     recalled: Message | None = None
     """What its agent remembered."""
+    inherited: tuple[Message, ...] = ()
+    """For a run that branches off another, the rounds that the two share."""
     call: ToolCall | None = None
     """Set if the client asked for this one call, and for no model."""
 

@@ -153,7 +153,8 @@ class Run:
         return any(isinstance(event, ev.RunSuspended) and event.handed for event in self.events[start:])
 
     def messages(self) -> list[Message]:
-        return [message for round in self.rounds for message in round.messages()]
+        own = [message for round in self.rounds for message in round.messages()]
+        return [*self.initial_request.inherited, *own]
 
     def apply(self, event: ev.Event) -> None:
         match event:
