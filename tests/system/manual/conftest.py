@@ -5,6 +5,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.support.gateway import Gateway
+from tests.system.browser.conftest import browser, new_page, page  # noqa: F401
 from tests.system.manual.pages import find, pass_examples
 from tests.system.manual.terminal import Terminal
 

@@ -7,12 +7,11 @@ from playwright.sync_api import expect
 
 from tests.support.fixtures import new_user
 from tests.support.providers.provider import calls, turn
-from tests.system.browser.conftest import browser, new_page, page  # noqa: F401
 from tests.system.manual.pages import runs
 
 
 @pytest.fixture
-def visit(page, api):  # noqa: F811
+def visit(page, api):
     """Opens a page of these scripts. Its origin is `api`'s, which also mints its tokens."""
 
     def visit(gateway, key, *scripts):

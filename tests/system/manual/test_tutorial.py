@@ -6,7 +6,6 @@ import socket
 from playwright.sync_api import expect
 
 from tests.support.servers import eventually
-from tests.system.browser.conftest import browser, new_page, page  # noqa: F401
 from tests.system.manual.pages import runs
 from tests.system.manual.terminal import Terminal
 
@@ -60,7 +59,7 @@ def try_the_page(tab):
 )
 def test_the_tutorial_ends_in_a_page_with_a_confirmed_tool(
     tmp_path,
-    page,  # noqa: F811
+    page,
     install,
     tools,
     config,
