@@ -63,9 +63,14 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     def has_hosted_tool(self, kind: str) -> bool:
         return matches(kind, self.hosted_tools)
 
+    @property
+    def listed_tools(self) -> tuple[str, ...]:
+        """The names and globs that the operator wrote. A token's own list can only narrow these."""
+        return (*(self.within or self).tools, *(self.agent_tools or ()))
+
     def names_tool(self, name: str) -> bool:
         """True if the operator granted the tool by its name, and not just by a glob."""
-        return name in (*(self.within or self).tools, *(self.agent_tools or ())) and self.has_tool(name)
+        return name in self.listed_tools and self.has_tool(name)
 
     def may_have_tools_of(self, prefix: str) -> bool:
         """True if any name with this prefix could be among its tools."""

@@ -1,6 +1,6 @@
 """The source of built-in tools. A tool's module is imported when a credential first needs it."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container
 from functools import cache, partial
 from importlib import import_module
 
@@ -36,6 +36,9 @@ class BuiltInTools(LocalToolSource):
         loaders = built_in_tools(settings, store, clients)
         self._loaders = {name: load for name, load in loaders.items() if name not in replaced}
         self.names = self._loaders.keys()
+
+    def names_for(self, caller: Caller) -> Collection[str]:
+        return self._loaders.keys() & set(caller.grant.listed_tools)
 
     def lookup(self, caller: Caller, name: str) -> Tool | None:
         return self._loaders[name]() if name in self._loaders and caller.grant.names_tool(name) else None
