@@ -19,26 +19,33 @@ _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP
 )
 def demo(serve: bool, model: str | None) -> None:
     """Watch a real gateway run tools, then try it in a browser."""
-    # Being told to stop, or losing the terminal, cleans up as Ctrl-C does.
-    for number in _STOP_SIGNALS:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt_once)
-
     from wispgate.demo import models, tour
     from wispgate.demo.screen import Screen
 
     screen = Screen(interruptible)
     # Without a terminal, nobody may be there to stop a server.
     if not (serve or screen.is_interactive):
+        _clean_up_on_stop_signals()
         tour.run(screen, write_starter)
         screen.box("In a browser", "[cyan]wispgate demo --serve[/] serves a task manager and the console.")
         return
     chosen = models.choose_model(model)  # First, so that a mistake in it doesn't wait for the tour's end.
-    if not serve:
-        tour.run(screen, write_starter)
     from wispgate.demo import task_manager
 
+    _clean_up_on_stop_signals()
+    if not serve:
+        tour.run(screen, write_starter)
     task_manager.run(screen, chosen)
+
+
+def _clean_up_on_stop_signals() -> None:
+    """Treat being told to stop, or losing the terminal, as Ctrl-C.
+
+    Call this after the imports: one can swallow the interrupt, and all later signals would be ignored.
+    """
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt_once)
 
 
 def _interrupt_once(*_: object) -> None:
