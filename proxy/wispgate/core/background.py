@@ -12,15 +12,13 @@ from wispgate.core.errors import StoreDownError
 log = structlog.get_logger()
 
 Step = Callable[[], Awaitable[object]]
-Interval = float | Callable[[], float]
-"""Seconds between two steps, or a function that is asked for them after each step."""
 
 RETRY_SECONDS = 1.0
 """The shortest pause after a failure, so that a step with no interval can't spin."""
 
 
-async def repeat(name: str, step: Step, *, every: Interval, retry_seconds: float | None = None) -> NoReturn:
-    """Run `step` now, and again after each interval, until cancelled.
+async def repeat(name: str, step: Step, *, every: float, retry_seconds: float | None = None) -> NoReturn:
+    """Run `step` now, and again `every` seconds after it ends, until cancelled.
 
     A failure is logged as "NAME failed". Each kind is logged once, until "NAME resumed" marks a success.
     `retry_seconds` replaces `RETRY_SECONDS` for a step that must recover sooner.
@@ -41,7 +39,7 @@ async def repeat(name: str, step: Step, *, every: Interval, retry_seconds: float
                 log.info(f"{name} resumed")
             logged_failures.clear()
             shortest_pause = 0
-        await asyncio.sleep(max(every() if callable(every) else every, shortest_pause))
+        await asyncio.sleep(max(every, shortest_pause))
 
 
 class BackgroundTasks:
@@ -51,7 +49,7 @@ class BackgroundTasks:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._cancelled: set[asyncio.Task[Any]] = set()
 
-    def repeat(self, name: str, step: Step, *, every: Interval, retry_seconds: float | None = None) -> None:
+    def repeat(self, name: str, step: Step, *, every: float, retry_seconds: float | None = None) -> None:
         """Start a periodic task. See `repeat`."""
 
         async def cancellable_step() -> None:
